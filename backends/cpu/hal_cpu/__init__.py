@@ -1,0 +1,18 @@
+"""The CPU backend: C, compiled for this processor by the system's compiler."""
+
+from collections.abc import Iterable
+
+import hal
+from hal.backend import Backend, Candidate, hookimpl
+from hal_cpu.device import CpuBackend, CpuDevice
+from hal_cpu.kernels import CANDIDATES
+
+
+@hookimpl
+def hal_backends() -> Iterable[Backend]:
+    return [CpuBackend()]
+
+
+@hookimpl
+def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
+    return CANDIDATES if isinstance(device, CpuDevice) else ()

@@ -1,0 +1,49 @@
+"""The `cpu` device."""
+
+from collections.abc import Sequence
+
+import hal
+from hal.backend import (
+    C_PRELUDE,
+    Backend,
+    HostDevice,
+    Launch,
+    Program,
+    Registry,
+    Replay,
+    host_memory,
+)
+from hal_cpu.compiler import Compiler
+from hal_cpu.processor import Vectors, processor_name, thread_count
+from hal_cpu.runtime import ThreadPool
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    api_version = 1
+
+    def devices(self) -> list[hal.DeviceInfo]:
+        self._compiler = Compiler.find()
+        return [hal.DeviceInfo(backend=self.name, name=processor_name(), memory=host_memory())]
+
+    def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
+        return CpuDevice(info, registry, self._compiler, thread_count())
+
+
+class CpuDevice(HostDevice):
+    prelude = C_PRELUDE
+    prefers_channels_last = True
+
+    def __init__(
+        self, info: hal.DeviceInfo, registry: Registry, compiler: Compiler, threads: int
+    ) -> None:
+        super().__init__(info, registry)
+        self.vectors = Vectors.of(compiler)
+        self.threads = threads
+        self._thread_pool = ThreadPool(compiler, threads)
+
+    def compile(self, source: str, entry: str) -> Program:
+        return self._thread_pool.compile(source, entry)
+
+    def record(self, launches: Sequence[Launch]) -> Replay:
+        return self._thread_pool.record(launches)

@@ -1,0 +1,89 @@
+"""Loading compiled kernels, and running them on the thread pool."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+import hal
+from hal.backend import Arguments, Array, Launch, Program, Replay, ceil_div, read_source
+from hal_cpu.compiler import Compiler
+
+# A thread that falls behind leaves parts for the others to take.
+_PARTS_PER_THREAD = 4
+
+
+@functools.cache
+def _ffi() -> cffi.FFI:
+    """The pool's interface, and nothing else: kernels are only ever passed on as addresses."""
+    ffi = cffi.FFI()
+    ffi.cdef(read_source("hal_cpu", "source/pool.h").partition("\n")[2])
+    return ffi
+
+
+def _open(path: Path) -> Any:
+    try:
+        # Never unloaded: idle workers sit in the pool's code, and recordings hold addresses.
+        return _ffi().dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+    except OSError as error:
+        raise hal.CompileError(f"cannot load a compiled kernel: {error}") from error
+
+
+class ThreadPool:
+    """Runs launches to completion, each split over the threads. The caller is one of them."""
+
+    def __init__(self, compiler: Compiler, threads: int) -> None:
+        self.threads = threads
+        self._compiler = compiler
+        source = read_source("hal_cpu", "source/pool.h", "source/pool.c")
+        self._library = _open(compiler.build(f"#include <stdint.h>\n{source}"))
+
+    def compile(self, source: str, entry: str) -> Program:
+        export = f"\nvoid* hal_entry_point(void) {{ return (void*){entry}; }}\n"
+        return CpuProgram(self, _open(self._compiler.build(source + export)).hal_entry_point())
+
+    def record(self, launches: Sequence[Launch]) -> Replay:
+        """The launches as an array that one C call runs through."""
+        ffi = _ffi()
+        tasks, pointees = ffi.new("hal_task[]", len(launches)), []
+        for task, (program, window, arguments) in zip(tasks, launches, strict=True):
+            assert isinstance(program, CpuProgram)
+            parts = _split(window, self.threads)
+            task.entry, task.window_bytes = program.entry, len(window.packed)
+            task.part_count = len(parts) // len(window.packed)
+            task.parts = windows = ffi.from_buffer(parts)
+            task.values = values = ffi.from_buffer(arguments.values)
+            task.buffers = buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
+            pointees.append((windows, values, buffers, arguments))
+
+        def replay(queue: hal.Queue, _keep_alive: object = pointees) -> None:
+            self._library.hal_run(tasks, len(tasks), self.threads)
+
+        return replay
+
+
+class CpuProgram(Program):
+    def __init__(self, pool: ThreadPool, entry: Any) -> None:
+        self._pool, self.entry = pool, entry
+
+    def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
+        self._pool.record([Launch(self, window, arguments)])(queue)
+
+
+def _pointer(buffer: Array) -> Any:
+    return _ffi().from_buffer(buffer.data)
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(window: hal.Window, threads: int) -> bytes:
+    """Packed parts of a window. The slowest axes are cut first, which keeps inner loops long."""
+    parts, wanted = [window], threads * _PARTS_PER_THREAD if threads > 1 else 1
+    for axis in range(len(window)):
+        pieces = ceil_div(wanted, len(parts))
+        parts = [piece for part in parts for piece in part.split(axis, pieces)]
+    return b"".join(part.packed for part in parts)

@@ -1,0 +1,15 @@
+// The thread pool's interface. cffi reads this file too, so it has no preprocessor lines.
+
+typedef struct {
+  void (*entry)(const void* window, const void* values, void* const* buffers);
+  const char* parts;  // Packed windows, which may run in any order and at the same time.
+  int64_t window_bytes, part_count;
+  const void* values;
+  void* const* buffers;
+} hal_task;
+
+// Runs the tasks one after another on up to `threads` threads, of which the caller is one.
+void hal_run(const hal_task* tasks, int64_t count, int threads);
+
+// Every compiled kernel's library exports this.
+void* hal_entry_point(void);

@@ -1,0 +1,68 @@
+"""The names that a backend or a plugin may import, beside those of `hal` itself."""
+
+from hal.core.device import API_VERSION, Backend
+from hal.core.dtypes import DTYPES, FLOATS, Array, DType, compute_type
+from hal.core.geometry import FilterGeometry
+from hal.core.host import HostDevice, host_memory
+from hal.core.integers import ceil_div
+from hal.core.kernel import Passes
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
+from hal.core.operator import Body, Operator
+from hal.core.problem import Candidate, Problem, Stage
+from hal.core.program import Arguments, Launch, Program, Replay
+from hal.core.registry import Registry
+from hal.core.symbol import Symbol
+from hal.kernels.binder import Binding
+from hal.kernels.cache import cached_build
+from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.packing import pack_panels
+from hal.kernels.text import C_PRELUDE, read_source
+from hal.ops.convolution import Conv2d, ReshapeWeights, with_bias_fused
+from hal.ops.elementwise import Elementwise
+from hal.ops.linear import Matmul
+from hal.ops.patches import Col2im, Im2col
+from hal.plugin.hooks import hookimpl
+
+__all__ = [
+    "API_VERSION",
+    "C_PRELUDE",
+    "DTYPES",
+    "FLOATS",
+    "Arguments",
+    "Array",
+    "Backend",
+    "Binding",
+    "Body",
+    "Candidate",
+    "Col2im",
+    "Conv2d",
+    "DType",
+    "Elementwise",
+    "FilterGeometry",
+    "HostDevice",
+    "Im2col",
+    "Launch",
+    "Matmul",
+    "OnnxNode",
+    "OnnxRule",
+    "Operator",
+    "Passes",
+    "Problem",
+    "Program",
+    "Registry",
+    "Replay",
+    "ReshapeWeights",
+    "Source",
+    "SourceKernel",
+    "Stage",
+    "Symbol",
+    "cached_build",
+    "ceil_div",
+    "compute_type",
+    "hookimpl",
+    "host_memory",
+    "onnx_rule",
+    "pack_panels",
+    "read_source",
+    "with_bias_fused",
+]

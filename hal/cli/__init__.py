@@ -1,0 +1,42 @@
+"""The `hal` command. Results go to stdout and messages to stderr."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from hal.cli import demo, devices, run
+from hal.cli.output import plain
+from hal.core.errors import HalError
+
+_COMMANDS = {"demo": demo, "devices": devices, "run": run}
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 is success, 1 a failed check, and 2 bad usage or input."""
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = _COMMANDS[arguments.command].execute(arguments)
+        sys.stdout.flush()
+    except HalError as error:
+        print(f"hal: {plain(str(error))}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        return _PIPE_CLOSED
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hal", description="Run networks on any device.")
+    parser.add_argument("--version", action="version", version=version("compute-hal"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser

@@ -1,0 +1,47 @@
+"""Arrays in .npy and .npz files. Nothing is ever pickled or unpickled."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import FileError
+
+_MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """The one array of a .npy file, or the named arrays of a .npz file."""
+    try:
+        with path.open("rb") as file:
+            # np.load takes anything else for a pickle, and advises allowing that.
+            if not file.peek().startswith(_MAGIC_NUMBERS):
+                raise ValueError("it is not a .npy or .npz file")
+            loaded = np.load(file)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    except (EOFError, MemoryError, TokenError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(f"cannot read {path}: {error}") from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Write a .npz file. One that exists is replaced only by a complete one."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        try:
+            # np.savez takes the names as keywords, and so refuses an array called "file".
+            with zipfile.ZipFile(partial, "w") as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from error

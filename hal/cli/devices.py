@@ -1,0 +1,52 @@
+"""List the devices that are present, and say why others are not."""
+
+import argparse
+from dataclasses import asdict
+
+from hal.cli.output import plain, print_json, print_table
+from hal.core.errors import DeviceError
+from hal.plugin.selection import machine
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes only the common ones."""
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    here = machine()
+    present = here.devices()
+    try:
+        default, no_default = here.find(None).spec, None
+    except DeviceError as error:
+        default, no_default = None, str(error)
+
+    if arguments.json:
+        print_json(
+            default=default,
+            devices=[
+                {"spec": info.spec, **asdict(info), "dtypes": list(map(str, info.dtypes))}
+                for info in present
+            ],
+            absent=[{"backend": name, "cause": cause} for name, cause in here.absent.items()],
+            broken_plugins=list(map(asdict, here.plugins.faults)),
+        )
+        return 0
+    print_table(
+        ["device", "name", "memory", "floats", ""],
+        (
+            [
+                info.spec,
+                info.name,
+                f"{info.memory / 2**30:.1f} GiB",
+                " ".join(str(dtype.itemsize * 8) for dtype in info.dtypes if dtype.kind == "f"),
+                "default" if info.spec == default else "",
+            ]
+            for info in present
+        ),
+    )
+    remarks = [f"{name} is absent: {cause}" for name, cause in here.absent.items()]
+    remarks += map(str, here.plugins.faults)
+    remarks += [f"there is no default: {no_default}"] if no_default else []
+    for remark in remarks:
+        print(f"\n{plain(remark)}")
+    return 0

@@ -1,0 +1,44 @@
+"""Printing results."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+JSON_VERSION = 1
+
+
+def plain(text: str) -> str:
+    """Text from a model or a plugin, with what a terminal would obey spelt out."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def finite(number: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return float(number) if math.isfinite(number) else None
+
+
+def print_json(**fields: Any) -> None:
+    print(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # A row stays one line for whatever reads it.
+    console.print(table)
+
+
+def working(message: str) -> AbstractContextManager[object]:
+    """A spinner, on a terminal alone."""
+    return Console(stderr=True).status(Text(plain(message)))

@@ -1,0 +1,1 @@
+"""The types that users, operators and backends exchange."""

@@ -1,0 +1,246 @@
+"""Backends and their devices."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hal.core import dispatch
+from hal.core.block import Block
+from hal.core.dtypes import DTYPES, Array, DType
+from hal.core.errors import FileError, UnsupportedError
+from hal.core.extension import Extension
+from hal.core.integers import as_integer
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.locks import Lock
+from hal.core.pool import MemoryStats, Pool
+from hal.core.problem import Candidate, Problem
+from hal.core.program import Launch, Program, Replay
+from hal.core.queue import BlockingQueue, Queue
+from hal.core.registry import Registry
+from hal.core.tensor import Tensor
+
+API_VERSION = 1
+"""The version of the contract between hal and a backend."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceInfo:
+    """A device that is present, whether it is open or not."""
+
+    backend: str
+    index: int = 0
+    name: str
+    memory: int
+    """In bytes."""
+    dtypes: tuple[DType, ...] = DTYPES
+    is_gpu: bool = False
+
+    @property
+    def spec(self) -> str:
+        """What `hal.device` takes to open it."""
+        return f"{self.backend}:{self.index}"
+
+
+class Backend(ABC):
+    """Lists and opens the devices of one kind. Making one is cheap and imports no driver."""
+
+    name: ClassVar[str]
+    api_version: ClassVar[int]
+    """The `API_VERSION` that the backend was written for, as a literal."""
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceInfo]:
+        """The devices present. If there are none, raise a `HalError` that gives the remedy."""
+
+    @abstractmethod
+    def open(self, info: DeviceInfo, registry: Registry) -> Device:
+        """Open one of them. hal does so once in a process, and keeps the device."""
+
+
+class Device(ABC):
+    """An open device. Every method may be called from any thread.
+
+    A backend implements the five abstract methods, which the core calls with checked arguments.
+    If it also sets `prelude` and implements `compile`, it runs every portable kernel.
+    """
+
+    prelude: str | None = None
+    """C text that adapts portable source to this device's language; None if it cannot compile."""
+    prefers_channels_last = False
+    """Whether a plan should store images as NHWC."""
+    dlpack_device: tuple[int, int] | None = None
+    """DLPack's device type and number, if tensors can be shared."""
+
+    def __init__(self, info: DeviceInfo, registry: Registry) -> None:
+        self.info = info
+        self.registry = registry
+        self._pool = Pool(self)
+        self._programs: dict[tuple[str, str], Program] = {}
+        self._compiling: defaultdict[tuple[str, str], Lock] = defaultdict(Lock)
+        self._lock = Lock()
+        self._default_queue: Queue | None = None
+
+    # What a backend must implement
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A native buffer of at least one byte, aligned for any dtype. May raise `MemoryError`."""
+
+    @abstractmethod
+    def free(self, handle: Any) -> None:
+        """Give back a buffer from `allocate`, which no queued work uses any more."""
+
+    @abstractmethod
+    def write(self, handle: Any, offset: int, data: Array) -> None:
+        """Copy host bytes into a buffer, and return when they have arrived."""
+
+    @abstractmethod
+    def read(self, handle: Any, offset: int, into: Array) -> None:
+        """Fill host bytes from a buffer, and return when they have arrived."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all queues of this device."""
+
+    # What a backend may override
+
+    def compile(self, source: str, entry: str) -> Program:
+        """Compile complete source, prelude included. The core keeps the result."""
+        raise UnsupportedError(f"{self.info.spec} cannot compile kernels")
+
+    def queue(self) -> Queue:
+        """A new in-order queue."""
+        return BlockingQueue(self)
+
+    def record(self, launches: Sequence[Launch]) -> Replay:
+        """Prepare launches that will be enqueued together many times."""
+
+        def replay(queue: Queue) -> None:
+            for program, window, arguments in launches:
+                program.launch(window, arguments, queue)
+
+        return replay
+
+    def address(self, handle: Any) -> int | None:
+        """A buffer's address, if buffers have one. It reveals overlap between borrowed buffers."""
+        return None
+
+    def adopt(self, array: Array) -> Tensor:
+        """A frozen tensor from an array that will never change, and whose memory it may share."""
+        return self.tensor(array).freeze()
+
+    def from_dlpack(self, source: Any) -> Tensor:
+        """A tensor that shares the memory of another library's array on this device."""
+        raise UnsupportedError(f"{self.info.spec} has no DLPack; copy with device.tensor(array)")
+
+    def to_dlpack(self, tensor: Tensor, **options: Any) -> Any:
+        """The capsule for `tensor.__dlpack__(**options)`."""
+        raise UnsupportedError(f"{self.info.spec} has no DLPack; copy with .numpy()")
+
+    # Memory
+
+    def new_block(self, nbytes: int) -> Block:
+        """Uninitialized memory from the pool."""
+        nbytes = as_integer(nbytes, "nbytes", minimum=0)
+        return Block(self._pool.allocate(nbytes), 0, nbytes)
+
+    def borrow_block(self, handle: Any, nbytes: int) -> Block:
+        """A block over a native buffer from elsewhere, which `handle` must keep alive."""
+        return Block(self._pool.borrow(handle), 0, nbytes)
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = np.float32,
+        *,
+        order: Sequence[int] | None = None,
+    ) -> Tensor:
+        """An uninitialized tensor. `order` lists its axes from slowest to fastest in memory."""
+        return self.new_tensor(Layout.dense(shape, dtype, order))
+
+    def new_tensor(self, layout: Layout) -> Tensor:
+        """An uninitialized tensor with a dense layout."""
+        return Tensor(self.new_block(layout.nbytes), layout)
+
+    def tensor(self, array: ArrayLike) -> Tensor:
+        """A dense copy of a host array, with its axes in the same order in memory."""
+        array = np.asarray(array)
+        tensor = self.new_tensor(Layout.like(array))
+        tensor.write(array)
+        return tensor
+
+    def memory_stats(self) -> MemoryStats:
+        return self._pool.stats()
+
+    def trim(self) -> None:
+        """Give the pool's cached memory back to the system."""
+        self._pool.trim()
+
+    # Kernels
+
+    @property
+    def default_queue(self) -> Queue:
+        with self._lock:
+            self._default_queue = self._default_queue or self.queue()
+            return self._default_queue
+
+    @cached_property
+    def candidates(self) -> Sequence[Candidate]:
+        """Every way to run an operator here, the preferred first."""
+        return sorted(self.registry.candidates(self), key=lambda one: (-one.priority, one.name))
+
+    def kernel(
+        self,
+        operator: str,
+        /,
+        *inputs: Tensor | None,
+        out: Tensor | Sequence[Tensor] | None = None,
+        algorithm: str | None = None,
+        **options: Any,
+    ) -> Kernel:
+        """Check and configure an operator. Without `out`, the results are in `.outputs`."""
+        return self.configure(dispatch.pose(self, operator, inputs, out, options), algorithm)
+
+    def configure(self, problem: Problem[Any], algorithm: str | None = None) -> Kernel:
+        """Check a problem, and build the best candidate that takes it."""
+        problem.check(self)
+        return dispatch.build(problem, algorithm)
+
+    def program(self, source: str, entry: str) -> Program:
+        """Compile source after the prelude, once. Different programs compile in parallel."""
+        key = (source, entry)
+        if key not in self._programs:
+            with self._lock:
+                compiling = self._compiling[key]
+            with compiling:
+                if key not in self._programs:
+                    self._programs[key] = self.compile(f"{self.prelude}\n{source}", entry)
+        return self._programs[key]
+
+    @property
+    def program_count(self) -> int:
+        """How many programs this process has compiled or loaded from the cache."""
+        return len(self._programs)
+
+    def load_extension(self, path: str | os.PathLike[str]) -> Extension:
+        """Load a native library. It is trusted code, and runs with this process's rights."""
+        if not Path(path).is_file():
+            raise FileError(f"the extension {path} does not exist")
+        extension = self.registry.load_extension(self, Path(path).absolute())
+        if extension is None:
+            raise UnsupportedError(f"no plugin can load the extension {path} on {self.info.spec}")
+        return extension
+
+    def __repr__(self) -> str:
+        return f"<Device {self.info.spec}: {self.info.name}>"

@@ -1,0 +1,79 @@
+"""From an operator's name to the kernel that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
+
+from hal.core.errors import ArgumentError, UnsupportedError
+from hal.core.kernel import Idle, Kernel, Passes
+from hal.core.operator import Operator
+from hal.core.problem import Candidate, Problem, check_tensors
+from hal.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from hal.core.device import Device
+
+
+def pose(
+    device: Device,
+    name: str,
+    inputs: Sequence[Tensor | None],
+    out: Tensor | Sequence[Tensor] | None,
+    options: Mapping[str, Any],
+) -> Problem[Operator]:
+    """The problem that `Device.kernel` was asked for, with its outputs allocated if need be."""
+    operator = _make_operator(device, name, options)
+    given = tuple(tensor for tensor in inputs if tensor is not None)
+    check_tensors(name, device, *inputs[: len(given)])
+    if out is None:
+        layouts = operator.output_layouts([tensor.layout for tensor in given])
+        out = [device.new_tensor(layout) for layout in layouts]
+    return Problem(operator, given, tuple(out) if isinstance(out, Sequence) else (out,))
+
+
+def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
+    """The kernel of the best candidate for a checked problem."""
+    candidate = _choose(problem, algorithm)
+    if not any(output.size for output in problem.outputs):
+        kernel: Kernel = Idle(problem.inputs, problem.outputs)
+    elif candidate.fuses or not problem.epilogue:
+        kernel = candidate.build(problem)
+    else:
+        stages = [
+            build(Problem(stage.operator, stage.applied_to(problem.out), problem.outputs), None)
+            for stage in problem.epilogue
+        ]
+        kernel = Passes([candidate.build(replace(problem, epilogue=())), *stages], problem.outputs)
+    kernel.name = f"{problem.operator.name}.{candidate.name}"
+    kernel.border_size = problem.operator.border(*problem.layouts)
+    return kernel
+
+
+def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Operator:
+    operators = device.registry.operators
+    if name not in operators:
+        raise ArgumentError(f"there is no operator {name!r}; use {', '.join(sorted(operators))}")
+    try:
+        return operators[name](**options)
+    except TypeError as error:
+        known = ", ".join(option.name for option in fields(operators[name])) or "none"
+        raise ArgumentError(f"{error}; the options of {name} are: {known}") from None
+
+
+def _choose(problem: Problem[Operator], algorithm: str | None) -> Candidate:
+    name, spec = problem.operator.name, problem.device.info.spec
+    offered = [candidate for candidate in problem.device.candidates if candidate.operator == name]
+    asked = [one for one in offered if algorithm in (None, one.algorithm, one.name)]
+    if offered and not asked:
+        known = sorted({label for one in offered for label in (one.algorithm, one.name)})
+        raise ArgumentError(
+            f"{name} has no algorithm {algorithm!r} on {spec}; use {', '.join(known)}"
+        )
+    reasons = []
+    for candidate in asked:
+        if (reason := candidate.declines(problem)) is None:
+            return candidate
+        reasons.append(f"; {candidate.name} declines: {reason}")
+    raise UnsupportedError(f"{spec} has no kernel for {name}{''.join(reasons)}")

@@ -1,0 +1,46 @@
+"""The element types that a tensor can have."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hal.core.errors import DTypeError
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+
+FLOATS: tuple[DType, ...] = tuple(np.dtype(f"float{bits}") for bits in (16, 32, 64))
+INTEGERS: tuple[DType, ...] = tuple(
+    np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+)
+DTYPES: tuple[DType, ...] = (*FLOATS, *INTEGERS, np.dtype(bool))
+
+_NATIVE = {spelling: dtype for dtype in DTYPES for spelling in (dtype, dtype.newbyteorder())}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The supported dtype that `dtype` names, in this machine's byte order."""
+    try:
+        return _NATIVE[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        known = ", ".join(map(str, DTYPES))
+        raise DTypeError(f"dtype {dtype} is not supported; use one of {known}") from None
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value; for floats, the infinities."""
+    if dtype.kind == "f":
+        return (-np.inf, np.inf)
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def compute_type(dtypes: Iterable[DType]) -> DType:
+    """What `real` means in a kernel over tensors of these dtypes."""
+    present = set(dtypes)
+    if np.dtype(np.float64) in present:
+        return np.dtype(np.float64)
+    if not present.isdisjoint(FLOATS):
+        return np.dtype(np.float32)
+    return np.dtype(np.uint64 if np.dtype(np.uint64) in present else np.int64)

@@ -1,0 +1,53 @@
+"""Every error is a `HalError`, and also the built-in exception that fits it."""
+
+
+class HalError(Exception):
+    """The base of every error that hal raises."""
+
+
+class ArgumentError(HalError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class ShapeError(ArgumentError):
+    """A shape does not fit the operator, the model or another tensor."""
+
+
+class DTypeError(HalError, TypeError):
+    """A dtype does not fit the operator, the model or another tensor."""
+
+
+class BoundsError(HalError, IndexError):
+    """An index, an axis or a span lies outside what it refers to."""
+
+
+class StateError(HalError, RuntimeError):
+    """An object was used after its release, before its first write, or written while frozen."""
+
+
+class DeviceError(HalError, RuntimeError):
+    """A device is absent, cannot be opened, or failed."""
+
+
+class CompileError(HalError, RuntimeError):
+    """The compiler is missing, or it rejected a kernel."""
+
+
+class OutOfMemoryError(HalError, MemoryError):
+    """The device cannot hold an allocation. It stays usable."""
+
+
+class UnsupportedError(HalError, NotImplementedError):
+    """The request is valid, but this device or this version cannot serve it."""
+
+
+class ModelError(HalError, ValueError):
+    """A model is damaged or breaks the ONNX specification."""
+
+
+class ConfigError(HalError, ValueError):
+    """A configuration file or an environment variable cannot be understood."""
+
+
+class FileError(HalError, OSError):
+    """A file cannot be read or written."""

@@ -1,0 +1,100 @@
+"""Devices whose memory is the host's."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from hal.core.device import Device
+from hal.core.dtypes import Array, as_dtype
+from hal.core.errors import ArgumentError
+from hal.core.layout import Layout
+from hal.core.tensor import Tensor
+
+_ALIGNMENT = 64  # A cache line, and the widest vector.
+_DLPACK_CPU = 1
+
+
+def host_memory() -> int:
+    """This machine's memory, in bytes."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+class HostDevice(Device):
+    """A device whose native buffers are NumPy arrays of bytes, and whose kernels block."""
+
+    dlpack_device = (_DLPACK_CPU, 0)
+
+    def allocate(self, nbytes: int) -> Array:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        start = -self.address(memory) % _ALIGNMENT
+        return memory[start : start + nbytes]
+
+    def free(self, handle: Array) -> None:
+        """NumPy frees the buffer with its last reference."""
+
+    def write(self, handle: Array, offset: int, data: Array) -> None:
+        handle[offset : offset + data.size] = data
+
+    def read(self, handle: Array, offset: int, into: Array) -> None:
+        into[:] = handle[offset : offset + into.size]
+
+    def synchronize(self) -> None:
+        """Work has finished when its launch returns."""
+
+    def address(self, handle: Array) -> int:
+        return int(handle.ctypes.data)
+
+    def adopt(self, array: Array) -> Tensor:
+        return self._share(array).freeze()
+
+    def from_dlpack(self, source: Any) -> Tensor:
+        try:
+            array = np.from_dlpack(source)
+        except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+            raise ArgumentError(
+                f"{self.info.spec} cannot share the memory of this {type(source).__name__}: {error}"
+            ) from error
+        tensor = self._share(array)
+        tensor.allocation.writable = array.flags.writeable
+        return tensor
+
+    def to_dlpack(self, tensor: Tensor, **options: Any) -> Any:
+        if tensor.allocation.writable:
+            tensor.allocation.begin_write()
+        return self.view(tensor).__dlpack__(**options)
+
+    def view(self, tensor: Tensor) -> Array:
+        """The tensor's own memory as an array, which holds that memory."""
+        start, end = tensor.bounds
+        memory = _Memory(
+            owner=tensor.allocation,
+            address=self.address(tensor.allocation.handle) + start,
+            nbytes=end - start,
+            writable=tensor.allocation.writable,
+        )
+        return tensor.layout.view_of(np.asarray(memory), -tensor.layout.bounds[0])
+
+    def _share(self, array: Array) -> Tensor:
+        if not array.flags.aligned:
+            raise ArgumentError("an unaligned array cannot be shared; copy with device.tensor()")
+        start, end = byte_bounds(array) if array.size else (self.address(array),) * 2
+        memory = np.asarray(_Memory(array, start, end - start, array.flags.writeable))
+        block = self.borrow_block(memory, memory.size)
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        offset = (self.address(array) - start) // array.itemsize
+        return Tensor(block, Layout(array.shape, as_dtype(array.dtype), strides, offset))
+
+
+class _Memory:
+    """Bytes at an address. An array made from this keeps `owner` alive."""
+
+    def __init__(self, owner: object, address: int, nbytes: int, writable: bool) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "data": (address, not writable),
+        }

@@ -1,0 +1,34 @@
+"""Checked conversion of the sizes and axes that callers pass."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from hal.core.errors import ArgumentError, BoundsError
+
+
+def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
+    try:
+        integer = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be an integer, not {value!r}") from None
+    if minimum is not None and integer < minimum:
+        raise ArgumentError(f"{name} must be at least {minimum}, not {integer}")
+    return integer
+
+
+def as_integers(values: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    several = values if isinstance(values, Iterable) else (values,)
+    return tuple(as_integer(value, name, minimum) for value in several)
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    """An axis counted from the front. A negative one counts from the back."""
+    if not -rank <= (index := as_integer(axis, "axis")) < rank:
+        raise BoundsError(f"axis {axis} is out of range for rank {rank}")
+    return index % rank
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)

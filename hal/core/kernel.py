@@ -1,0 +1,144 @@
+"""Kernels: configured once, run many times."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from hal.core.errors import ArgumentError, BoundsError
+from hal.core.geometry import Border
+from hal.core.program import Launch, Replay
+from hal.core.queue import Queue
+from hal.core.tensor import Tensor
+from hal.core.window import Window
+
+
+class Kernel(ABC):
+    """A computation bound to its tensors, whose memory it holds.
+
+    A sub-window writes its own points and nothing else, and the parts of a split give the bits of
+    the whole. Threads may run disjoint windows of one kernel at the same time.
+    """
+
+    name = "kernel"
+    """The operator and the candidate that was chosen, such as `conv2d.gemm`."""
+    border_size: Border | None = None
+    """How far a point reads around itself, or None if that is not known. Callers never pad."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        *,
+        steps: Sequence[int] | None = None,
+        is_parallelisable: bool = True,
+    ) -> None:
+        """`steps` are the tile sizes along the first output's axes."""
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.device = self.outputs[0].device
+        self.window = Window.over(self.outputs[0].shape, steps)
+        self.is_parallelisable = is_parallelisable
+
+    @abstractmethod
+    def enqueue(self, window: Window, queue: Queue) -> None:
+        """Start the work for a window that `run` has checked, and that is not empty."""
+
+    @property
+    def launches(self) -> Sequence[Launch] | None:
+        """What a whole run launches, or None if it does anything else and cannot be recorded."""
+        return None
+
+    def run(self, window: Window | None = None, queue: Queue | None = None) -> None:
+        """Enqueue the whole window or a part of it, by default on the device's default queue."""
+        window = self.window if window is None else self._checked(window)
+        queue = queue or self.device.default_queue
+        if not isinstance(queue, Queue) or queue.device is not self.device:
+            raise ArgumentError(f"{self.name} needs a queue of {self.device.info.spec}")
+        if window.size:
+            self.claim(queue)
+            self.enqueue(window, queue)
+
+    def claim(self, queue: Queue) -> None:
+        """Account for the reads and writes of a run on `queue`."""
+        for tensor in self.inputs:
+            if tensor.size:
+                tensor.allocation.begin_read()
+            tensor.allocation.use_on(queue)
+        for tensor in self.outputs:
+            tensor.allocation.begin_write()
+            tensor.allocation.use_on(queue)
+
+    def _checked(self, window: Window) -> Window:
+        if not isinstance(window, Window) or not self.window.contains(window):
+            raise BoundsError(
+                f"{window} is not a part of {self.name}'s {self.window}: "
+                f"it must lie inside, with the same steps and on their grid"
+            )
+        if window != self.window and not self.is_parallelisable:
+            raise ArgumentError(f"{self.name} is not parallelisable: run its whole window")
+        return window
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} over {self.window} on {self.device.info.spec}>"
+
+
+class Passes(Kernel):
+    """Kernels that run one after another, each over its whole window."""
+
+    def __init__(self, kernels: Sequence[Kernel], outputs: Sequence[Tensor]) -> None:
+        super().__init__((), outputs, is_parallelisable=False)
+        self._kernels = [kernel for kernel in kernels if kernel.window.size]
+
+    def claim(self, queue: Queue) -> None:
+        for kernel in self._kernels:
+            kernel.claim(queue)
+
+    def enqueue(self, window: Window, queue: Queue) -> None:
+        for kernel in self._kernels:
+            kernel.enqueue(kernel.window, queue)
+
+    @property
+    def launches(self) -> Sequence[Launch] | None:
+        return all_launches(self._kernels)
+
+
+class Idle(Kernel):
+    """The kernel of an empty result."""
+
+    def enqueue(self, window: Window, queue: Queue) -> None:
+        """No window of an empty result has a point."""
+
+
+class Recording:
+    """Kernels that replay on one queue, without Python between them where the device can."""
+
+    def __init__(self, kernels: Sequence[Kernel], queue: Queue) -> None:
+        self._kernels = [kernel for kernel in kernels if kernel.window.size]
+        self._queue = queue
+        self._replays: list[Replay] = []
+        for kernel in self._kernels:
+            kernel.claim(queue)
+        for _, run in itertools.groupby(self._kernels, lambda kernel: kernel.launches is None):
+            group = list(run)
+            if (launches := all_launches(group)) is not None:
+                self._replays.append(queue.device.record(launches))
+            else:
+                self._replays += [_replay_of(kernel) for kernel in group]
+
+    def replay(self) -> None:
+        for replay in self._replays:
+            replay(self._queue)
+
+
+def all_launches(kernels: Sequence[Kernel]) -> list[Launch] | None:
+    launches: list[Launch] = []
+    for kernel in kernels:
+        if (own := kernel.launches) is None:
+            return None
+        launches += own
+    return launches
+
+
+def _replay_of(kernel: Kernel) -> Replay:
+    return lambda queue: kernel.enqueue(kernel.window, queue)

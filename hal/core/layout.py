@@ -1,0 +1,272 @@
+"""Where the elements of a tensor lie in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import EllipsisType
+from typing import Self, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hal.core.dtypes import Array, DType, as_dtype
+from hal.core.errors import ArgumentError, BoundsError, ShapeError
+from hal.core.integers import as_axis, as_integer, as_integers
+
+Shape: TypeAlias = tuple[int, ...]
+_Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
+Index: TypeAlias = _Subscript | tuple[_Subscript, ...]
+
+CHANNELS_LAST = (0, 2, 3, 1)
+"""The memory order NHWC, for a tensor whose logical axes are NCHW."""
+
+_MAX_BYTES = 2**62
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A shape, a dtype and a map from indices to memory. Strides and offset count elements."""
+
+    shape: Shape
+    dtype: DType
+    element_strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def dense(
+        cls, shape: int | Sequence[int], dtype: DTypeLike, order: Sequence[int] | None = None
+    ) -> Layout:
+        """A layout without gaps. `order` lists the axes from slowest to fastest; C by default."""
+        shape, dtype = as_integers(shape, "an extent", minimum=0), as_dtype(dtype)
+        order = range(len(shape)) if order is None else _as_permutation(order, len(shape))
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(order):
+            strides[axis] = stride
+            stride *= max(shape[axis], 1)
+        if stride * dtype.itemsize > _MAX_BYTES:
+            raise ShapeError(f"a {dtype} tensor of shape {shape} is too large to address")
+        return cls(shape, dtype, tuple(strides))
+
+    @classmethod
+    def like(cls, array: Array) -> Layout:
+        """The dense layout that keeps an array's order of axes in memory."""
+        return cls.dense(array.shape, array.dtype, _memory_order(array.shape, array.strides))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.element_strides)
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        """The axes from slowest to fastest in memory."""
+        return _memory_order(self.shape, self.element_strides)
+
+    @property
+    def image_order(self) -> tuple[int, ...] | None:
+        """For an NCHW tensor, the order that a result should have to match: NHWC, or C order."""
+        return CHANNELS_LAST if self.shape[1] > 1 and self.order[1] != 1 else None
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The half-open range of bytes that holds every element."""
+        if not self.size:
+            return (0, 0)
+        reaches = [(extent - 1) * stride for extent, stride in self._long_axes]
+        first = self.offset + sum(reach for reach in reaches if reach < 0)
+        last = self.offset + sum(reach for reach in reaches if reach > 0)
+        return (first * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
+
+    @cached_property
+    def may_repeat(self) -> bool:
+        """Whether two indices may name one element, as in a broadcast."""
+        reach = 0
+        for extent, stride in sorted(self._long_axes, key=lambda axis: abs(axis[1])):
+            if abs(stride) <= reach:
+                return self.size > 0
+            reach += (extent - 1) * abs(stride)
+        return False
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill their bounds exactly, in whatever order."""
+        start, end = self.bounds
+        return end - start == self.nbytes and not self.may_repeat
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the layout is dense and in C order."""
+        return not self.size or self._long_axes == Layout.dense(self.shape, self.dtype)._long_axes
+
+    @property
+    def _long_axes(self) -> list[tuple[int, int]]:
+        """(extent, stride) of the axes whose stride matters."""
+        return [axis for axis in zip(self.shape, self.element_strides, strict=True) if axis[0] > 1]
+
+    def view_of(self, memory: Array, origin: int = 0) -> Array:
+        """This layout as a NumPy view of `memory`, bytes in which element 0 lies at `origin`."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        start = origin + self.offset * self.dtype.itemsize
+        return np.ndarray(self.shape, self.dtype, memory, start, self.byte_strides)
+
+    def transposed(self, axes: Sequence[int]) -> Layout:
+        axes = _as_permutation(axes, self.ndim)
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in axes),
+            element_strides=tuple(self.element_strides[axis] for axis in axes),
+        )
+
+    def broadcast(self, shape: Shape) -> Layout:
+        if shape == self.shape:
+            return self
+        if broadcast_shapes(self.shape, shape) != shape:
+            raise ShapeError(f"shape {self.shape} cannot be broadcast to {shape}")
+        added = len(shape) - self.ndim
+        strides = [
+            0 if extent == 1 else stride
+            for extent, stride in zip(self.shape, self.element_strides, strict=True)
+        ]
+        return replace(self, shape=shape, element_strides=(*[0] * added, *strides))
+
+    def indexed(self, index: Index) -> Layout:
+        """The result of NumPy's basic indexing."""
+        axes = iter(zip(self.shape, self.element_strides, strict=True))
+        shape, strides, offset = [], [], self.offset
+        for subscript in _spell_out(index, self.ndim):
+            extent, stride = (1, 0) if subscript is None else next(axes)
+            if subscript is None or isinstance(subscript, slice):
+                try:
+                    taken = range(extent)[subscript or slice(None)]
+                except (TypeError, ValueError) as error:
+                    raise ArgumentError(f"cannot index with {subscript}: {error}") from None
+                shape.append(len(taken))
+                strides.append(stride * (taken.step if len(taken) > 1 else 1))
+                offset += stride * taken.start
+            elif -extent <= (position := as_integer(subscript, "an index")) < extent:
+                offset += stride * (position % extent)
+            else:
+                raise BoundsError(f"index {position} is out of range for an axis of {extent}")
+        return Layout(tuple(shape), self.dtype, tuple(strides), offset)
+
+    def reshaped(self, shape: Sequence[int]) -> Layout | None:
+        """The same elements in C order under a new shape, or None if that takes a copy."""
+        target = Layout.dense(_resolve_shape(shape, self.shape), self.dtype)
+        if not self.size:
+            return target
+        # Walk both shapes from the back. `room` counts the evenly spaced elements at hand.
+        sources, strides = self._long_axes, []
+        room, stride = 1, 1
+        for extent in reversed(target.shape):
+            if room == 1 and extent > 1:
+                room, stride = sources.pop()
+            while room % extent:
+                source_extent, source_stride = sources.pop()
+                if source_stride != room * stride:
+                    return None
+                room *= source_extent
+            strides.append(stride)
+            room, stride = room // extent, stride * extent
+        return Layout(target.shape, self.dtype, tuple(reversed(strides)), self.offset)
+
+
+class Strided:
+    """What tensors and a graph's symbols share: a layout, and views that change only it."""
+
+    layout: Layout
+
+    def with_layout(self, layout: Layout) -> Self:
+        """The same memory under another layout."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    def transpose(self, *axes: int | Sequence[int]) -> Self:
+        """A view with the axes permuted; reversed if none are given."""
+        order = spread(axes, "an axis") or range(self.ndim)[::-1]
+        return self.with_layout(self.layout.transposed(order))
+
+    def broadcast_to(self, shape: Sequence[int]) -> Self:
+        """A read-only view, by NumPy's broadcasting rule."""
+        return self.with_layout(self.layout.broadcast(as_integers(shape, "an extent", minimum=0)))
+
+    def __getitem__(self, index: Index) -> Self:
+        """A view, by NumPy's basic indexing: integers, slices, `None` and `...`."""
+        return self.with_layout(self.layout.indexed(index))
+
+
+def spread(arguments: Sequence[int | Sequence[int]], name: str) -> tuple[int, ...]:
+    """The integers of `f(1, 2)` or of `f((1, 2))`."""
+    return as_integers(arguments[0] if len(arguments) == 1 else arguments, name)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
+
+
+def _memory_order(shape: Shape, strides: Sequence[int]) -> tuple[int, ...]:
+    # An axis of one element, or a repeated one, says nothing about order and keeps its place.
+    telling = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
+    by_stride = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(by_stride) if axis in telling else axis for axis in range(len(shape)))
+
+
+def _as_permutation(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    permutation = tuple(as_axis(axis, rank) for axis in axes)
+    if sorted(permutation) != list(range(rank)):
+        raise ArgumentError(f"{tuple(axes)} does not list each of {rank} axes once")
+    return permutation
+
+
+def _spell_out(index: Index, rank: int) -> list[SupportsIndex | slice | None]:
+    """`index` with a subscript for every axis."""
+    subscripts = list(index) if isinstance(index, tuple) else [index]
+    given = [subscript for subscript in subscripts if not isinstance(subscript, EllipsisType)]
+    ellipses = [place for place, subscript in enumerate(subscripts) if subscript is ...]
+    missing = rank - sum(subscript is not None for subscript in given)
+    if missing < 0 or len(ellipses) > 1:
+        raise BoundsError(f"index {index} has too many parts for a tensor of rank {rank}")
+    place = ellipses[0] if ellipses else len(given)
+    return [*given[:place], *[slice(None)] * missing, *given[place:]]
+
+
+def _resolve_shape(wanted: Sequence[int], current: Shape) -> Shape:
+    """`wanted`, with a -1 replaced by what is left of the elements."""
+    size, known = math.prod(current), math.prod(extent for extent in wanted if extent != -1)
+    shape = tuple(size // known if extent == -1 and known else extent for extent in wanted)
+    if math.prod(shape) != size or min(shape, default=0) < 0 or list(wanted).count(-1) > 1:
+        raise ShapeError(f"shape {current} cannot be reshaped to {tuple(wanted)}")
+    return shape

@@ -1,0 +1,172 @@
+"""Device memory and its reuse."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hal.core.errors import OutOfMemoryError, StateError
+from hal.core.integers import ceil_div
+from hal.core.locks import Lock
+from hal.core.queue import Event, Queue
+
+if TYPE_CHECKING:
+    from hal.core.device import Device
+    from hal.core.tensor import Tensor
+
+_SMALLEST_BUFFER = 256  # Never zero: OpenCL refuses empty buffers.
+
+
+@dataclass(frozen=True)
+class MemoryStats:
+    """Bytes of device memory, after rounding to the pool's sizes."""
+
+    in_use: int
+    cached: int
+    peak: int
+
+
+@dataclass(eq=False)
+class _Buffer:
+    handle: Any
+    capacity: int
+    """Zero for borrowed memory, which is neither counted, cached nor freed."""
+    queues: set[Queue] = field(default_factory=set)
+    last_uses: list[Event] = field(default_factory=list)
+
+
+class Allocation:
+    """One buffer while it is in use. It returns to the pool with the last reference to this."""
+
+    def __init__(self, pool: Pool, buffer: _Buffer) -> None:
+        self._pool, self._buffer = pool, buffer
+        self.device = pool.device
+        self.handle = buffer.handle
+        self.initialized = False
+        self.writable = True
+        self.frozen = False
+        """Whether the contents never change. Borrowed read-only memory still can."""
+        self.derived: dict[Hashable, Tensor] = {}
+        """Other forms of frozen contents, such as packed weights."""
+
+    def begin_read(self) -> None:
+        if not self.initialized:
+            raise StateError("this memory is not initialized: nothing has written to it yet")
+
+    def begin_write(self) -> None:
+        self.check_writable()
+        self.initialized = True
+
+    def check_writable(self) -> None:
+        if not self.writable:
+            state = "frozen" if self.frozen else "read-only"
+            raise StateError(f"this memory is {state} and cannot be written; write to a copy")
+
+    def use_on(self, queue: Queue) -> None:
+        """Note that work on `queue` may touch the buffer from now on."""
+        self._buffer.queues.add(queue)
+
+    def synchronize(self) -> None:
+        """Wait for every queue that has used the buffer."""
+        for queue in tuple(self._buffer.queues):
+            queue.synchronize()
+
+    def __del__(self) -> None:
+        # The collector can run this at any point of any thread, so it takes no lock.
+        self._pool.retired.append(self._buffer)
+
+
+class Pool:
+    """Hands out a device's buffers, and keeps freed ones for the next request. Thread-safe.
+
+    A buffer is *retired* when its allocation dies, *draining* until the queues that used it have
+    passed that moment, and then *cached*. The cache is kept below the peak of memory in use.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.retired: deque[_Buffer] = deque()
+        self._draining: list[_Buffer] = []
+        self._cache: dict[int, list[Any]] = {}  # By capacity, the least recently freed first.
+        self._in_use = self._cached = self._peak = 0
+        self._lock = Lock()
+
+    def allocate(self, nbytes: int) -> Allocation:
+        capacity = _round_up(nbytes)
+        with self._lock:
+            self._collect()
+            if capacity in self._cache:
+                handle = self._take(capacity)
+            else:
+                self._shrink(self._peak)
+                handle = self._allocate_anew(capacity, nbytes)
+            self._in_use += capacity
+            self._peak = max(self._peak, self._in_use)
+        return Allocation(self, _Buffer(handle, capacity))
+
+    def borrow(self, handle: Any) -> Allocation:
+        """An allocation over memory that `handle` keeps alive."""
+        with self._lock:
+            self._collect()
+        allocation = Allocation(self, _Buffer(handle, capacity=0))
+        allocation.initialized = True
+        return allocation
+
+    def stats(self) -> MemoryStats:
+        with self._lock:
+            self._collect()
+            return MemoryStats(self._in_use, self._cached, self._peak)
+
+    def trim(self) -> None:
+        with self._lock:
+            self._collect()
+            self.device.synchronize()
+            self._collect()
+            self._shrink(0)
+
+    def _allocate_anew(self, capacity: int, nbytes: int) -> Any:
+        info = self.device.info
+        if nbytes <= info.memory:
+            for _attempt in range(2):
+                try:
+                    return self.device.allocate(capacity)
+                except MemoryError:
+                    self.trim()
+        raise OutOfMemoryError(
+            f"{info.spec} cannot allocate {nbytes:,} bytes: "
+            f"it has {info.memory:,}, and {self._in_use:,} are in use here"
+        )
+
+    def _collect(self) -> None:
+        while self.retired:
+            buffer = self.retired.popleft()
+            buffer.last_uses = [queue.record() for queue in buffer.queues]
+            self._draining.append(buffer)
+        draining, self._draining = self._draining, []
+        for buffer in draining:
+            if not all(event.done for event in buffer.last_uses):
+                self._draining.append(buffer)
+            elif buffer.capacity:
+                handles = self._cache.pop(buffer.capacity, [])
+                self._cache[buffer.capacity] = [*handles, buffer.handle]
+                self._in_use -= buffer.capacity
+                self._cached += buffer.capacity
+
+    def _take(self, capacity: int) -> Any:
+        handle = self._cache[capacity].pop()
+        if not self._cache[capacity]:
+            del self._cache[capacity]
+        self._cached -= capacity
+        return handle
+
+    def _shrink(self, limit: int) -> None:
+        while self._cached > limit:
+            self.device.free(self._take(next(iter(self._cache))))
+
+
+def _round_up(nbytes: int) -> int:
+    """Eight sizes to the octave, so that similar requests share buffers and waste an eighth."""
+    step = max(_SMALLEST_BUFFER, 1 << max(nbytes.bit_length() - 4, 0))
+    return max(ceil_div(nbytes, step), 1) * step

@@ -1,0 +1,43 @@
+"""Compiled code, and what it is launched with."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from hal.core.queue import Queue
+from hal.core.window import Window
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A kernel's arguments as a launch passes them. The kernel that owns them holds the memory."""
+
+    buffers: tuple[Any, ...]
+    """The native buffer of each tensor."""
+    values: bytes
+    """The `hal_values` structure: offsets, shapes, strides and scalars."""
+
+
+class Program(ABC):
+    """One compiled entry point, from `Device.compile`. Any thread may launch it."""
+
+    @abstractmethod
+    def launch(self, window: Window, arguments: Arguments, queue: Queue) -> None:
+        """Enqueue the entry point over a window, which is never empty.
+
+        The entry point takes `window.packed`, `arguments.values` and the buffers. The window's
+        axes run from the slowest loop to the fastest, and its iterations are independent.
+        """
+
+
+class Launch(NamedTuple):
+    program: Program
+    window: Window
+    arguments: Arguments
+
+
+Replay: TypeAlias = Callable[[Queue], None]
+"""Enqueues recorded launches again."""

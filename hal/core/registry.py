@@ -1,0 +1,33 @@
+"""What a device needs from the plugins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from hal.core.extension import Extension
+from hal.core.onnx_rule import OnnxRule
+from hal.core.operator import Operator
+from hal.core.problem import Candidate
+
+if TYPE_CHECKING:
+    from hal.core.device import Device
+
+
+class Registry(Protocol):
+    """Everything that the plugins offer. A device is handed one when it is opened."""
+
+    @property
+    def operators(self) -> Mapping[str, type[Operator]]:
+        """By name."""
+
+    @property
+    def onnx_rules(self) -> Mapping[tuple[str, str], OnnxRule]:
+        """By domain and operator type."""
+
+    def candidates(self, device: Device) -> Sequence[Candidate]:
+        """For all operators, in no particular order."""
+
+    def load_extension(self, device: Device, path: Path) -> Extension | None:
+        """The extension from the first plugin that can load it."""

@@ -1,0 +1,1 @@
+"""From an ONNX file to a function: model, graph, passes, plan."""

@@ -1,0 +1,37 @@
+"""A function's constants, shared between its plans."""
+
+from collections.abc import Callable, Hashable
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.layout import Layout
+from hal.core.symbol import Storage, Symbol
+from hal.core.tensor import Tensor
+
+
+class Constants:
+    """Folds and uploads each constant once, and keeps it while a plan or the model uses it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
+        self._uploaded: WeakKeyDictionary[Storage, Tensor] = WeakKeyDictionary()
+
+    def fold(self, recipe: Hashable, layout: Layout, compute: Callable[[], Array]) -> Symbol:
+        """The constant of `layout`'s shape and dtype that `recipe` identifies."""
+        storage = self._folded.get(recipe)
+        if storage is None:
+            with np.errstate(all="ignore"):
+                value = np.asarray(compute(), layout.dtype)
+            storage = self._folded[recipe] = Symbol.constant(value).storage
+        return Symbol(storage, Layout.dense(layout.shape, layout.dtype))
+
+    def tensor(self, constant: Symbol) -> Tensor:
+        storage = constant.storage
+        assert storage.contents is not None
+        if storage not in self._uploaded:
+            self._uploaded[storage] = self._device.adopt(storage.contents)
+        return self._uploaded[storage].with_layout(constant.layout)

@@ -1,0 +1,108 @@
+"""A model that is ready to be evaluated on a device."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hal.core.device import Device, DeviceInfo
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError
+from hal.core.layout import Layout
+from hal.core.locks import Lock
+from hal.core.problem import check_tensors
+from hal.core.tensor import Tensor
+from hal.function.constants import Constants
+from hal.function.field import Field
+from hal.function.graph import Graph
+from hal.function.model import Model, ModelSource, import_model
+from hal.function.passes import optimize
+from hal.function.plan import Plan
+from hal.function.tracing import trace
+from hal.plugin import selection
+
+_Signature: TypeAlias = frozenset[tuple[str, Layout]]
+_SIGNATURES_KEPT = 8
+
+
+class Function:
+    """A model on a device, from `hal.load`.
+
+    A plan is made for each set of input shapes, and those of the last few are kept. Threads may
+    evaluate at the same time: each gets a plan of its own, and all share the weights.
+    """
+
+    def __init__(self, model: Model, device: Device) -> None:
+        self.name = model.name
+        self.device = device
+        self.inputs: tuple[Field, ...] = model.inputs
+        self.outputs: tuple[Field, ...] = model.outputs
+        self._model, self._constants = model, Constants(device)
+        self._feedable = {field.name: field for field in (*model.inputs, *model.overridable)}
+        self._idle: OrderedDict[_Signature, list[Plan]] = OrderedDict()
+        self._lending, self._planning = Lock(), Lock()
+        if (layouts := _fixed_layouts(model.inputs)) is not None:
+            self._trace(layouts)  # With no shape left open, a faulty model can fail at load.
+
+    def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
+        feeds = self._checked(inputs)
+        with self._plan_for(feeds) as plan:
+            return plan.run(feeds)
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
+        names = [field.name for field in self.inputs]
+        if not isinstance(inputs, Mapping):
+            raise ArgumentError(f"evaluate takes a dict with the inputs {names}")
+        if unknown := [name for name in inputs if name not in self._feedable]:
+            raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
+        if missing := [name for name in names if name not in inputs]:
+            raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
+        feeds = {name: x if isinstance(x, Tensor) else np.asarray(x) for name, x in inputs.items()}
+        for name, feed in feeds.items():
+            self._feedable[name].check(feed.shape, feed.dtype)
+            if isinstance(feed, Tensor):
+                check_tensors("this function", self.device, feed)
+        return feeds
+
+    @contextmanager
+    def _plan_for(self, feeds: Mapping[str, Array | Tensor]) -> Iterator[Plan]:
+        layouts = {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
+        signature = frozenset(layouts.items())
+        with self._lending:
+            plan = idle.pop() if (idle := self._idle.get(signature)) else None
+        if plan is None:
+            with self._planning:
+                graph = optimize(self._trace(layouts), self._constants)
+                plan = Plan(graph, self.device, self._constants)
+        yield plan
+        with self._lending:
+            self._idle.setdefault(signature, []).append(plan)
+            self._idle.move_to_end(signature)
+            if len(self._idle) > _SIGNATURES_KEPT:
+                self._idle.popitem(last=False)
+
+    def _trace(self, layouts: Mapping[str, Layout]) -> Graph:
+        channels_last = self.device.prefers_channels_last
+        return trace(self._model, layouts, self._constants, channels_last=channels_last)
+
+    def __repr__(self) -> str:
+        return f"<Function {self.name!r} on {self.device.info.spec}>"
+
+
+def _fixed_layouts(fields: tuple[Field, ...]) -> dict[str, Layout] | None:
+    layouts = {}
+    for field in fields:
+        fixed = [extent for extent in field.shape or () if isinstance(extent, int)]
+        if tuple(fixed) != field.shape:
+            return None
+        layouts[field.name] = Layout.dense(fixed, field.dtype)
+    return layouts
+
+
+def load(model: ModelSource, device: str | DeviceInfo | Device | None = None) -> Function:
+    """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`."""
+    opened = selection.device(device)
+    return Function(import_model(model, opened.registry.onnx_rules), opened)

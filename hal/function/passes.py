@@ -1,0 +1,96 @@
+"""Rewrites that give a graph fewer steps."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.layout import Layout
+from hal.core.problem import can_fuse
+from hal.core.symbol import Storage, Symbol
+from hal.function.constants import Constants
+from hal.function.graph import Fused, Graph, Step
+from hal.ops.convolution import Conv2d
+from hal.ops.normalization import BatchNorm
+
+_LONGEST_EPILOGUE = 8  # Bounds a program's size, and its number of arguments.
+
+
+def optimize(graph: Graph, constants: Constants) -> Graph:
+    graph = _drop_unused(graph)
+    graph = _merge_pairs(graph, partial(_fold_batch_norm, constants))
+    return _merge_pairs(graph, _fuse_elementwise)
+
+
+def _drop_unused(graph: Graph) -> Graph:
+    needed, kept = {symbol.storage for symbol in graph.outputs.values()}, []
+    for step in reversed(graph.steps):
+        if any(symbol.storage in needed for symbol in step.outputs):
+            needed.update(symbol.storage for symbol in step.reads)
+            kept.append(step)
+    return replace(graph, steps=kept[::-1])
+
+
+def _merge_pairs(graph: Graph, merge: Callable[[Step, Step], Step | None]) -> Graph:
+    """Offer `merge` each step together with the only reader of its only result.
+
+    The merged step takes the reader's place, where everything that either reads is ready.
+    """
+    readers = Counter(symbol.storage for step in graph.steps for symbol in step.reads)
+    readers.update(symbol.storage for symbol in graph.outputs.values())
+    steps: dict[Step, None] = {}
+    producers: dict[Storage, Step] = {}
+    for reader in graph.steps:
+        step = reader
+        for symbol in reader.inputs:
+            producer = producers.get(symbol.storage)
+            if not producer or producer.outputs != (symbol,) or readers[symbol.storage] > 1:
+                continue
+            if merged := merge(producer, reader):
+                del steps[producer]
+                step = merged
+                break
+        steps[step] = None
+        producers.update(dict.fromkeys((symbol.storage for symbol in step.outputs), step))
+    return replace(graph, steps=list(steps))
+
+
+def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
+    (result,) = producer.outputs
+    if (
+        not can_fuse(reader.operator, reader.inputs)
+        or [(one.shape, one.dtype) for one in reader.outputs] != [(result.shape, result.dtype)]
+        or len(producer.epilogue) == _LONGEST_EPILOGUE
+    ):
+        return None
+    stage = Fused(reader.operator, tuple(None if x == result else x for x in reader.inputs))
+    return replace(producer, outputs=reader.outputs, epilogue=(*producer.epilogue, stage))
+
+
+def _fold_batch_norm(constants: Constants, conv: Step, norm: Step) -> Step | None:
+    if not isinstance(conv.operator, Conv2d) or not isinstance(norm.operator, BatchNorm):
+        return None
+    (x, w, *bias), statistics, epsilon = conv.inputs, norm.inputs[1:], norm.operator.epsilon
+    filters = w.shape[0]
+    if any(one.value is None for one in (w, *bias, *statistics)) or any(
+        one.shape != (filters, 1, 1) for one in statistics
+    ):
+        return None
+
+    def exact(symbol: Symbol) -> Array:
+        return np.asarray(symbol.value, np.float64)
+
+    scale, shift, mean, variance = (exact(one).ravel() for one in statistics)
+    with np.errstate(all="ignore"):
+        gain = scale / np.sqrt(variance + epsilon)
+    recipe = (norm.operator, w, *bias, *statistics)
+    weights = constants.fold((*recipe, "w"), w.layout, lambda: exact(w) * gain[:, None, None, None])
+    offsets = constants.fold(
+        (*recipe, "bias"),
+        Layout.dense(filters, w.dtype),
+        lambda: (sum(map(exact, bias)) - mean) * gain + shift,
+    )
+    return replace(conv, inputs=(x, weights, offsets), outputs=norm.outputs)

@@ -1,0 +1,73 @@
+"""A graph with memory and kernels on a device."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.kernel import Kernel, Recording
+from hal.core.operator import Operator
+from hal.core.problem import Problem, Stage
+from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor
+from hal.function.constants import Constants
+from hal.function.graph import Graph, Step
+from hal.function.memory import assign_slots
+from hal.function.tracing import blaming
+
+
+class Plan:
+    """Runs one graph in buffers of its own, on a queue of its own, for one caller at a time."""
+
+    def __init__(self, graph: Graph, device: Device, constants: Constants) -> None:
+        self._graph = graph  # It keeps the folded constants alive.
+        self._device, self._queue = device, device.queue()
+        slots = assign_slots(graph)
+        blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
+
+        def tensor(symbol: Symbol) -> Tensor:
+            if symbol.storage in slots:
+                return Tensor(blocks[slots[symbol.storage]], symbol.layout)
+            return constants.tensor(symbol)
+
+        def pose(step: Step) -> Problem[Operator]:
+            epilogue = tuple(
+                Stage(stage.operator, tuple(None if x is None else tensor(x) for x in stage.inputs))
+                for stage in step.epilogue
+            )
+            inputs, outputs = tuple(map(tensor, step.inputs)), tuple(map(tensor, step.outputs))
+            return Problem(step.operator, inputs, outputs, epilogue)
+
+        def configure(step: Step, problem: Problem[Operator]) -> Kernel:
+            with blaming(step.label):
+                return device.configure(problem)
+
+        self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
+        self._outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
+        # Compilers run outside the GIL, so the plan's programs compile side by side.
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            self.kernels = list(threads.map(configure, graph.steps, list(map(pose, graph.steps))))
+        for fed in self._inputs.values():
+            fed.allocation.begin_write()
+        self._recording = Recording(self.kernels, self._queue)
+
+    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array] | dict[str, Tensor]:
+        """The outputs, complete and in memory of their own: tensors if any input is one."""
+        for name, feed in feeds.items():
+            if isinstance(feed, Tensor):
+                feed.allocation.synchronize()
+                self._copy(feed, self._inputs[name])
+            else:
+                self._inputs[name].write(feed)
+        self._recording.replay()
+        if not any(isinstance(feed, Tensor) for feed in feeds.values()):
+            return {name: output.numpy() for name, output in self._outputs.items()}
+        results = {name: self._copy(output) for name, output in self._outputs.items()}
+        self._queue.synchronize()
+        return results
+
+    def _copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
+        kernel = self._device.kernel("copy", source, out=target)
+        kernel.run(queue=self._queue)
+        return kernel.outputs[0]

@@ -1,0 +1,91 @@
+"""Following a model's nodes with the input shapes known, to get a graph."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from hal.core.dtypes import Array
+from hal.core.errors import HalError, UnsupportedError
+from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.operator import Operator
+from hal.core.symbol import Symbol
+from hal.function.constants import Constants
+from hal.function.graph import Graph, Step
+from hal.function.model import Model, Node
+from hal.ops.elementwise import Copy
+
+
+def trace(
+    model: Model, layouts: Mapping[str, Layout], constants: Constants, *, channels_last: bool
+) -> Graph:
+    """Shape arithmetic and all else that is constant is computed here, and leaves no step."""
+    tracer = _Tracer(constants, channels_last)
+    inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
+    symbols = {**model.constants, **inputs}
+    for node in model.nodes:
+        with blaming(node.label):
+            symbols.update(tracer.lower(node, symbols))
+    outputs = {field.name: tracer.contiguous(symbols[field.name]) for field in model.outputs}
+    return Graph(inputs, tracer.steps, outputs)
+
+
+@contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Say in an error which node it arose in."""
+    try:
+        yield
+    except HalError as error:
+        error.args = (f"{label}: {error}",)
+        raise
+
+
+class _Tracer:
+    def __init__(self, constants: Constants, channels_last: bool) -> None:
+        self.steps: list[Step] = []
+        self._constants, self._channels_last = constants, channels_last
+        self._label = "the model"
+
+    def lower(self, node: Node, symbols: Mapping[str, Symbol]) -> dict[str, Symbol]:
+        self._label = node.label
+        inputs = tuple(symbols[name] if name else None for name in node.inputs)
+        lowered = node.rule.lower(OnnxNode(node.opset, node.attributes, inputs, self))
+        outputs = lowered if isinstance(lowered, tuple) else (lowered,)
+        if unserved := [name for name in node.outputs[len(outputs) :] if name]:
+            raise UnsupportedError(f'its optional output "{unserved[0]}" is not supported')
+        return dict(zip(node.outputs, outputs, strict=False))
+
+    def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
+        layouts = operator.output_layouts([symbol.layout for symbol in inputs])
+        values = [value for symbol in inputs if (value := symbol.value) is not None]
+        if len(values) == len(inputs):
+            results = functools.cache(lambda: operator.evaluate(*values))
+
+            def result(number: int) -> Array:
+                return results()[number]
+
+            return tuple(
+                self._constants.fold((operator, inputs, k), layout, functools.partial(result, k))
+                for k, layout in enumerate(layouts)
+            )
+        if operator.makes_images and self._channels_last:
+            layouts = tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
+        return self._add_step(operator, inputs, layouts)
+
+    def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
+        layout = x.layout.reshaped(shape)
+        return x.with_layout(layout) if layout else self.reshape(self.contiguous(x), shape)
+
+    def contiguous(self, x: Symbol) -> Symbol:
+        if x.layout.is_contiguous:
+            return x
+        if x.value is not None:
+            return self.apply(Copy(), x)[0]
+        return self._add_step(Copy(), (x,), (Layout.dense(x.shape, x.dtype),))[0]
+
+    def _add_step(
+        self, operator: Operator, inputs: tuple[Symbol, ...], layouts: Sequence[Layout]
+    ) -> tuple[Symbol, ...]:
+        outputs = tuple(map(Symbol.variable, layouts))
+        self.steps.append(Step(self._label, operator, inputs, outputs))
+        return outputs

@@ -1,0 +1,1 @@
+"""Kernels from source: binding arguments, portable bodies, and the compile cache."""

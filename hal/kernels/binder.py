@@ -1,0 +1,204 @@
+"""The argument binder: named tensors and scalars become C declarations and a launch's bytes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import DTYPES, DType, compute_type
+from hal.core.errors import ArgumentError, DTypeError, UnsupportedError
+from hal.core.operator import Scalar
+from hal.core.problem import check_tensors, device_of
+from hal.core.program import Arguments
+from hal.core.tensor import Tensor
+from hal.kernels.names import check_names
+from hal.kernels.text import read_source
+
+
+class CType(NamedTuple):
+    element: str
+    """The type in memory."""
+    value: str
+    """The type in arithmetic."""
+    format: str = "PLAIN"
+
+
+C_TYPES: Mapping[DType, CType] = {
+    **{dtype: CType(f"hal_{dtype}", f"hal_{dtype}") for dtype in DTYPES},
+    np.dtype(bool): CType("hal_uint8", "bool"),
+    np.dtype(np.float16): CType("hal_uint16", "float", "HALF"),
+    np.dtype(np.float32): CType("float", "float"),
+    np.dtype(np.float64): CType("double", "double"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """A kernel's arguments by name, checked.
+
+    After `declarations`, an entry point says `const hal_arguments args = HAL_ARGUMENTS;` and has a
+    member for each name. A tensor `x` has `args.x.data`, `.shape` and `.stride`; a scalar is its
+    value, and a tuple an array. Shapes and strides are passed at launch, except that strides of 1
+    and 0 are compiled in, so one program serves every size.
+    """
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    scalars: Mapping[str, Scalar] = field(default_factory=dict)
+    """Passed at launch. A Python float becomes `real`, and a Python int a 64-bit integer."""
+    constants: Mapping[str, int | tuple[int, ...]] = field(default_factory=dict)
+    """Compiled in."""
+
+    def __post_init__(self) -> None:
+        check_names([*self.inputs, *self.outputs, *self.scalars, *self.constants])
+        if not self.outputs:
+            raise ArgumentError("a kernel needs an output")
+        check_tensors("the kernel", self.device, *self.tensors.values())
+
+    @cached_property
+    def tensors(self) -> Mapping[str, Tensor]:
+        return {**self.outputs, **self.inputs}
+
+    @property
+    def device(self) -> Device:
+        return device_of("a kernel", next(iter(self.outputs.values())))
+
+    @cached_property
+    def real(self) -> DType:
+        return compute_type(tensor.dtype for tensor in self.tensors.values())
+
+    @property
+    def arguments(self) -> Arguments:
+        handles = tuple(tensor.allocation.handle for tensor in self.tensors.values())
+        return Arguments(handles, b"".join(parameter.bits for parameter in self._parameters))
+
+    def declarations(self, window_rank: int) -> str:
+        parameters = self._parameters
+        buffers = " ".join(f"EACH({number})" for number in range(len(self.tensors)))
+        lines = [
+            f"#define HAL_WINDOW_RANK {window_rank}",
+            "typedef hal_int64 hal_index;",
+            f"typedef {C_TYPES[self.real].value} real;",
+            read_source("hal.kernels", "source/arguments.h"),
+            *(one.types for one in parameters if one.types),
+            f"typedef struct {{ {' '.join(one.slots for one in parameters)} }} hal_values;",
+            f"typedef struct {{ {' '.join(one.member for one in parameters)} }} hal_arguments;",
+            f"#define HAL_BUFFERS(EACH) {buffers}",
+            f"#define HAL_ARGUMENTS {_braces(one.initializer for one in parameters)}",
+        ]
+        return "\n".join(lines)
+
+    def scalar_type(self, name: str) -> str:
+        """The C type of a local variable that stands for a scalar or a constant."""
+        value = self.scalars[name] if name in self.scalars else self.constants[name]
+        if isinstance(value, tuple):
+            return "hal_index*"
+        return C_TYPES[self._typed(name, value).dtype].value
+
+    @cached_property
+    def _parameters(self) -> list[_Parameter]:
+        return [
+            *(
+                _tensor(name, tensor, number, is_output=name in self.outputs)
+                for number, (name, tensor) in enumerate(self.tensors.items())
+            ),
+            *(
+                _array(name, value)
+                if isinstance(value, tuple)
+                else _scalar(name, self._typed(name, value))
+                for name, value in self.scalars.items()
+            ),
+            *(_constant(name, value) for name, value in self.constants.items()),
+        ]
+
+    def _typed(self, name: str, value: object) -> np.generic:
+        if isinstance(value, np.generic) and value.dtype in DTYPES:
+            typed = np.float32(value) if isinstance(value, np.float16) else value
+        elif isinstance(value, bool):
+            typed = np.bool_(value)
+        elif isinstance(value, int) and -(2**63) <= value < 2**64:
+            typed = np.int64(value) if value < 2**63 else np.uint64(value)
+        elif isinstance(value, float):
+            dtypes = [tensor.dtype for tensor in self.tensors.values()]
+            # Beside integers alone, the narrowest float that holds them all exactly.
+            dtype = self.real if self.real.kind == "f" else np.result_type(np.float32, *dtypes)
+            with np.errstate(over="ignore"):
+                typed = dtype.type(value)
+        else:
+            raise DTypeError(
+                f"the scalar {name} must be a number of 64 bits or less, not {value!r}"
+            )
+        if typed.dtype not in self.device.info.dtypes:
+            raise UnsupportedError(f"{self.device.info.spec} has no {typed.dtype} for {name}")
+        return typed
+
+
+class _Parameter(NamedTuple):
+    member: str
+    """Its declaration in `hal_arguments`."""
+    initializer: str
+    slots: str = ""
+    """Its declaration in `hal_values`."""
+    bits: bytes = b""
+    types: str = ""
+
+
+def _tensor(name: str, tensor: Tensor, number: int, *, is_output: bool) -> _Parameter:
+    rank, strides = tensor.ndim, tensor.layout.element_strides
+    passed = [f"(hal_index)HAL_VALUES.{name}[{slot}]" for slot in range(1 + 2 * rank)]
+    # A batch of one would give a stride of 0 where a larger one does not, and so another program.
+    compiled = [
+        str(stride) if stride == 1 or (stride == 0 and (axis or rank == 1)) else slot
+        for axis, (stride, slot) in enumerate(zip(strides, passed[1 + rank :], strict=True))
+    ]
+    data = f"(HAL_GLOBAL {name}_element*)HAL_BUFFER({number}) + HAL_VALUES.{name}[0]"
+    macro = "HAL_OUTPUT" if is_output else "HAL_INPUT"
+    first = tensor.offset // tensor.dtype.itemsize
+    return _Parameter(
+        member=f"{name}_tensor {name};",
+        initializer=_braces([data, _braces(passed[1 : 1 + rank]), _braces(compiled)]),
+        slots=f"hal_int64 {name}[{len(passed)}];",
+        bits=struct.pack(f"{len(passed)}q", first, *tensor.shape, *strides),
+        types=f"{macro}({name}, {rank}, {', '.join(C_TYPES[tensor.dtype])})",
+    )
+
+
+def _scalar(name: str, value: np.generic) -> _Parameter:
+    c_type = C_TYPES[value.dtype]
+    return _Parameter(
+        member=f"{c_type.value} {name};",
+        initializer=f"({c_type.value})HAL_VALUES.{name}.value",
+        slots=f"HAL_SLOT({c_type.element}) {name};",
+        bits=value.tobytes().ljust(8, b"\0"),
+    )
+
+
+def _array(name: str, values: tuple[int, ...]) -> _Parameter:
+    values = values or (0,)
+    try:
+        bits = struct.pack(f"{len(values)}q", *values)
+    except struct.error:
+        raise DTypeError(f"the tuple {name} must hold 64-bit integers, not {values}") from None
+    return _Parameter(
+        member=f"hal_index {name}[{len(values)}];",
+        initializer=_braces(f"(hal_index)HAL_VALUES.{name}[{k}]" for k in range(len(values))),
+        slots=f"hal_int64 {name}[{len(values)}];",
+        bits=bits,
+    )
+
+
+def _constant(name: str, value: int | tuple[int, ...]) -> _Parameter:
+    if isinstance(value, tuple):
+        literals = _braces(f"{number:d}" for number in value)
+        return _Parameter(f"hal_index {name}[{len(value) or 1}];", literals)
+    return _Parameter(f"hal_index {name};", f"{value:d}")
+
+
+def _braces(items: Iterable[str]) -> str:
+    return f"{{{', '.join(items) or 0}}}"

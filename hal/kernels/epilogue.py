@@ -1,0 +1,61 @@
+"""Chaining elementwise bodies onto a kernel's result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hal.core.errors import UnsupportedError
+from hal.core.problem import Stage
+from hal.kernels.binder import Binding
+
+POINT_PARAMETERS = "const hal_arguments* hal_args, const hal_index* hal_point"
+
+
+def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding, str]:
+    """The binding with the stages' arguments added, and the C function `hal_finish`."""
+    result_name, result = next(iter(binding.outputs.items()))
+    lines = [f"HAL_FUNCTION void hal_finish({POINT_PARAMETERS}, real hal_value) {{"]
+    for number, stage in enumerate(stages):
+        body = stage.operator.portable(*(x.layout for x in stage.applied_to(result)))
+        if body is None:
+            raise UnsupportedError(f"{stage.operator.name} has no portable body to fuse")
+        prefix, named = f"stage{number}_", dict(zip(body.inputs, stage.inputs, strict=True))
+        operands = {
+            prefix + name: tensor.broadcast_to(result.shape)
+            for name, tensor in named.items()
+            if tensor is not None
+        }
+        binding = replace(
+            binding,
+            inputs={**binding.inputs, **operands},
+            scalars={**binding.scalars, **{prefix + k: v for k, v in body.scalars.items()}},
+            constants={**binding.constants, **{prefix + k: v for k, v in body.constants.items()}},
+        )
+        lines += [
+            "{",
+            *(
+                f"const real {name} = {'hal_value' if tensor is None else at_point(prefix + name)};"
+                for name, tensor in named.items()
+            ),
+            *(local(binding, name, prefix) for name in (*body.scalars, *body.constants)),
+            f"real {body.outputs[0]} = 0;",
+            returning_to(f"hal_stage{number}_end", body.source),
+            f"hal_value = {body.outputs[0]};",
+            "}",
+        ]
+    lines += [f"{result_name}_set(&hal_args->{result_name}, hal_point, hal_value);", "}"]
+    return binding, "\n".join(lines)
+
+
+def at_point(tensor: str) -> str:
+    """An expression for a tensor's element at the current point."""
+    return f"{tensor}_get(&hal_args->{tensor}, hal_point)"
+
+
+def local(binding: Binding, name: str, prefix: str = "") -> str:
+    """A declaration that makes a scalar or a constant visible to a body."""
+    return f"const {binding.scalar_type(prefix + name)} {name} = hal_args->{prefix}{name};"
+
+
+def returning_to(label: str, source: str) -> str:
+    """A body in a block of its own, where `return;` ends the body and its outputs still count."""
+    return f"#define return goto {label}\n{{\n{source}\n}}\n#undef return\n{label}:;"

@@ -1,0 +1,57 @@
+// What the argument binder's declarations are made of. It follows the prelude, and the
+// definitions of hal_index, real and HAL_WINDOW_RANK.
+
+typedef struct {
+  hal_int64 start, end, step, size;
+} hal_axis;
+
+typedef struct {
+  hal_axis axes[HAL_WINDOW_RANK];
+} hal_window;
+
+#define HAL_LOAD_PLAIN(element) (*(element))
+#define HAL_LOAD_HALF(element) hal_load_half(element)
+#define HAL_STORE_PLAIN(element, value) (*(element) = (value))
+#define HAL_STORE_HALF(element, value) hal_store_half(element, value)
+
+// C has no empty arrays.
+#define HAL_AT_LEAST_ONE(count) ((count) ? (count) : 1)
+
+// For a tensor x: x_element is what memory holds, and x_value what arithmetic sees. `data` points
+// at the element whose index is all zeros, and strides count elements.
+#define HAL_TENSOR(x, rank, element, value, format, qualifier)                                    \
+  enum { x##_rank = rank };                                                                       \
+  typedef element x##_element;                                                                    \
+  typedef value x##_value;                                                                        \
+  typedef struct {                                                                                \
+    HAL_GLOBAL qualifier element* data;                                                           \
+    hal_index shape[HAL_AT_LEAST_ONE(rank)], stride[HAL_AT_LEAST_ONE(rank)];                      \
+  } x##_tensor;                                                                                   \
+  HAL_FUNCTION hal_index x##_offset(const x##_tensor* tensor, const hal_index* at) {              \
+    hal_index offset = 0;                                                                         \
+    for (int axis = 0; axis < rank; ++axis) offset += at[axis] * tensor->stride[axis];            \
+    return offset;                                                                                \
+  }                                                                                               \
+  HAL_FUNCTION value x##_load(HAL_GLOBAL const element* from) { return HAL_LOAD_##format(from); } \
+  HAL_FUNCTION value x##_get(const x##_tensor* tensor, const hal_index* at) {                     \
+    return x##_load(tensor->data + x##_offset(tensor, at));                                       \
+  }
+
+#define HAL_INPUT(x, rank, element, value, format) \
+  HAL_TENSOR(x, rank, element, value, format, const)
+
+#define HAL_OUTPUT(x, rank, element, value, format)                                        \
+  HAL_TENSOR(x, rank, element, value, format, )                                            \
+  HAL_FUNCTION void x##_store(HAL_GLOBAL element* to, value result) {                      \
+    HAL_STORE_##format(to, result);                                                        \
+  }                                                                                        \
+  HAL_FUNCTION void x##_set(const x##_tensor* tensor, const hal_index* at, value result) { \
+    x##_store(tensor->data + x##_offset(tensor, at), result);                              \
+  }
+
+// Every scalar travels in eight bytes, so that all compilers lay out hal_values alike.
+#define HAL_SLOT(type) \
+  union {              \
+    type value;        \
+    hal_int64 room;    \
+  }

@@ -1,0 +1,208 @@
+"""Convolution, and filters as the rows of a matrix."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import ModelError, ShapeError
+from hal.core.geometry import Border, FilterGeometry, Padding, Pair
+from hal.core.integers import as_integer
+from hal.core.kernel import Kernel, Passes
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.operator import Body, Operator
+from hal.core.problem import Candidate, Problem, Stage
+from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor
+from hal.ops.elementwise import Add
+from hal.ops.filters import as_image, onnx_geometry, windows
+from hal.ops.linear import Matmul
+from hal.ops.patches import PatchOrder, patch_axes
+from hal.ops.rules import body_source, require_axes, require_dtype, run_now
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReshapeWeights(Operator):
+    name = "reshape_weights"
+    transposed: bool = False
+    patch_order: PatchOrder = "chw"
+
+    def infer(self, w: Layout, bias: Layout | None = None) -> Layout:
+        if w.ndim not in (2, 4):
+            raise ShapeError(f"{self.name} takes w of (M, C, kh, kw) or (M, K), not {w.shape}")
+        self.filter_axes(w.ndim)
+        _check_bias(self.name, w, bias)
+        matrix = (w.shape[0], math.prod(w.shape[1:]) + (bias is not None))
+        return Layout.dense(matrix[::-1] if self.transposed else matrix, w.dtype)
+
+    def reference(self, w: Array, bias: Array | None = None) -> Array:
+        matrix = w.transpose(0, *self.filter_axes(w.ndim)).reshape(len(w), math.prod(w.shape[1:]))
+        if bias is not None:
+            matrix = np.column_stack([matrix, bias])
+        return matrix.T if self.transposed else matrix
+
+    def portable(self, w: Layout, bias: Layout | None = None) -> Body:
+        return Body(
+            source=body_source("reshape_weights"),
+            index=("i", "j"),
+            inputs=("w", "bias") if bias else ("w",),
+            constants={"transposed": bool(self.transposed), "axes": self.filter_axes(w.ndim)},
+        )
+
+    def filter_axes(self, rank: int) -> tuple[int, ...]:
+        """The axes of `w` that make up a row, slowest first."""
+        return tuple(axis + 1 for axis in patch_axes(self.patch_order) if axis + 1 < rank)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2d(Operator):
+    name = "conv2d"
+    makes_images = True
+    stride: Pair = 1
+    padding: Padding = 0
+    dilation: Pair = 1
+    groups: int = 1
+
+    def geometry(self, w_shape: tuple[int, ...]) -> FilterGeometry:
+        return FilterGeometry.of(
+            w_shape[2:], stride=self.stride, padding=self.padding, dilation=self.dilation
+        )
+
+    def infer(self, x: Layout, w: Layout, bias: Layout | None = None) -> Layout:
+        require_axes(self.name, "x", x, "N, C, H, W")
+        require_axes(self.name, "w", w, "M, C / groups, kh, kw")
+        require_dtype(self.name, x, w, kinds="f")
+        _check_bias(self.name, w, bias)
+        groups = as_integer(self.groups, "groups", minimum=1)
+        if w.shape[0] % groups:
+            raise ShapeError(f"{w.shape[0]} filters cannot be divided into {groups} groups")
+        if x.shape[1] != w.shape[1] * groups:
+            raise ShapeError(
+                f"x {x.shape} has {x.shape[1]} channels, but w {w.shape} with groups={groups} "
+                f"takes {w.shape[1] * groups}"
+            )
+        image = self.geometry(w.shape).output_size(x.shape[2:])
+        return Layout.dense((x.shape[0], w.shape[0], *image), x.dtype, x.image_order)
+
+    def reference(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        covered = np.split(windows(x, self.geometry(w.shape)), self.groups, axis=1)
+        groups = [
+            np.tensordot(patches, filters, ((1, 4, 5), (1, 2, 3)))
+            for patches, filters in zip(covered, np.split(w, self.groups), strict=True)
+        ]
+        sums = np.concatenate(groups, axis=-1)
+        return (sums if bias is None else sums + bias).transpose(0, 3, 1, 2)
+
+    def portable(self, x: Layout, w: Layout, bias: Layout | None = None) -> Body:
+        return Body(
+            source=body_source("conv2d"),
+            index=("image", "filter", "row", "column"),
+            inputs=("x", "w", "bias") if bias else ("x", "w"),
+            scalars={**self.geometry(w.shape).arguments, "per_group": w.shape[0] // self.groups},
+        )
+
+    def border(self, x: Layout, w: Layout, bias: Layout | None = None) -> Border:
+        return self.geometry(w.shape).border
+
+
+def _check_bias(operator: str, w: Layout, bias: Layout | None) -> None:
+    if bias is not None:
+        require_dtype(operator, w, bias)
+        if bias.shape != w.shape[:1]:
+            raise ShapeError(f"{operator} takes a bias of shape {w.shape[:1]}, not {bias.shape}")
+
+
+def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:
+    """The problem's epilogue, after a stage that adds the bias if there is one."""
+    stages = [Stage(Add(), (None, bias[:, None, None])) for bias in problem.inputs[2:]]
+    return (*stages, *problem.epilogue)
+
+
+def _build_through_columns(problem: Problem[Conv2d]) -> Kernel:
+    (x, w, *bias), device, out = problem.inputs, problem.device, problem.out
+    geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
+    batch, filters, rows, columns = out.shape
+    per_group, entries = filters // groups, math.prod(w.shape[1:])
+
+    reshape = device.kernel("reshape_weights", w)
+    unfold = device.kernel("im2col", x, **geometry.options)
+    factors = (
+        reshape.outputs[0].reshape(groups, per_group, entries),
+        unfold.outputs[0].reshape(batch, groups, entries, rows * columns),
+    )
+    product = device.empty((batch, groups, per_group, rows * columns), out.dtype)
+    add_bias = tuple(Stage(Add(), (None, one.reshape(groups, per_group, 1))) for one in bias)
+    multiply = device.configure(Problem(Matmul(), factors, (product,), add_bias))
+    store = device.kernel("copy", product.reshape(out.shape), out=out)
+    return Passes([reshape, unfold, multiply, store], problem.outputs)
+
+
+through_columns = Candidate(
+    operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=_build_through_columns
+)
+"""The textbook algorithm, from whatever kernels a device has for its parts."""
+
+
+@onnx_rule("Conv")
+def _conv(node: OnnxNode) -> Symbol:
+    x, w, *bias = node.given
+    geometry = onnx_geometry(node, w.shape[2:])
+    if geometry.size != as_image(w).shape[2:]:
+        raise ModelError(f"kernel_shape {geometry.size} is not that of the weights {w.shape}")
+    operator = Conv2d(
+        stride=geometry.stride,
+        padding=geometry.padding,
+        dilation=geometry.dilation,
+        groups=node.attributes.get("group", 1),
+    )
+    y = node.apply(operator, as_image(x), as_image(w), *bias)
+    return y[:, :, 0] if x.ndim == 3 else y
+
+
+def reshape_weights(
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    transposed: bool = False,
+    patch_order: PatchOrder = "chw",
+    out: Tensor | None = None,
+) -> Tensor:
+    """Filters (M, C, kh, kw), or a dense layer's weights (M, K), with one filter in each row.
+
+    A bias adds a last column. `transposed` gives (K, M), with one filter in each column.
+    """
+    return run_now(
+        "reshape_weights", w, bias, transposed=transposed, patch_order=patch_order, out=out
+    )
+
+
+def conv2d(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    algorithm: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Images (N, C, H, W) under filters (M, C / groups, kh, kw), as in PyTorch and ONNX.
+
+    The device picks the algorithm unless one is named; "im2col" and "direct" always exist.
+    """
+    return run_now(
+        "conv2d",
+        x,
+        w,
+        bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        algorithm=algorithm,
+        out=out,
+    )

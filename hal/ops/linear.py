@@ -1,0 +1,64 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import ShapeError, UnsupportedError
+from hal.core.layout import Layout, broadcast_shapes
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.operator import Body, Operator
+from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor
+from hal.ops.elementwise import Add, Mul
+from hal.ops.rules import body_source, require_axes, require_dtype, run_now
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Operator):
+    name = "matmul"
+
+    def infer(self, a: Layout, b: Layout) -> Layout:
+        require_dtype(self.name, a, b, kinds="fiu")
+        if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+            raise ShapeError(f"matmul cannot multiply shapes {a.shape} and {b.shape}")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        columns = b.shape[-1:] if b.ndim > 1 else ()
+        return Layout.dense((*batch, *a.shape[-2:-1], *columns), a.dtype)
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.asarray(a @ b)
+
+    def portable(self, a: Layout, b: Layout) -> Body:
+        return Body(source=body_source("matmul"), index=(), inputs=("a", "b"))
+
+
+@onnx_rule("MatMul")
+def _matmul(node: OnnxNode) -> Symbol:
+    return node.apply(Matmul(), *node.given)
+
+
+@onnx_rule("Gemm")
+def _gemm(node: OnnxNode) -> Symbol:
+    def factor(position: int, name: str) -> Symbol:
+        matrix = node.input(position)
+        require_axes("Gemm", name, matrix.layout, "rows, columns")
+        return matrix.transpose() if node.attributes.get(f"trans{name}") else matrix
+
+    def scaled(term: Symbol, name: str) -> Symbol:
+        if (scale := node.attributes.get(name, 1.0)) == 1:
+            return term
+        if term.dtype.kind != "f":
+            raise UnsupportedError(f"{name}={scale} on {term.dtype} is not supported")
+        return node.apply(Mul(), term, Symbol.constant(np.array(scale, term.dtype)))
+
+    product = scaled(node.apply(Matmul(), factor(0, "A"), factor(1, "B")), "alpha")
+    if (addend := node.optional(2)) is None or node.attributes.get("beta") == 0:
+        return product
+    return node.apply(Add(), product, scaled(addend, "beta").broadcast_to(product.shape))
+
+
+def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix product, by NumPy's rules for vectors and for stacks of matrices."""
+    return run_now("matmul", a, b, out=out)

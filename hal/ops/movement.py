@@ -1,0 +1,132 @@
+"""Operators that copy elements to new places."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import BoundsError, DTypeError, ModelError, ShapeError, UnsupportedError
+from hal.core.integers import as_axis
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.operator import Body, Operator
+from hal.core.symbol import Symbol
+from hal.ops.rules import body_source, require_dtype
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Operator):
+    name = "concat"
+    axis: int
+
+    def infer(self, first: Layout, *others: Layout) -> Layout:
+        require_dtype(self.name, first, *others)
+        axis, shapes = as_axis(self.axis, first.ndim), [x.shape for x in (first, *others)]
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+            raise ShapeError(f"shapes {shapes} differ outside axis {axis}")
+        shape = (*first.shape[:axis], sum(s[axis] for s in shapes), *first.shape[axis + 1 :])
+        return Layout.dense(shape, first.dtype, first.order)
+
+    def reference(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def portable(self, *parts: Layout) -> Body:
+        names = tuple(f"part{number}" for number in range(len(parts)))
+        each = " ".join(f"TRY({name})" for name in names)
+        return Body(
+            source=f"#define EACH_PART {each}\n{body_source('concat')}",
+            index=(),
+            inputs=names,
+            constants={"axis": as_axis(self.axis, parts[0].ndim)},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Operator):
+    """`np.take`, where an index out of range reads 0."""
+
+    name = "gather"
+    axis: int = 0
+
+    def infer(self, x: Layout, indices: Layout) -> Layout:
+        if indices.dtype.kind != "i":
+            raise DTypeError(f"gather takes signed integers as indices, not {indices.dtype}")
+        axis = as_axis(self.axis, x.ndim)
+        return Layout.dense((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        axis, extent = as_axis(self.axis, x.ndim), x.shape[self.axis]
+        with_zeros = np.pad(x, [(0, int(each == axis)) for each in range(x.ndim)])
+        wide = indices.astype(np.int64)
+        inside = (-extent <= wide) & (wide < extent)
+        return np.asarray(np.take(with_zeros, np.where(inside, wide % extent, extent), axis))
+
+    def portable(self, x: Layout, indices: Layout) -> Body:
+        return Body(
+            source=body_source("gather"),
+            index=(),
+            inputs=("x", "indices"),
+            constants={"axis": as_axis(self.axis, x.ndim)},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(Operator):
+    """Surrounds `x` with a value. A negative amount crops."""
+
+    name = "pad"
+    padding: tuple[tuple[int, int], ...]
+    """(before, after) for each axis."""
+
+    def infer(self, x: Layout, value: Layout) -> Layout:
+        require_dtype(self.name, x, value)
+        if len(self.padding) != x.ndim or value.ndim:
+            raise ShapeError(f"pad takes a pair for each axis of {x.shape}, and a scalar value")
+        shape = [extent + sum(sides) for extent, sides in zip(x.shape, self.padding, strict=True)]
+        if max(map(abs, itertools.chain(*self.padding)), default=0) >= 2**31:
+            raise ShapeError(f"padding must be below 2^31, not {self.padding}")
+        return Layout.dense(shape, x.dtype, x.order)
+
+    def reference(self, x: Array, value: Array) -> Array:
+        if not x.ndim:
+            return x
+        grown = np.pad(x, np.maximum(self.padding, 0), constant_values=value)
+        crops = np.maximum(np.negative(self.padding), 0)
+        return grown[tuple(slice(a, n - b) for n, (a, b) in zip(grown.shape, crops, strict=True))]
+
+    def portable(self, x: Layout, value: Layout) -> Body:
+        return Body(
+            source=body_source("pad"),
+            index=(),
+            inputs=("x", "value"),
+            scalars={"before": tuple(before for before, _ in self.padding)},
+        )
+
+
+@onnx_rule("Concat")
+def _concat(node: OnnxNode) -> Symbol:
+    return node.apply(Concat(axis=node.attributes["axis"]), *node.given)
+
+
+@onnx_rule("Gather")
+def _gather(node: OnnxNode) -> Symbol:
+    x, indices = node.input(0), node.known(1)
+    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
+    if (outside := indices[(indices < -x.shape[axis]) | (indices >= x.shape[axis])]).size:
+        raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {x.shape}")
+    return node.apply(Gather(axis=axis), x, node.input(1))
+
+
+@onnx_rule("Pad")
+def _pad(node: OnnxNode) -> Symbol:
+    if (mode := node.attributes.get("mode", "constant")) != "constant":
+        raise UnsupportedError(f"mode {mode!r} is not supported")
+    x, pads, listed = node.input(0), node.integers("pads", 1) or (), node.integers("axes", 3)
+    axes = range(x.ndim) if listed is None else [as_axis(axis, x.ndim) for axis in listed]
+    if len(pads) != 2 * len(axes):
+        raise ModelError(f"pads {pads} do not fit {len(axes)} axes")
+    sides = {axis: (pads[place], pads[place + len(axes)]) for place, axis in enumerate(axes)}
+    value = node.optional(2) or Symbol.constant(np.array(node.attributes.get("value", 0), x.dtype))
+    padding = tuple(sides.get(axis, (0, 0)) for axis in range(x.ndim))
+    return node.apply(Pad(padding=padding), x, node.graph.reshape(value, ()))

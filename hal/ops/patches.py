@@ -1,0 +1,190 @@
+"""Images to columns of patches, and back."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, ShapeError
+from hal.core.geometry import Padding, Pair, as_pair
+from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.operator import Body
+from hal.core.tensor import Tensor
+from hal.ops.filters import Sliding, windows
+from hal.ops.rules import body_source, require_axes, run_now
+
+PatchOrder: TypeAlias = Literal["chw", "hwc"]
+
+
+def patch_axes(order: str) -> tuple[int, ...]:
+    """The axes of (channel, row, column) in the order that a patch lists them."""
+    if order not in ("chw", "hwc"):
+        raise ArgumentError(f'patch_order is "chw" or "hwc", not {order!r}')
+    return tuple("chw".index(axis) for axis in order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Columns(Sliding):
+    transposed: bool = False
+    patch_order: PatchOrder = "chw"
+
+    @property
+    def channels_last(self) -> bool:
+        """Whether a patch lists the channels of one pixel together."""
+        return patch_axes(self.patch_order)[-1] == 0
+
+    def arguments(self, image: tuple[int, ...], *fixed: str) -> dict[str, Any]:
+        """The `scalars` and `constants` of a kernel over an image of this height and width."""
+        scalars, constants = self.geometry.split_arguments(*fixed)
+        options = {"transposed": bool(self.transposed), "channels_last": self.channels_last}
+        return {
+            "scalars": {**scalars, "positions": self.geometry.output_size(image)},
+            "constants": {**constants, **options},
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Im2col(_Columns):
+    name = "im2col"
+    bias: bool = False
+
+    def infer(self, x: Layout) -> Layout:
+        require_axes(self.name, "x", x, "N, C, H, W")
+        patch_axes(self.patch_order)
+        batch, channels, *image = x.shape
+        entries = channels * math.prod(self.geometry.size) + bool(self.bias)
+        patches = math.prod(self.geometry.output_size(image))
+        matrix = (patches, entries) if self.transposed else (entries, patches)
+        return Layout.dense((batch, *matrix), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        patch = [(1, 4, 5)[axis] for axis in patch_axes(self.patch_order)]
+        covered = windows(x, self.geometry).transpose(0, *patch, 2, 3)
+        batch, patches = len(x), math.prod(covered.shape[4:])
+        columns = covered.reshape(batch, math.prod(covered.shape[1:4]), patches)
+        if self.bias:
+            columns = np.concatenate([columns, np.ones((batch, 1, patches), x.dtype)], axis=1)
+        return columns.swapaxes(1, 2) if self.transposed else columns
+
+    def portable(self, x: Layout) -> Body:
+        return Body(
+            source=body_source("im2col"),
+            index=("image", "i", "j"),
+            inputs=("x",),
+            fill=0,
+            **self.arguments(x.shape[2:]),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Col2im(_Columns):
+    name = "col2im"
+    output_size: Pair
+
+    @property
+    def image(self) -> tuple[int, ...]:
+        return as_pair(self.output_size, "output_size", 0)
+
+    def infer(self, cols: Layout) -> Layout:
+        require_axes(self.name, "cols", cols, "N, L, K" if self.transposed else "N, K, L")
+        batch, entries, patches = (
+            cols.transposed((0, 2, 1)).shape if self.transposed else cols.shape
+        )
+        taps = math.prod(self.geometry.size)
+        positions = math.prod(self.geometry.output_size(self.image))
+        if entries % taps or patches != positions:
+            raise ShapeError(
+                f"col2im got K={entries} and L={patches}, but a filter of {self.geometry.size} on "
+                f"an image of {self.image} needs K to be a multiple of {taps} and L={positions}"
+            )
+        order = CHANNELS_LAST if self.channels_last and self.transposed else None
+        return Layout.dense((batch, entries // taps, *self.image), cols.dtype, order)
+
+    def reference(self, cols: Array) -> Array:
+        geometry, axes = self.geometry, patch_axes(self.patch_order)
+        batch, channels, height, width = self.infer(Layout.like(cols)).shape
+        rows, columns = geometry.output_size(self.image)
+        patch = [(channels, *geometry.size)[axis] for axis in axes]
+        cols = (cols.swapaxes(1, 2) if self.transposed else cols).reshape(
+            batch, *patch, rows, columns
+        )
+        cols = cols.transpose(0, *(1 + np.argsort(axes)), 4, 5)
+        padded = np.pad(
+            np.zeros((batch, channels, height, width), cols.dtype),
+            ((0, 0), (0, 0), *geometry.padding),
+        )
+        (down, across), (top, left) = geometry.stride, geometry.pad_before
+        for i, j in itertools.product(*map(range, geometry.size)):
+            covered = padded[
+                ..., i * geometry.dilation[0] :: down, j * geometry.dilation[1] :: across
+            ]
+            covered[..., :rows, :columns] += cols[:, :, i, j]
+        return padded[..., top : top + height, left : left + width]
+
+    def portable(self, cols: Layout) -> Body:
+        return Body(
+            source=body_source("col2im"),
+            index=("image", "channel", "row", "column"),
+            inputs=("cols",),
+            **self.arguments(self.image),
+        )
+
+
+def im2col(
+    x: Tensor,
+    kernel_size: Pair,
+    *,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    bias: bool = False,
+    transposed: bool = False,
+    patch_order: PatchOrder = "chw",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The patches of images (N, C, H, W) as columns (N, K, L), as from PyTorch's `unfold`.
+
+    `bias` adds a last row of ones. `transposed` gives (N, L, K), with a patch in each row.
+    """
+    return run_now(
+        "im2col",
+        x,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        bias=bias,
+        transposed=transposed,
+        patch_order=patch_order,
+        out=out,
+    )
+
+
+def col2im(
+    cols: Tensor,
+    output_size: Pair,
+    kernel_size: Pair,
+    *,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    transposed: bool = False,
+    patch_order: PatchOrder = "chw",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The adjoint of `im2col`, as PyTorch's `fold`: overlaps are summed, in a fixed order."""
+    return run_now(
+        "col2im",
+        cols,
+        output_size=output_size,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        transposed=transposed,
+        patch_order=patch_order,
+        out=out,
+    )

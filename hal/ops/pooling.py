@@ -1,0 +1,102 @@
+"""The maximum or the mean of what a filter covers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hal.core.dtypes import Array, limits
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.operator import Body
+from hal.core.symbol import Symbol
+from hal.ops.filters import Sliding, as_image, onnx_geometry, windows
+from hal.ops.rules import body_source, require_axes, require_dtype
+
+_INDEX = ("image", "channel", "row", "column")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pool(Sliding):
+    makes_images = True
+    kinds: ClassVar[str]
+    ceil_mode: bool = False
+
+    def infer(self, x: Layout) -> Layout:
+        require_axes(self.name, "x", x, "N, C, H, W")
+        require_dtype(self.name, x, kinds=self.kinds)
+        return Layout.dense((*x.shape[:2], *self._positions(x.shape)), x.dtype, x.image_order)
+
+    def _positions(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.geometry.output_size(shape[2:], ceil_mode=self.ceil_mode)
+
+    def _covered(self, x: Array, *, padding: Any, overhang: Any) -> Array:
+        """The windows over `x`, with one value in its padding and another beyond that."""
+        padded = np.pad(x, ((0, 0), (0, 0), *self.geometry.padding), constant_values=padding)
+        room = self.geometry.stride if self.ceil_mode else (0, 0)
+        beyond = replace(self.geometry, pad_before=(0, 0), pad_after=room)
+        rows, columns = self._positions(x.shape)
+        return windows(padded, beyond, fill=overhang)[:, :, :rows, :columns]
+
+    @classmethod
+    def lower(cls, node: OnnxNode, **options: Any) -> Symbol:
+        x, geometry = node.input(0), onnx_geometry(node, node.attributes["kernel_shape"])
+        # With automatic padding the output size is given outright.
+        is_explicit = (node.attributes.get("auto_pad") or "NOTSET") == "NOTSET"
+        ceil_mode = is_explicit and bool(node.attributes.get("ceil_mode"))
+        y = node.apply(cls(**geometry.options, ceil_mode=ceil_mode, **options), as_image(x))
+        return y[:, :, 0] if x.ndim == 3 else y
+
+
+class MaxPool2d(_Pool):
+    name, kinds = "max_pool2d", "fiu"
+
+    def reference(self, x: Array) -> Array:
+        lowest = np.array(limits(x.dtype)[0], x.dtype)
+        return np.asarray(self._covered(x, padding=lowest, overhang=lowest).max(axis=(4, 5)))
+
+    def portable(self, x: Layout) -> Body:
+        # With these compiled in, the loops unroll and neighbouring points vectorise.
+        scalars, constants = self.geometry.split_arguments("filter_size", "stride", "dilation")
+        return Body(
+            source=body_source("max_pool2d"),
+            index=_INDEX,
+            inputs=("x",),
+            scalars={**scalars, "lowest": x.dtype.type(limits(x.dtype)[0])},
+            constants=constants,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePool2d(_Pool):
+    name, kinds = "average_pool2d", "f"
+    count_include_pad: bool = False
+
+    def reference(self, x: Array) -> Array:
+        sums = self._covered(x, padding=0, overhang=0).sum(axis=(4, 5))
+        counted = self._covered(np.ones_like(x), padding=self.count_include_pad, overhang=0)
+        return np.asarray(sums / counted.sum(axis=(4, 5)))
+
+    def portable(self, x: Layout) -> Body:
+        return Body(
+            source=body_source("average_pool2d"),
+            index=_INDEX,
+            inputs=("x",),
+            scalars={
+                **self.geometry.arguments,
+                "counted_before": self.geometry.pad_before if self.count_include_pad else (0, 0),
+                "counted_after": self.geometry.pad_after if self.count_include_pad else (0, 0),
+            },
+            fill=0,
+        )
+
+
+@onnx_rule("MaxPool")
+def _max_pool(node: OnnxNode) -> Symbol:
+    return MaxPool2d.lower(node)
+
+
+@onnx_rule("AveragePool")
+def _average_pool(node: OnnxNode) -> Symbol:
+    counts_padding = bool(node.attributes.get("count_include_pad"))
+    return AveragePool2d.lower(node, count_include_pad=counts_padding)

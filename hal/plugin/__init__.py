@@ -1,0 +1,1 @@
+"""Finding plugins, and choosing a device among those that they offer."""

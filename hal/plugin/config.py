@@ -1,0 +1,55 @@
+"""Which device the environment and the configuration files ask for."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+from hal.core.errors import ConfigError
+
+FORMAT_VERSION = 1
+_KEYS = ("device", "version")
+
+
+class Choice(NamedTuple):
+    spec: str
+    origin: str
+
+
+def configured_device() -> Choice | None:
+    """`HAL_DEVICE`, else the nearest project file that names a device, else the user's."""
+    if spec := os.environ.get("HAL_DEVICE", "").strip():
+        return Choice(spec, "HAL_DEVICE")
+    for path in _config_files():
+        if path.is_file() and (spec := _read_settings(path).get("device", "")):
+            return Choice(spec, str(path))
+    return None
+
+
+def _config_files() -> Iterator[Path]:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        yield folder / "hal.toml"
+        yield folder / "pyproject.toml"
+    yield platformdirs.user_config_path("hal") / "hal.toml"
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read {path}: {error}") from error
+    if path.name == "pyproject.toml":
+        settings = settings.get("tool", {}).get("hal", {})
+    if (version := settings.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise ConfigError(f"{path} has version {version!r}, but this hal reads {FORMAT_VERSION}")
+    for key in settings:
+        if key not in _KEYS:
+            (nearest,) = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0)
+            raise ConfigError(f"{path} has the unknown key {key!r}; the nearest is {nearest!r}")
+    if not isinstance(settings.get("device", ""), str):
+        raise ConfigError(f'{path}: device must be a string, as in device = "cpu"')
+    return settings

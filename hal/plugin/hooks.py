@@ -1,0 +1,43 @@
+"""The four hooks. A plugin is a module in the entry-point group `hal` that implements some.
+
+Mark each implementation with `@hal.backend.hookimpl`. None is called for a launch: hal asks once
+and keeps the answers.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pluggy
+
+from hal.core.device import Backend, Device
+from hal.core.extension import Extension
+from hal.core.onnx_rule import OnnxRule
+from hal.core.operator import Operator
+from hal.core.problem import Candidate
+
+hookspec = pluggy.HookspecMarker("hal")
+hookimpl = pluggy.HookimplMarker("hal")
+
+
+@hookspec
+def hal_backends() -> Iterable[Backend] | None:
+    """The backends that this plugin adds. Import no driver here: wait for `Backend.devices`."""
+
+
+@hookspec
+def hal_kernels(device: Device) -> Iterable[Candidate] | None:
+    """Ways to run operators on `device`, which may belong to any backend."""
+
+
+@hookspec
+def hal_operators() -> Iterable[type[Operator] | OnnxRule] | None:
+    """New operators, and rules that express ONNX nodes by operators.
+
+    An operator runs on the `reference` device at once, and with a portable body on every device
+    that can compile.
+    """
+
+
+@hookspec(firstresult=True)
+def hal_load_extension(device: Device, path: Path) -> Extension | None:
+    """Load a native library for `device`, or return None to leave it to another plugin."""

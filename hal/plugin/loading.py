@@ -1,0 +1,111 @@
+"""Loading plugins so that a broken one stops nothing else."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from hal.core.device import API_VERSION, Backend, Device
+from hal.core.extension import Extension
+from hal.core.onnx_rule import OnnxRule
+from hal.core.operator import Operator
+from hal.core.problem import Candidate
+from hal.plugin import hooks
+
+_log = logging.getLogger("hal")
+
+
+@dataclass(frozen=True)
+class PluginFault:
+    plugin: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"the plugin {self.plugin} is broken: {self.cause}"
+
+
+class Plugins:
+    """What a set of entry points offers. This is the `Registry` that devices are handed.
+
+    Each plugin has a pluggy manager of its own. So a failing hook is traced to its plugin, and a
+    rejected plugin leaves nothing half registered.
+    """
+
+    def __init__(self, entry_points: Iterable[EntryPoint]) -> None:
+        self.backends: dict[str, Backend] = {}
+        self.operators: dict[str, type[Operator]] = {}
+        self.onnx_rules: dict[tuple[str, str], OnnxRule] = {}
+        self.faults: list[PluginFault] = []
+        self._hooks: list[tuple[str, pluggy.HookRelay]] = []
+        # Our own come first, so that a clash of names is the newcomer's fault.
+        for entry in sorted(
+            entry_points, key=lambda one: (_package(one) != "compute-hal", one.name)
+        ):
+            label = f"{entry.name} ({_package(entry)})"
+            with self._guard(label):
+                self._hooks.append((label, self._load(entry)))
+
+    def candidates(self, device: Device) -> list[Candidate]:
+        candidates = []
+        for label, relay in self._hooks:
+            with self._guard(label):
+                candidates += _collect(relay.hal_kernels(device=device), Candidate)
+        return candidates
+
+    def load_extension(self, device: Device, path: Path) -> Extension | None:
+        answers = (relay.hal_load_extension(device=device, path=path) for _, relay in self._hooks)
+        return next((answer for answer in answers if answer is not None), None)
+
+    def _load(self, entry: EntryPoint) -> pluggy.HookRelay:
+        manager = pluggy.PluginManager("hal")
+        manager.add_hookspecs(hooks)
+        manager.register(entry.load(), entry.name)
+        manager.check_pending()
+
+        backends = _collect(manager.hook.hal_backends(), Backend)
+        for backend in backends:
+            if backend.api_version != API_VERSION:
+                raise ValueError(
+                    f"its backend {backend.name} has api_version {backend.api_version}, "
+                    f"but this hal has {API_VERSION}"
+                )
+        offered = _collect(manager.hook.hal_operators(), type, OnnxRule)
+        additions: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
+            (self.backends, {backend.name.casefold(): backend for backend in backends}),
+            (self.operators, {one.name: one for one in offered if not isinstance(one, OnnxRule)}),
+            (
+                self.onnx_rules,
+                {(one.domain, one.op_type): one for one in offered if isinstance(one, OnnxRule)},
+            ),
+        ]
+        if taken := [name for table, added in additions for name in added if name in table]:
+            raise ValueError(f"the name {taken[0]!r} is already in use")
+        for table, added in additions:
+            table.update(added)
+        return manager.hook
+
+    @contextmanager
+    def _guard(self, plugin: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.faults.append(PluginFault(plugin, f"{type(error).__name__}: {error}"))
+            _log.warning("%s", self.faults[-1])
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def _collect(answers: Iterable[Iterable[Any]], *kinds: type) -> list[Any]:
+    offered = [item for answer in answers for item in answer]
+    for item in offered:
+        if not isinstance(item, kinds):
+            expected = " or ".join(kind.__name__ for kind in kinds)
+            raise TypeError(f"a hook returned {item!r} in place of a {expected}")
+    return offered

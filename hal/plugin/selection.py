@@ -1,0 +1,116 @@
+"""Listing, choosing and opening devices."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+
+from hal.core.device import Backend, Device, DeviceInfo
+from hal.core.errors import ArgumentError, DeviceError, HalError
+from hal.core.locks import Lock
+from hal.plugin.config import configured_device
+from hal.plugin.loading import Plugins
+
+_lock = Lock()
+
+
+class Machine:
+    """The devices that some plugins find here. Each is opened once. Thread-safe."""
+
+    def __init__(self, plugins: Plugins) -> None:
+        self.plugins = plugins
+        self.absent: dict[str, str] = {}
+        """Why a backend that was asked has no device."""
+        self._found: dict[str, Sequence[DeviceInfo]] = {}
+        self._opened: dict[DeviceInfo, Device] = {}
+
+    def devices(self) -> list[DeviceInfo]:
+        return [info for backend in self.plugins.backends for info in self._devices_of(backend)]
+
+    def find(self, spec: str | None) -> DeviceInfo:
+        """The device that `spec` names; without one, the configured or else the best."""
+        if spec is not None:
+            return self._named(spec, repr(spec))
+        if choice := configured_device():
+            return self._named(choice.spec, f"{choice.spec!r} (from {choice.origin})")
+        return self._best()
+
+    def open(self, info: DeviceInfo) -> Device:
+        with _lock:
+            if info not in self._opened:
+                backend = self.plugins.backends[info.backend.casefold()]
+                with _as_device_error(backend):
+                    self._opened[info] = backend.open(info, self.plugins)
+            return self._opened[info]
+
+    def _devices_of(self, name: str) -> Sequence[DeviceInfo]:
+        with _lock:
+            if name not in self._found and (backend := self.plugins.backends.get(name)):
+                try:
+                    with _as_device_error(backend):
+                        self._found[name] = list(backend.devices())
+                    if not self._found[name]:
+                        raise DeviceError("it found no device")
+                except HalError as error:
+                    self._found[name], self.absent[name] = [], str(error)
+            return self._found.get(name, [])
+
+    def _named(self, spec: str, described: str) -> DeviceInfo:
+        backend, _, wanted = (part.strip() for part in spec.casefold().partition(":"))
+        for info in self._devices_of(backend):
+            if info.index == int(wanted) if wanted.isdecimal() else wanted in info.name.casefold():
+                return info
+        cause = f": {self.absent[backend]}" if backend in self.absent else ""
+        raise DeviceError(f"the device {described} is not present{cause}. {self._inventory()}")
+
+    def _best(self) -> DeviceInfo:
+        for backend in ("cuda", "opencl", "cpu"):
+            for info in self._devices_of(backend):
+                if info.is_gpu or backend == "cpu":
+                    return info
+        cause = self.absent.get("cpu", "its backend is not installed")
+        raise DeviceError(f"there is no GPU, and cpu is not present: {cause}. {self._inventory()}")
+
+    def _inventory(self) -> str:
+        present = ", ".join(f"{info.spec} ({info.name})" for info in self.devices()) or "none"
+        return "; ".join([f"Present: {present}", *map(str, self.plugins.faults)])
+
+
+@contextmanager
+def _as_device_error(backend: Backend) -> Iterator[None]:
+    try:
+        yield
+    except HalError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise DeviceError(f"{backend.name} failed with {type(error).__name__}: {error}") from error
+
+
+@functools.cache
+def _discover() -> Machine:
+    return Machine(Plugins(entry_points(group="hal")))
+
+
+def machine() -> Machine:
+    """This machine, as the installed plugins see it."""
+    with _lock:
+        return _discover()
+
+
+def devices() -> list[DeviceInfo]:
+    """Every device that is present."""
+    return machine().devices()
+
+
+def device(spec: str | DeviceInfo | Device | None = None) -> Device:
+    """Open a device: `"backend"`, `"backend:index"` or `"backend:part-of-name"`.
+
+    Without a spec, `HAL_DEVICE` chooses, then `device` in the nearest hal.toml or `[tool.hal]`,
+    then the user's hal.toml. Failing those it is the best present: CUDA, an OpenCL GPU, `cpu`.
+    A device that was named opens or raises; another never stands in for it.
+    """
+    if isinstance(spec, Device):
+        return spec
+    if not isinstance(spec, str | DeviceInfo | None):
+        raise ArgumentError(f'a device is named by a string such as "cpu", not {spec!r}')
+    return machine().open(machine().find(spec.spec if isinstance(spec, DeviceInfo) else spec))

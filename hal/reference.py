@@ -1,0 +1,54 @@
+"""The `reference` device: every operator's NumPy reference, in float64."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hal.core.device import Backend, Device, DeviceInfo
+from hal.core.host import HostDevice, host_memory
+from hal.core.kernel import Kernel
+from hal.core.problem import Candidate, Problem
+from hal.core.queue import Queue
+from hal.core.registry import Registry
+from hal.core.window import Window
+from hal.plugin.hooks import hookimpl
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+    api_version = 1
+
+    def devices(self) -> list[DeviceInfo]:
+        return [DeviceInfo(backend=self.name, name=f"NumPy {np.__version__}", memory=host_memory())]
+
+    def open(self, info: DeviceInfo, registry: Registry) -> Device:
+        return HostDevice(info, registry)
+
+
+class ReferenceKernel(Kernel):
+    """Computes the whole result, and keeps the window's part of it."""
+
+    device: HostDevice
+
+    def __init__(self, problem: Problem[Any]) -> None:
+        super().__init__(problem.inputs, problem.outputs)
+        self._operator = problem.operator
+
+    def enqueue(self, window: Window, queue: Queue) -> None:
+        results = self._operator.evaluate(*map(self.device.view, self.inputs))
+        part = () if window == self.window else window.slices
+        for output, result in zip(self.outputs, results, strict=True):
+            self.device.view(output)[part] = result[part]
+
+
+@hookimpl
+def hal_backends() -> list[Backend]:
+    return [ReferenceBackend()]
+
+
+@hookimpl
+def hal_kernels(device: Device) -> Iterator[Candidate]:
+    if device.info.backend == ReferenceBackend.name:
+        for operator in device.registry.operators:
+            yield Candidate(operator=operator, name="reference", build=ReferenceKernel)
