@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hal.core import dispatch
 from hal.core.block import Block
-from hal.core.dtypes import DTYPES, Array, DType
+from hal.core.dtypes import DTYPES, Array, DType, as_array
 from hal.core.errors import FileError, UnsupportedError
 from hal.core.extension import Extension
 from hal.core.integers import as_integer
@@ -175,7 +175,7 @@ class Device(ABC):
 
     def tensor(self, array: ArrayLike) -> Tensor:
         """A dense copy of a host array, with its axes in the same order in memory."""
-        array = np.asarray(array)
+        array = as_array(array)
         tensor = self.new_tensor(Layout.like(array))
         tensor.write(array)
         return tensor

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from hal.core.errors import DTypeError
+from hal.core.errors import ArgumentError, DTypeError
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
@@ -27,6 +27,13 @@ def as_dtype(dtype: DTypeLike) -> DType:
     except (KeyError, TypeError):
         known = ", ".join(map(str, DTYPES))
         raise DTypeError(f"dtype {dtype} is not supported; use one of {known}") from None
+
+
+def as_array(value: ArrayLike) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ArgumentError(f"this {type(value).__name__} is not an array: {error}") from None
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -61,13 +61,7 @@ class Kernel(ABC):
 
     def claim(self, queue: Queue) -> None:
         """Account for the reads and writes of a run on `queue`."""
-        for tensor in self.inputs:
-            if tensor.size:
-                tensor.allocation.begin_read()
-            tensor.allocation.use_on(queue)
-        for tensor in self.outputs:
-            tensor.allocation.begin_write()
-            tensor.allocation.use_on(queue)
+        claim(self.inputs, self.outputs, queue)
 
     def _checked(self, window: Window) -> Window:
         if not isinstance(window, Window) or not self.window.contains(window):
@@ -129,6 +123,17 @@ class Recording:
     def replay(self) -> None:
         for replay in self._replays:
             replay(self._queue)
+
+
+def claim(inputs: Sequence[Tensor], outputs: Sequence[Tensor], queue: Queue) -> None:
+    """Raise if an input was never written; note the writes, and that `queue` uses the memory."""
+    for tensor in inputs:
+        if tensor.size:
+            tensor.allocation.begin_read()
+        tensor.allocation.use_on(queue)
+    for tensor in outputs:
+        tensor.allocation.begin_write()
+        tensor.allocation.use_on(queue)
 
 
 def all_launches(kernels: Sequence[Kernel]) -> list[Launch] | None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hal.core.block import Block
-from hal.core.dtypes import Array, as_dtype
+from hal.core.dtypes import Array, as_array, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UnsupportedError
 from hal.core.layout import Layout, Strided, spread
 
@@ -72,7 +72,7 @@ class Tensor(Strided):
 
     def write(self, array: ArrayLike) -> None:
         """Overwrite the elements with those of a host array of the same shape and dtype."""
-        array = np.asarray(array)
+        array = as_array(array)
         if array.shape != self.shape:
             raise ShapeError(f"cannot write shape {array.shape} to a tensor of shape {self.shape}")
         if as_dtype(array.dtype) != self.dtype:

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from hal.core.device import Device, DeviceInfo
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.core.locks import Lock
@@ -60,7 +58,7 @@ class Function:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
         if missing := [name for name in names if name not in inputs]:
             raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
-        feeds = {name: x if isinstance(x, Tensor) else np.asarray(x) for name, x in inputs.items()}
+        feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
         for name, feed in feeds.items():
             self._feedable[name].check(feed.shape, feed.dtype)
             if isinstance(feed, Tensor):

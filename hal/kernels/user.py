@@ -1,5 +1,6 @@
 """Kernels that users write."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -47,6 +48,13 @@ class PortableKernel:
         else:
             raise ShapeError(f"{self.name} has the index {body.index}, but an output of {shape}")
 
+        for name, tensor in zip(body.inputs, inputs, strict=True):
+            if wrong := _index_counts(body.source, name) - {tensor.ndim}:
+                raise ShapeError(
+                    f"{self.name} reads {name} with {min(wrong)} indices, "
+                    f"but it has shape {tensor.shape}"
+                )
+
         scalars = {name: arguments[name] for name in self.scalars}
         kernel = bind_body(replace(body, scalars=scalars), inputs, outputs)
         kernel.name = self.name
@@ -81,6 +89,12 @@ def portable_kernel(
         raise ArgumentError(f"{name} needs an output")
     check_names([*(declared.index or ()), *declared.inputs, *declared.outputs, *_as_names(scalars)])
     return PortableKernel(name, declared, _as_names(scalars))
+
+
+def _index_counts(source: str, name: str) -> set[int]:
+    """The numbers of indices in the plain reads of an input. The compiler checks the others."""
+    code = re.sub(r"//.*|/\*[\s\S]*?\*/", "", source)
+    return {read.count(",") + 1 for read in re.findall(rf"\b{name}\(\s*([^()\s][^()]*)\)", code)}
 
 
 def _as_names(names: Sequence[str]) -> tuple[str, ...]:

@@ -16,11 +16,12 @@ from hal.core.operator import Body, Operator
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
+from hal.ops.eager import run_now
 from hal.ops.elementwise import Add
 from hal.ops.filters import as_image, onnx_geometry, windows
 from hal.ops.linear import Matmul
 from hal.ops.patches import PatchOrder, patch_axes
-from hal.ops.rules import body_source, require_axes, require_dtype, run_now
+from hal.ops.rules import body_source, require_axes, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)

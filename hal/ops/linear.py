@@ -11,8 +11,9 @@ from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
+from hal.ops.eager import run_now
 from hal.ops.elementwise import Add, Mul
-from hal.ops.rules import body_source, require_axes, require_dtype, run_now
+from hal.ops.rules import body_source, require_axes, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +42,12 @@ def _matmul(node: OnnxNode) -> Symbol:
 
 @onnx_rule("Gemm")
 def _gemm(node: OnnxNode) -> Symbol:
-    def factor(position: int, name: str) -> Symbol:
-        matrix = node.input(position)
-        require_axes("Gemm", name, matrix.layout, "rows, columns")
-        return matrix.transpose() if node.attributes.get(f"trans{name}") else matrix
+    a, b = node.input(0), node.input(1)
+    require_axes("Gemm", "B", b.layout, "rows, columns")
+    if node.attributes.get("transA") and a.ndim > 1:
+        a = a.transpose(*range(a.ndim - 2), -1, -2)
+    if node.attributes.get("transB"):
+        b = b.transpose()
 
     def scaled(term: Symbol, name: str) -> Symbol:
         if (scale := node.attributes.get(name, 1.0)) == 1:
@@ -53,7 +56,7 @@ def _gemm(node: OnnxNode) -> Symbol:
             raise UnsupportedError(f"{name}={scale} on {term.dtype} is not supported")
         return node.apply(Mul(), term, Symbol.constant(np.array(scale, term.dtype)))
 
-    product = scaled(node.apply(Matmul(), factor(0, "A"), factor(1, "B")), "alpha")
+    product = scaled(node.apply(Matmul(), a, b), "alpha")
     if (addend := node.optional(2)) is None or node.attributes.get("beta") == 0:
         return product
     return node.apply(Add(), product, scaled(addend, "beta").broadcast_to(product.shape))

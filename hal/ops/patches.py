@@ -13,8 +13,9 @@ from hal.core.geometry import Padding, Pair, as_pair
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.operator import Body
 from hal.core.tensor import Tensor
+from hal.ops.eager import run_now
 from hal.ops.filters import Sliding, windows
-from hal.ops.rules import body_source, require_axes, run_now
+from hal.ops.rules import body_source, require_axes
 
 PatchOrder: TypeAlias = Literal["chw", "hwc"]
 

@@ -1,19 +1,8 @@
-"""What the operator families share: checks for shape rules, and the eager call."""
-
-from typing import Any
+"""What the operator families share: checks for shape rules, and their bodies' source."""
 
 from hal.core.errors import DTypeError, ShapeError
 from hal.core.layout import Layout
-from hal.core.problem import device_of
-from hal.core.tensor import Tensor
 from hal.kernels.text import read_source
-
-
-def run_now(operator: str, *inputs: Tensor | None, **options: Any) -> Tensor:
-    """Enqueue an operator that has one output on its first input's device."""
-    kernel = device_of(operator, inputs[0]).kernel(operator, *inputs, **options)
-    kernel.run()
-    return kernel.outputs[0]
 
 
 def body_source(name: str) -> str:

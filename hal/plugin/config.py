@@ -43,7 +43,9 @@ def _read_settings(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
     if path.name == "pyproject.toml":
-        settings = settings.get("tool", {}).get("hal", {})
+        tools = settings.get("tool", {})
+        if not isinstance(tools, dict) or not isinstance(settings := tools.get("hal", {}), dict):
+            raise ConfigError(f"{path}: [tool.hal] must be a table")
     if (version := settings.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise ConfigError(f"{path} has version {version!r}, but this hal reads {FORMAT_VERSION}")
     for key in settings:
