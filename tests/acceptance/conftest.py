@@ -1,0 +1,27 @@
+"""Real networks, exported once. Their weights come from the Hugging Face Hub."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from processes import run_python
+
+
+@pytest.fixture(scope="session")
+def checkout():
+    return Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def exported(checkout, tmp_path_factory):
+    """The folder with an exporter's three networks and photo.npy."""
+
+    @functools.cache
+    def export(exporter):
+        folder = tmp_path_factory.mktemp(exporter)
+        done = run_python(checkout, "-m", "benchmarks.networks", folder, "--exporter", exporter)
+        assert done.returncode == 0, done.stderr
+        return folder
+
+    return export

@@ -1,0 +1,151 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import hal
+from hal.cli import main
+from hal.ops.elementwise import Relu
+from models import model, node
+from processes import run_python
+
+X = np.float32([[3, -1, 9, 0, 4, 1]])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model([node("Relu", "x")], {"x": ["batch", 6]}), "relu.onnx")
+    nodes = [node("Add", "a b", "file"), node("Sub", "a b", "/head/out:0")]
+    onnx.save(model(nodes, {"a": [1, 6], "b": [1, 6]}, "file /head/out:0"), "two.onnx")
+    np.save("x.npy", X)
+    return tmp_path
+
+
+def as_json(capsys, command):
+    assert main([*command.split(), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["version"] == 1
+    return result
+
+
+def test_devices(capsys, monkeypatch):
+    monkeypatch.setenv("HAL_DEVICE", "reference")
+    listing = as_json(capsys, "devices")
+    assert [one["spec"] for one in listing["devices"]] == [info.spec for info in hal.devices()]
+    assert listing["default"] == "reference:0"
+    assert main(["devices"]) == 0
+    assert "cpu:0" in capsys.readouterr().out
+
+
+def test_devices_reports_a_broken_installed_plugin_and_a_missing_compiler(folder):
+    (folder / "broken-1.0.dist-info").mkdir()
+    (folder / "broken-1.0.dist-info/METADATA").write_text("Name: broken\nVersion: 1.0\n")
+    (folder / "broken-1.0.dist-info/entry_points.txt").write_text("[hal]\ntoy = no_such_module\n")
+    done = run_python(folder, "-m", "hal", "devices", CC="no-such-cc")
+    assert done.returncode == 0
+    assert "reference:0" in done.stdout
+    assert "cpu is absent: no C compiler" in done.stdout
+    assert "toy (broken) is broken: ModuleNotFoundError" in done.stdout
+
+
+def test_run_summarises_without_an_output_file(capsys):
+    assert main(["run", "relu.onnx", "--input", "x.npy"]) == 0
+    assert "y[0]: 2 (9), 4 (4), 0 (3), 5 (1), 1 (0)" in capsys.readouterr().out
+    (summary,) = as_json(capsys, "run relu.onnx --input x.npy --device reference")["outputs"]
+    assert (summary["shape"], summary["max"], summary["top"][0][0]["index"]) == ([1, 6], 9, 2)
+
+
+def test_run_keys_inputs_and_outputs_by_name():
+    np.savez("in.npz", b=np.ones_like(X), a=X)
+    assert main(["run", "two.onnx", "--input", "in.npz", "--output", "out.npz"]) == 0
+    with np.load("out.npz") as results:
+        assert list(results) == ["file", "/head/out:0"]
+        np.testing.assert_array_equal(results["/head/out:0"], X - 1)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda file, x: np.save(file, np.asfortranarray(x)),
+        lambda file, x: np.save(file, x.astype(">f4")),
+        np.savez_compressed,
+    ],
+)
+def test_run_reads_arrays_as_people_save_them(save):
+    x = np.concatenate([X, -X])
+    with Path("my ínput.NPY").open("wb") as file:
+        save(file, x)
+    assert main(["run", "relu.onnx", "--input", "my ínput.NPY", "--output", "y.npz"]) == 0
+    with np.load("y.npz") as results:
+        np.testing.assert_array_equal(results["y"], np.maximum(x, 0))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("relu.onnx --input wide.npy", "has shape (1, 7); the model takes (batch, 6)"),
+        ("relu.onnx --input whole.npy", "is int64; the model takes float32"),
+        ("relu.onnx --input x.npy --device tpu", "Present: "),
+        ("cut.onnx --input x.npy", "cut.onnx is damaged"),
+        ("none.onnx --input x.npy", "No such file"),
+        ("relu.onnx --input none.npy", "none.npy: No such file"),
+        ("relu.onnx --input relu.onnx", "not a .npy or .npz file"),
+        ("relu.onnx --input cut.npy", "cannot read cut.npy"),
+        ("relu.onnx --input objects.npy", "cannot read objects.npy"),
+        ("relu.onnx --input x.npy --input x.npy", "a second time"),
+        ("relu.onnx", "'x' is missing"),
+        ("two.onnx --input x.npy", "pass a .npz file"),
+        ("relu.onnx --input x.npy --output x.npy", "writes a .npz file"),
+        ("relu.onnx --input x.npy --output none/y.npz", "cannot write"),
+    ],
+)
+def test_bad_input_exits_2_and_keeps_the_old_output(capsys, arguments, message):
+    np.save("wide.npy", np.zeros((1, 7), "float32"))
+    np.save("whole.npy", X.astype("int64"))
+    np.save("objects.npy", np.array([{}]))
+    Path("cut.onnx").write_bytes(Path("relu.onnx").read_bytes()[:30])
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
+    Path("old.npz").write_text("precious")
+    assert main(["run", "--output", "old.npz", *arguments.split()]) == 2
+    captured = capsys.readouterr()
+    assert message in captured.err
+    assert not captured.out
+    assert Path("old.npz").read_text() == "precious"
+
+
+@pytest.mark.parametrize("command", ["run relu.onnx --input x.npy", "demo"])
+def test_missing_compiler_exits_2_with_no_traceback(folder, command):
+    done = run_python(folder, "-m", "hal", *command.split(), "--device", "cpu", CC="no-such-cc")
+    assert done.returncode == 2
+    assert done.stderr.startswith("hal: ")
+    assert "no C compiler" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_names_from_a_model_stay_text(capsys):
+    name = "[red]\x1b[2J"
+    onnx.save(model([node("Relu", "x", name)], {"x": [1, 6]}, name), "odd.onnx")
+    assert main(["run", "odd.onnx", "--input", "x.npy"]) == 0
+    assert capsys.readouterr().out.count(r"[red]\x1b[2J") == 2
+
+
+def test_demo_compares_every_device_with_the_reference(capsys):
+    outcomes = {one["device"]: one for one in as_json(capsys, "demo")["devices"]}
+    assert set(outcomes) == {info.spec for info in hal.devices()}
+    assert 0 < outcomes["cpu:0"]["distance"] < 1e-5
+    assert outcomes["cpu:0"]["milliseconds"] > 0
+
+
+def test_demo_exits_1_when_a_device_disagrees(capsys, monkeypatch):
+    monkeypatch.setattr(Relu, "source", "out = x;")
+    assert main(["demo", "--device", "cpu"]) == 1
+    assert "FAILS" in capsys.readouterr().out
+
+
+def test_command_is_installed(folder):
+    done = run_python(folder, Path(sys.executable).with_name("hal"), "--version")
+    assert done.stdout.strip() == hal.__version__

@@ -1,0 +1,94 @@
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hal
+from arrays import Filter, arranged, assert_close, sample
+from hal_cpu.compiler import Compiler
+from hal_cpu.device import CpuDevice
+from hal_cpu.processor import Vectors
+from processes import run_script
+
+RELU = """
+    import hal
+    cpu = hal.device("cpu")
+    kernel = cpu.kernel("relu", cpu.tensor([-1.0, 2.0]))
+    kernel.run()
+    print(kernel.outputs[0].numpy())
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"PATH": "", "CC": ""}, "no C compiler was found.*apt install gcc"),
+        ({"CC": "/no/such/cc"}, "no C compiler was found as /no/such/cc"),
+        ({"CC": "true"}, "not a C compiler"),
+        ({"HAL_CFLAGS": "--no-such-flag"}, "(?s)failed.*no-such-flag"),
+    ],
+)
+def test_missing_or_broken_compiler_is_named(monkeypatch, variables, message):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(hal.CompileError, match=message):
+        Compiler.find()
+
+
+def test_compiling_leaves_the_process_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path))
+    before, y = (Path.cwd(), dict(os.environ)), hal.device("cpu").empty(1)
+    hal.portable_kernel("fresh", "out = 20260101;")(out=y)
+    assert list(tmp_path.rglob("*.bin"))
+    assert (Path.cwd(), dict(os.environ)) == before
+    assert np.float32(1e-40) * np.float32(2) > 0  # -ffast-math would flush this to zero.
+
+
+def test_cache_key_has_the_compilers_version_and_the_processors_features(tmp_path, monkeypatch):
+    monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path))
+    ours = Compiler.find()
+    assert ours.defines("__VERSION__")
+    assert ours.defines("__SSE2__") or ours.defines("__ARM_NEON")
+    elsewhere = Compiler(ours.command, f"{ours.macros}\n#define __ANOTHER_FEATURE__ 1")
+    assert ours.build("int x;") != elsewhere.build("int x;")
+
+
+def test_truncated_libraries_are_rebuilt_rather_than_loaded(tmp_path):
+    assert run_script(tmp_path, RELU, HAL_CACHE_DIR="cache") == "[0. 2.]"
+    libraries = list(tmp_path.rglob("*.bin"))
+    assert len(libraries) == 2
+    for library in libraries:
+        library.write_bytes(library.read_bytes()[:3000])
+    assert run_script(tmp_path, RELU, HAL_CACHE_DIR="cache") == "[0. 2.]"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("vectors", "x86_flags"),
+    [
+        pytest.param(Vectors(64, 32), "", id="AVX-512"),
+        pytest.param(Vectors(32, 16), "-mno-avx512f", id="AVX2"),
+        pytest.param(Vectors(16, 32), "", id="NEON's tiles"),
+        pytest.param(Vectors(16, 16), "-mno-avx", id="SSE"),
+    ],
+)
+def test_one_source_serves_every_vector_width(monkeypatch, random, vectors, x86_flags, dtype):
+    if platform.machine() == "x86_64":
+        monkeypatch.setenv("HAL_CFLAGS", f"{os.environ.get('HAL_CFLAGS', '')} {x86_flags}")
+    usual = hal.device("cpu")
+    cpu = CpuDevice(usual.info, usual.registry, Compiler.find(), usual.threads)
+    cpu.vectors = vectors
+    x, w = sample(random, (2, 70, 9, 11), dtype), sample(random, (150, 70, 3, 3), dtype)
+    y = hal.ops.conv2d(arranged(cpu, x, "channels_last"), cpu.tensor(w), padding=1)
+    assert_close(y, Filter((), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))).convolve(x, w))
+
+
+def test_tuned_kernels_are_the_ones_chosen():
+    cpu = hal.device("cpu")
+    x, w = cpu.empty((1, 8, 8, 8)), cpu.empty((8, 1, 3, 3))
+    assert cpu.kernel("conv2d", x, x).name == "conv2d.gemm"
+    assert cpu.kernel("conv2d", x, w, groups=8).name == "conv2d.depthwise"
+    assert cpu.kernel("matmul", x, x).name == "matmul.gemm"
+    assert cpu.kernel("im2col", x, kernel_size=3).name == "im2col.runs"

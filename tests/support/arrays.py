@@ -1,0 +1,86 @@
+"""Hypothesis strategies for tensors and filters, and the checks that go with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+FLOATS = st.sampled_from(["float32", "float16", "float64"])
+DTYPES = st.sampled_from(["float32", "float16", "float64", "uint8", "int16", "int64", "bool"])
+ARRANGEMENTS = st.sampled_from(["dense", "channels_last", "transposed", "gapped", "reversed"])
+SEEDS = st.integers(0, 2**16).map(np.random.default_rng)
+
+# Of the largest exact value: a few roundings of the result, or a long sum's in float32.
+TOLERANCES = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-13}
+
+
+def sample(random, shape, dtype="float32"):
+    if np.dtype(dtype).kind == "f":
+        return np.asarray(random.standard_normal(shape)).astype(dtype)
+    return np.asarray(random.integers(0, 2 if dtype == "bool" else 100, shape)).astype(dtype)
+
+
+def arranged(device, array, arrangement):
+    """A tensor equal to `array`, whose elements lie in memory as `arrangement` says."""
+    if arrangement == "dense" or not array.ndim:
+        return device.tensor(np.array(array, order="C"))
+    if arrangement == "gapped":
+        return device.tensor(np.repeat(array, 2, axis=-1))[..., 1::2]
+    if arrangement == "reversed":
+        backwards = (slice(None, None, -1),) * array.ndim
+        return device.tensor(array[backwards].copy())[backwards]
+    axes = list(range(array.ndim))
+    order = axes[::-1] if arrangement == "transposed" else axes[:1] + axes[2:] + axes[1:2]
+    return device.tensor(array.transpose(order).copy()).transpose(np.argsort(order))
+
+
+def assert_close(actual, exact, tolerance=None):
+    actual, exact = np.asarray(actual), np.asarray(exact)
+    tolerance = tolerance or TOLERANCES[actual.dtype.name]
+    assert actual.shape == exact.shape
+    scale = np.abs(exact[np.isfinite(exact)]).max(initial=1)
+    np.testing.assert_allclose(actual.astype(float), exact, rtol=0, atol=tolerance * scale)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A filter's geometry, and an image that it fits."""
+
+    image: tuple
+    size: tuple
+    stride: tuple
+    dilation: tuple
+    padding: tuple
+
+    @property
+    def options(self):
+        return {"stride": self.stride, "dilation": self.dilation, "padding": self.padding}
+
+    def padded(self, x):
+        """In float64 for PyTorch, which pads both sides alike."""
+        return torch.from_numpy(np.pad(x.astype(float), ((0, 0), (0, 0), *self.padding)))
+
+    def unfold(self, x):
+        options = {"dilation": self.dilation, "stride": self.stride}
+        return torch.nn.functional.unfold(self.padded(x), self.size, **options).numpy()
+
+    def convolve(self, x, w, bias=None, groups=1):
+        w, bias = (
+            None if one is None else torch.from_numpy(one.astype(float)) for one in (w, bias)
+        )
+        options = {"dilation": self.dilation, "stride": self.stride, "groups": groups}
+        return torch.nn.functional.conv2d(self.padded(x), w, bias, **options).numpy()
+
+
+@st.composite
+def filters(draw):
+    def pair(low, high):
+        return draw(st.tuples(st.integers(low, high), st.integers(low, high)))
+
+    size, stride, dilation, padding = pair(1, 4), pair(1, 3), pair(1, 2), (pair(0, 3), pair(0, 3))
+    least = [
+        max((k - 1) * d + 1 - sum(p), 1) for k, d, p in zip(size, dilation, padding, strict=True)
+    ]
+    image = tuple(extent + more for extent, more in zip(least, pair(0, 20), strict=True))
+    return Filter(image, size, stride, dilation, padding)

@@ -1,0 +1,47 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import hal
+import hal.backend
+from processes import run_script
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+SNIPPETS = {
+    page.name: snippets
+    for page in PAGES
+    if (snippets := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.skipif("TOX_PACKAGE" not in os.environ, reason="only tox installs the wheel")
+def test_tests_meet_the_installed_wheel():
+    assert "site-packages" in Path(hal.__file__).parts
+
+
+def test_every_error_is_a_hal_error_and_a_built_in():
+    errors = [getattr(hal, name) for name in hal.__all__ if name.endswith("Error")]
+    for error in set(errors) - {hal.HalError}:
+        built_in = [base for base in error.__mro__ if base.__module__ == "builtins"]
+        assert issubclass(error, hal.HalError)
+        assert built_in[0] is not Exception
+
+
+@pytest.mark.parametrize("page", SNIPPETS)
+def test_manuals_python_runs(tmp_path, page):
+    prologue = (
+        "import onnx; from hal.cli.demo_network import build_network\n"
+        "onnx.save(build_network(), 'model.onnx')\n"
+    )
+    script = "\n".join([prologue, *SNIPPETS[page], "print('finished')"])
+    assert run_script(tmp_path, script).endswith("finished")
+
+
+def test_manual_lists_every_onnx_operator():
+    section = (CHECKOUT / "docs/models.md").read_text().partition("## Operators")[2]
+    listed = set(re.search(r"```text\n(.*?)```", section, re.DOTALL)[1].split())
+    rules = hal.device("reference").registry.onnx_rules
+    assert listed == {op_type for _, op_type in rules} | {"Constant"}
