@@ -1,0 +1,1 @@
+"""Benchmarks: hal beside its peers, in one run."""
