@@ -1,29 +1,29 @@
-"""The work that is timed, and how each peer is set up for it. Everything is float32."""
+"""The work that is timed. Everything is float32."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnxruntime
-import openvino
 import torch
 from torch.nn import functional
 
 import hal
-from benchmarks import networks
+from benchmarks import networks, peers
 from benchmarks.timing import OURS, Contest
 
 # The layers of a ResNet, as (channels, pixels, filter size, stride).
 LAYERS = ((3, 224, 7, 2), (64, 56, 3, 1), (128, 28, 3, 1), (256, 14, 3, 1), (512, 7, 3, 1))
-LAYER_BATCH = 8
+CPU_LAYER_BATCH, GPU_BATCH = 8, 32
 
 
 def models(device: hal.Device, folder: Path) -> Iterator[Contest]:
-    """Whole networks at batch 1, from a host array to a host array."""
+    """Whole networks, from a host array to a host array."""
     for name in networks.TIMM_NAMES:
-        yield _model(device, name, folder)
+        path = folder / f"{name}.onnx"
+        if not path.exists():
+            networks.export(name, folder)
+        for batch in (1, GPU_BATCH) if device.info.is_gpu else (1,):
+            yield _model(device, name, path, batch)
 
 
 def patches(device: hal.Device, folder: Path) -> Iterator[Contest]:
@@ -32,60 +32,39 @@ def patches(device: hal.Device, folder: Path) -> Iterator[Contest]:
         yield from _patches(device, *layer)
 
 
-def _model(device: hal.Device, name: str, folder: Path) -> Contest:
-    path, image = folder / f"{name}.onnx", networks.photograph()
-    if not path.exists():
-        networks.export(name, folder)
-    function = hal.load(path, device)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    contestants = {
-        OURS: lambda: function.evaluate({"image": image})["logits"],
-        "ONNX Runtime": lambda: session.run(None, {"image": image})[0],
-        "OpenVINO": _openvino(path, image),
-        "PyTorch": _pytorch(name, image),
-    }
-    return Contest(name, contestants, tolerance=1e-4)
-
-
-def _openvino(path: Path, image: Any) -> Callable[[], Any]:
-    core = openvino.Core()
-    model = core.read_model(path)
-    model.reshape(list(image.shape))
-    # Left to itself, it computes in bfloat16 where the processor can.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer([image])[0]
-
-
-def _pytorch(name: str, image: Any) -> Callable[[], Any]:
-    """Frozen TorchScript, which folds batch norm and keeps oneDNN's layouts between layers."""
-    x = torch.from_numpy(image)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        network = torch.jit.optimize_for_inference(torch.jit.trace(networks.build(name), x))
-    return torch.no_grad()(lambda: network(x))
+def _model(device: hal.Device, name: str, path: Path, batch: int) -> Contest:
+    function, images = hal.load(path, device), np.repeat(networks.photograph(), batch, axis=0)
+    rivals = peers.on_gpu(name, images) if device.info.is_gpu else peers.on_cpu(name, path, images)
+    ours = {OURS: lambda: function.evaluate({"image": images})["logits"]}
+    return Contest(f"{name}, batch {batch}", ours | rivals, tolerance=1e-4)
 
 
 def _patches(
     device: hal.Device, channels: int, pixels: int, size: int, stride: int
 ) -> Iterator[Contest]:
     options = {"kernel_size": size, "stride": stride, "padding": size // 2}
-    shape = (LAYER_BATCH, channels, pixels, pixels)
-    x = torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32))
+    place = "cuda" if device.info.is_gpu else "cpu"
+    shape = (GPU_BATCH if device.info.is_gpu else CPU_LAYER_BATCH, channels, pixels, pixels)
+    x = torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32)).to(place)
     cols = functional.unfold(x, **options)
-    our_x, our_cols = device.tensor(x.numpy()), device.tensor(cols.numpy())
+    our_x, our_cols = device.tensor(x.cpu()), device.tensor(cols.cpu())
 
     def finished(result: hal.Tensor) -> hal.Tensor:
         device.synchronize()
         return result
 
+    def theirs(result: torch.Tensor) -> torch.Tensor:
+        torch.get_device_module(place).synchronize()
+        return result
+
     layer = f"{channels} x {pixels} px, {size}x{size}"
     unfolding = {
         OURS: lambda: finished(hal.ops.im2col(our_x, **options)),
-        "PyTorch": lambda: functional.unfold(x, **options),
+        "PyTorch": lambda: theirs(functional.unfold(x, **options)),
     }
     folding = {
         OURS: lambda: finished(hal.ops.col2im(our_cols, pixels, **options)),
-        "PyTorch": lambda: functional.fold(cols, pixels, **options),
+        "PyTorch": lambda: theirs(functional.fold(cols, pixels, **options)),
     }
     yield Contest(f"im2col {layer}", unfolding, tolerance=0)
     yield Contest(f"col2im {layer}", folding, tolerance=1e-6)

@@ -1,9 +1,12 @@
 """Export timm's ResNet-18, ResNet-50 and MobileNetV2 to ONNX, and a photograph to run them on.
 
 python -m benchmarks.networks FOLDER [--exporter dynamo|torchscript]
+
+The ResNets' weights are downloaded. With HF_HUB_OFFLINE=1 they are seeded, as MobileNetV2's are.
 """
 
 import argparse
+import os
 import sys
 import types
 from pathlib import Path
@@ -24,7 +27,7 @@ TIMM_NAMES = {
     "resnet50": "resnet50.a1_in1k",
     "mobilenetv2": "mobilenetv2_100",
 }
-PRETRAINED = ("resnet18", "resnet50")
+PRETRAINED = () if os.environ.get("HF_HUB_OFFLINE") == "1" else ("resnet18", "resnet50")
 EXPORTERS = ("dynamo", "torchscript")
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -46,6 +49,9 @@ def build(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     network: torch.nn.Module = timm.create_model(TIMM_NAMES[name], pretrained=name in PRETRAINED)
     if name not in PRETRAINED:
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d) and not module.weight.any():
+                torch.nn.init.constant_(module.weight, 0.25)  # timm starts residual branches at 0.
         # Without real statistics the activations fade to nothing, and any output would agree.
         sample = torch.cat([torch.from_numpy(photograph()), torch.randn(3, 3, 224, 224)])
         torch.optim.swa_utils.update_bn([sample], network)

@@ -48,7 +48,8 @@ def hold(contest: Contest, rounds: int) -> Result:
 def _check_agreement(contest: Contest) -> None:
     ours = np.asarray(contest.contestants[OURS]())
     for name, run in contest.contestants.items():
-        theirs = np.asarray(run())
+        result = run()
+        theirs = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
         distance = np.abs(ours - theirs).max() / np.abs(theirs).max()
         if not distance <= contest.tolerance:
             raise SystemExit(f"{contest.work}: {name} is {distance:.1e} away from {OURS}")

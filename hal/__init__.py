@@ -28,6 +28,7 @@ from hal.core.tensor import Tensor
 from hal.core.window import Window
 from hal.function.field import Field
 from hal.function.function import Function, load
+from hal.kernels.native import NativeKernel, native_kernel
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.plugin.selection import device, devices
 
@@ -55,6 +56,7 @@ __all__ = [
     "Layout",
     "MemoryStats",
     "ModelError",
+    "NativeKernel",
     "OutOfMemoryError",
     "PortableKernel",
     "Queue",
@@ -66,6 +68,7 @@ __all__ = [
     "device",
     "devices",
     "load",
+    "native_kernel",
     "ops",
     "portable_kernel",
 ]

@@ -1,27 +1,38 @@
 """The names that a backend or a plugin may import, beside those of `hal` itself."""
 
-from hal.core.device import API_VERSION, Backend
+from hal.core.device import API_VERSION, Backend, WorkGroups
+from hal.core.driver import Driver
 from hal.core.dtypes import DTYPES, FLOATS, Array, DType, compute_type
 from hal.core.geometry import FilterGeometry
 from hal.core.host import HostDevice, host_memory
 from hal.core.integers import ceil_div
 from hal.core.kernel import Passes
+from hal.core.locks import Lock
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.program import Arguments, Launch, Program, Replay
+from hal.core.queue import BlockingQueue
 from hal.core.registry import Registry
 from hal.core.symbol import Symbol
 from hal.kernels.binder import Binding
 from hal.kernels.cache import cached_build
 from hal.kernels.compiled import Source, SourceKernel
-from hal.kernels.packing import pack_panels
 from hal.kernels.text import C_PRELUDE, read_source
-from hal.ops.convolution import Conv2d, ReshapeWeights, with_bias_fused
+from hal.ops.convolution import Conv2d, ReshapeWeights
 from hal.ops.elementwise import Elementwise
 from hal.ops.linear import Matmul
 from hal.ops.patches import Col2im, Im2col
 from hal.plugin.hooks import hookimpl
+from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
+from hal.tuned.operands import (
+    bind_reshape_weights,
+    pack_conv2d,
+    pack_depthwise,
+    pack_matmul,
+    with_bias_fused,
+)
+from hal.tuned.products import ProductScheme
 
 __all__ = [
     "API_VERSION",
@@ -32,22 +43,26 @@ __all__ = [
     "Array",
     "Backend",
     "Binding",
+    "BlockingQueue",
     "Body",
     "Candidate",
     "Col2im",
     "Conv2d",
     "DType",
+    "Driver",
     "Elementwise",
     "FilterGeometry",
     "HostDevice",
     "Im2col",
     "Launch",
+    "Lock",
     "Matmul",
     "OnnxNode",
     "OnnxRule",
     "Operator",
     "Passes",
     "Problem",
+    "ProductScheme",
     "Program",
     "Registry",
     "Replay",
@@ -56,13 +71,20 @@ __all__ = [
     "SourceKernel",
     "Stage",
     "Symbol",
+    "WorkGroups",
+    "bind_reshape_weights",
     "cached_build",
     "ceil_div",
     "compute_type",
     "hookimpl",
     "host_memory",
+    "needs_depthwise",
+    "needs_elements",
+    "needs_float_matrices",
     "onnx_rule",
-    "pack_panels",
+    "pack_conv2d",
+    "pack_depthwise",
+    "pack_matmul",
     "read_source",
     "with_bias_fused",
 ]

@@ -30,6 +30,20 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(fixture, chosen, indirect=True, scope="session")
 
 
+def pytest_sessionstart(session):
+    """Without its device a run fails as a whole, so that it can never pass empty."""
+    for spec in session.config.getoption("devices").split(","):
+        try:
+            hal.device(spec)
+        except hal.HalError as error:
+            pytest.exit(str(error), returncode=1)
+
+
+def pytest_itemcollected(item):
+    if {"device", "compiling_device"} & set(item.fixturenames):
+        item.add_marker("shared")
+
+
 @pytest.fixture(scope="session")
 def device(request):
     return hal.device(request.param)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +52,16 @@ class DeviceInfo:
         return f"{self.backend}:{self.index}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class WorkGroups:
+    """How a device that starts a work-item for each of a window's iterations groups them."""
+
+    max_size: int
+    local_bytes: int
+    span: int = 1
+    """The points along a window's last axis that one work-item should take: 1 on a GPU."""
+
+
 class Backend(ABC):
     """Lists and opens the devices of one kind. Making one is cheap and imports no driver."""
 
@@ -77,6 +87,8 @@ class Device(ABC):
 
     prelude: str | None = None
     """C text that adapts portable source to this device's language; None if it cannot compile."""
+    work_groups: WorkGroups | None = None
+    """If given, the device is offered the core's tuned kernels, and its prelude follows grid.h."""
     prefers_channels_last = False
     """Whether a plan should store images as NHWC."""
     dlpack_device: tuple[int, int] | None = None
@@ -85,6 +97,8 @@ class Device(ABC):
     def __init__(self, info: DeviceInfo, registry: Registry) -> None:
         self.info = info
         self.registry = registry
+        self.largest_buffer = info.memory
+        """In bytes."""
         self._pool = Pool(self)
         self._programs: dict[tuple[str, str], Program] = {}
         self._compiling: defaultdict[tuple[str, str], Lock] = defaultdict(Lock)
@@ -132,6 +146,13 @@ class Device(ABC):
 
         return replay
 
+    def uploader(self, tensor: Tensor, queue: Queue) -> Callable[[Array], None]:
+        """A function that writes host arrays to a contiguous tensor, before later work on `queue`.
+
+        It is called again only once the queue has finished, so it may reuse a staging buffer.
+        """
+        return tensor.write
+
     def address(self, handle: Any) -> int | None:
         """A buffer's address, if buffers have one. It reveals overlap between borrowed buffers."""
         return None
@@ -147,6 +168,10 @@ class Device(ABC):
     def to_dlpack(self, tensor: Tensor, **options: Any) -> Any:
         """The capsule for `tensor.__dlpack__(**options)`."""
         raise UnsupportedError(f"{self.info.spec} has no DLPack; copy with .numpy()")
+
+    def cuda_array_interface(self, tensor: Tensor) -> dict[str, Any]:
+        """The value of `tensor.__cuda_array_interface__`."""
+        raise AttributeError(f"a tensor on {self.info.spec} has no __cuda_array_interface__")
 
     # Memory
 

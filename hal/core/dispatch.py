@@ -34,21 +34,31 @@ def pose(
 
 
 def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
-    """The kernel of the best candidate for a checked problem."""
-    candidate = _choose(problem, algorithm)
+    """The kernel of the best candidate that takes a checked problem."""
+    name, reasons = problem.operator.name, []
+    for candidate in _candidates(problem, algorithm):
+        try:
+            if (reason := candidate.declines(problem)) is None:
+                kernel = _build_with(candidate, problem)
+                kernel.name = f"{name}.{candidate.name}"
+                kernel.border_size = problem.operator.border(*problem.layouts)
+                return kernel
+        except UnsupportedError as error:  # Some limits show only once a kernel is compiled.
+            reason = str(error)
+        reasons.append(f"; {candidate.name} declines: {reason}")
+    raise UnsupportedError(f"{problem.device.info.spec} has no kernel for {name}{''.join(reasons)}")
+
+
+def _build_with(candidate: Candidate, problem: Problem[Operator]) -> Kernel:
     if not any(output.size for output in problem.outputs):
-        kernel: Kernel = Idle(problem.inputs, problem.outputs)
-    elif candidate.fuses or not problem.epilogue:
-        kernel = candidate.build(problem)
-    else:
-        stages = [
-            build(Problem(stage.operator, stage.applied_to(problem.out), problem.outputs), None)
-            for stage in problem.epilogue
-        ]
-        kernel = Passes([candidate.build(replace(problem, epilogue=())), *stages], problem.outputs)
-    kernel.name = f"{problem.operator.name}.{candidate.name}"
-    kernel.border_size = problem.operator.border(*problem.layouts)
-    return kernel
+        return Idle(problem.inputs, problem.outputs)
+    if candidate.fuses or not problem.epilogue:
+        return candidate.build(problem)
+    stages = [
+        build(Problem(stage.operator, stage.applied_to(problem.out), problem.outputs), None)
+        for stage in problem.epilogue
+    ]
+    return Passes([candidate.build(replace(problem, epilogue=())), *stages], problem.outputs)
 
 
 def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Operator:
@@ -62,7 +72,7 @@ def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Ope
         raise ArgumentError(f"{error}; the options of {name} are: {known}") from None
 
 
-def _choose(problem: Problem[Operator], algorithm: str | None) -> Candidate:
+def _candidates(problem: Problem[Operator], algorithm: str | None) -> list[Candidate]:
     name, spec = problem.operator.name, problem.device.info.spec
     offered = [candidate for candidate in problem.device.candidates if candidate.operator == name]
     asked = [one for one in offered if algorithm in (None, one.algorithm, one.name)]
@@ -71,9 +81,4 @@ def _choose(problem: Problem[Operator], algorithm: str | None) -> Candidate:
         raise ArgumentError(
             f"{name} has no algorithm {algorithm!r} on {spec}; use {', '.join(known)}"
         )
-    reasons = []
-    for candidate in asked:
-        if (reason := candidate.declines(problem)) is None:
-            return candidate
-        reasons.append(f"; {candidate.name} declines: {reason}")
-    raise UnsupportedError(f"{spec} has no kernel for {name}{''.join(reasons)}")
+    return asked

@@ -4,10 +4,9 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from hal.core.device import Device
-from hal.core.dtypes import Array, as_dtype
+from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.core.tensor import Tensor
@@ -79,12 +78,10 @@ class HostDevice(Device):
     def _share(self, array: Array) -> Tensor:
         if not array.flags.aligned:
             raise ArgumentError("an unaligned array cannot be shared; copy with device.tensor()")
-        start, end = byte_bounds(array) if array.size else (self.address(array),) * 2
-        memory = np.asarray(_Memory(array, start, end - start, array.flags.writeable))
-        block = self.borrow_block(memory, memory.size)
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        offset = (self.address(array) - start) // array.itemsize
-        return Tensor(block, Layout(array.shape, as_dtype(array.dtype), strides, offset))
+        layout = Layout.of_foreign(array.shape, array.dtype, array.strides)
+        start, nbytes = self.address(array) - layout.offset * array.itemsize, layout.bounds[1]
+        memory = np.asarray(_Memory(array, start, nbytes, array.flags.writeable))
+        return Tensor(self.borrow_block(memory, nbytes), layout)
 
 
 class _Memory:

@@ -31,13 +31,13 @@ class Kernel(ABC):
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         *,
-        steps: Sequence[int] | None = None,
+        window: Window | None = None,
         is_parallelisable: bool = True,
     ) -> None:
-        """`steps` are the tile sizes along the first output's axes."""
+        """`window` covers the first output, by default in steps of 1."""
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.device = self.outputs[0].device
-        self.window = Window.over(self.outputs[0].shape, steps)
+        self.window = Window.over(self.outputs[0].shape) if window is None else window
         self.is_parallelisable = is_parallelisable
 
     @abstractmethod

@@ -55,6 +55,13 @@ class Layout:
         """The dense layout that keeps an array's order of axes in memory."""
         return cls.dense(array.shape, array.dtype, _memory_order(array.shape, array.strides))
 
+    @classmethod
+    def of_foreign(cls, shape: Shape, dtype: DTypeLike, byte_strides: Sequence[int]) -> Layout:
+        """Another library's array, with the offset counted from its lowest address."""
+        dtype = as_dtype(dtype)
+        layout = cls(tuple(shape), dtype, tuple(step // dtype.itemsize for step in byte_strides))
+        return replace(layout, offset=-layout.bounds[0] // dtype.itemsize)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -68,9 +69,13 @@ class Allocation:
         """Note that work on `queue` may touch the buffer from now on."""
         self._buffer.queues.add(queue)
 
+    @property
+    def queues(self) -> tuple[Queue, ...]:
+        """Those that have used the buffer."""
+        return tuple(self._buffer.queues)
+
     def synchronize(self) -> None:
-        """Wait for every queue that has used the buffer."""
-        for queue in tuple(self._buffer.queues):
+        for queue in self.queues:
             queue.synchronize()
 
     def __del__(self) -> None:
@@ -94,7 +99,12 @@ class Pool:
         self._lock = Lock()
 
     def allocate(self, nbytes: int) -> Allocation:
-        capacity = _round_up(nbytes)
+        if nbytes > (largest := self.device.largest_buffer):
+            raise OutOfMemoryError(
+                f"{self.device.info.spec} cannot allocate {nbytes:,} bytes: "
+                f"its largest buffer has {largest:,}"
+            )
+        capacity = min(_round_up(nbytes), largest)
         with self._lock:
             self._collect()
             if capacity in self._cache:
@@ -128,12 +138,12 @@ class Pool:
 
     def _allocate_anew(self, capacity: int, nbytes: int) -> Any:
         info = self.device.info
-        if nbytes <= info.memory:
-            for _attempt in range(2):
-                try:
+        for _attempt in range(2):
+            # Some drivers promise memory that is not there, and fail only when it is touched.
+            if self._in_use + self._cached + capacity <= info.memory:
+                with contextlib.suppress(MemoryError):
                     return self.device.allocate(capacity)
-                except MemoryError:
-                    self.trim()
+            self.trim()
         raise OutOfMemoryError(
             f"{info.spec} cannot allocate {nbytes:,} bytes: "
             f"it has {info.memory:,}, and {self._in_use:,} are in use here"

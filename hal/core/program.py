@@ -29,7 +29,8 @@ class Program(ABC):
         """Enqueue the entry point over a window, which is never empty.
 
         The entry point takes `window.packed`, `arguments.values` and the buffers. The window's
-        axes run from the slowest loop to the fastest, and its iterations are independent.
+        axes run from the slowest loop to the fastest, and its iterations are independent. A device
+        with work-groups starts `window.size` work-items, rounded up to whole groups.
         """
 
 

@@ -131,6 +131,10 @@ class Tensor(Strided):
             raise UnsupportedError(f"{self.device.info.spec} has no DLPack; copy with .numpy()")
         return self.device.dlpack_device
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self.device.cuda_array_interface(self)
+
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype} {self.shape} on {self.device.info.spec}>"
 

@@ -50,20 +50,22 @@ class Plan:
             self.kernels = list(threads.map(configure, graph.steps, list(map(pose, graph.steps))))
         for fed in self._inputs.values():
             fed.allocation.begin_write()
+        self._uploaders = {
+            name: device.uploader(fed, self._queue) for name, fed in self._inputs.items()
+        }
         self._recording = Recording(self.kernels, self._queue)
 
-    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array] | dict[str, Tensor]:
+    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array | Tensor]:
         """The outputs, complete and in memory of their own: tensors if any input is one."""
         for name, feed in feeds.items():
             if isinstance(feed, Tensor):
                 feed.allocation.synchronize()
                 self._copy(feed, self._inputs[name])
             else:
-                self._inputs[name].write(feed)
+                self._uploaders[name](feed)
         self._recording.replay()
-        if not any(isinstance(feed, Tensor) for feed in feeds.values()):
-            return {name: output.numpy() for name, output in self._outputs.items()}
-        results = {name: self._copy(output) for name, output in self._outputs.items()}
+        stay = any(isinstance(feed, Tensor) for feed in feeds.values())
+        results = {name: self._copy(y) if stay else y.numpy() for name, y in self._outputs.items()}
         self._queue.synchronize()
         return results
 

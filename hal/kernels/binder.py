@@ -54,6 +54,8 @@ class Binding:
     """Passed at launch. A Python float becomes `real`, and a Python int a 64-bit integer."""
     constants: Mapping[str, int | tuple[int, ...]] = field(default_factory=dict)
     """Compiled in."""
+    may_narrow: bool = False
+    """Whether `hal_index` may have 32 bits, which is faster on a GPU, where sizes allow."""
 
     def __post_init__(self) -> None:
         check_names([*self.inputs, *self.outputs, *self.scalars, *self.constants])
@@ -83,9 +85,11 @@ class Binding:
         buffers = " ".join(f"EACH({number})" for number in range(len(self.tensors)))
         lines = [
             f"#define HAL_WINDOW_RANK {window_rank}",
-            "typedef hal_int64 hal_index;",
+            f"typedef hal_int{self._index_bits} hal_index;",
+            f"typedef hal_uint{self._index_bits} hal_unsigned_index;",
             f"typedef {C_TYPES[self.real].value} real;",
             read_source("hal.kernels", "source/arguments.h"),
+            *self._grid_loops,
             *(one.types for one in parameters if one.types),
             f"typedef struct {{ {' '.join(one.slots for one in parameters)} }} hal_values;",
             f"typedef struct {{ {' '.join(one.member for one in parameters)} }} hal_arguments;",
@@ -100,6 +104,23 @@ class Binding:
         if isinstance(value, tuple):
             return "hal_index*"
         return C_TYPES[self._typed(name, value).dtype].value
+
+    @property
+    def _grid_loops(self) -> list[str]:
+        if (groups := self.device.work_groups) is None:
+            return []
+        return [f"#define HAL_SPAN {groups.span}", read_source("hal.kernels", "source/grid.h")]
+
+    @cached_property
+    def _index_bits(self) -> int:
+        groups = self.device.work_groups
+        if not self.may_narrow or groups is None or groups.span > 1:
+            return 64
+        # These leave room to add an extent, padding on both sides and a stride.
+        tensors = [max(x.size, x.bounds[1] // x.dtype.itemsize) for x in self.tensors.values()]
+        arguments = [*self.scalars.values(), *self.constants.values()]
+        numbers = [abs(number) for one in arguments if isinstance(one, tuple) for number in one]
+        return 32 if max(tensors) < 2**30 and max(numbers, default=0) < 2**28 else 64
 
     @cached_property
     def _parameters(self) -> list[_Parameter]:

@@ -1,6 +1,6 @@
 """Kernels that launch compiled source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hal.core.errors import UnsupportedError
@@ -20,14 +20,17 @@ class Source:
     text: str
     entry: str
     defines: Mapping[str, int | str] = field(default_factory=dict)
+    group_size: int | None = None
+    """For an entry point `HAL_GROUP_KERNEL(entry)`, the work-items of a group."""
 
 
 class SourceKernel(Kernel):
     """One launch of an entry point, with a binding's arguments.
 
     The source may store a result with `hal_finish(&args, point, value)`, which applies `epilogue`
-    and writes the first output. `loop_order` lists the output's axes as the entry point's window
-    has them. `setup` kernels run whole before any part of this one, to fill its scratch inputs.
+    and writes the first output. `loops` gives the entry point's window for a part of the output's:
+    as the output's axes from slowest to fastest, or as a function. `setup` kernels run whole before
+    any part of this one, to fill its scratch inputs.
     """
 
     def __init__(
@@ -36,21 +39,26 @@ class SourceKernel(Kernel):
         binding: Binding,
         *,
         epilogue: Sequence[Stage] = (),
-        steps: Sequence[int] | None = None,
-        loop_order: Sequence[int] | None = None,
+        window: Window | None = None,
+        loops: Sequence[int] | Callable[[Window], Window] | None = None,
         setup: Sequence[Kernel] = (),
     ) -> None:
         binding, finish = attach_epilogue(binding, epilogue)
-        super().__init__(list(binding.inputs.values()), list(binding.outputs.values()), steps=steps)
+        super().__init__(
+            list(binding.inputs.values()), list(binding.outputs.values()), window=window
+        )
         if self.device.prelude is None:
             raise UnsupportedError(
                 f"{self.device.info.spec} cannot compile kernels; choose a device that can"
             )
-        self._loop_order = range(len(self.window)) if loop_order is None else loop_order
+        self._loops = range(len(self.window)) if loops is None else loops
+        groups = self.device.work_groups
+        self._span = groups.span if groups and source.group_size is None else 1
         self._setup = [kernel for kernel in setup if kernel.window.size]
-        self._whole = self.launch_window(self.window)
+        self._whole = self._launch_window(self.window)
         self._arguments = binding.arguments
         parts = [
+            *([f"#define HAL_GROUP_SIZE {source.group_size}"] if source.group_size else []),
             *(f"#define {name} {value}" for name, value in source.defines.items()),
             binding.declarations(len(self._whole)),
             finish,
@@ -58,9 +66,11 @@ class SourceKernel(Kernel):
         ]
         self._program = self.device.program("\n".join(parts), source.entry)
 
-    def launch_window(self, window: Window) -> Window:
-        """What the entry point is given for a part of `self.window`. It has at least one axis."""
-        return Window(*([window.axes[axis] for axis in self._loop_order] or [Axis(0, 1)]))
+    def _launch_window(self, window: Window) -> Window:
+        loops = self._loops
+        axes = loops(window).axes if callable(loops) else [window.axes[axis] for axis in loops]
+        *slower, last = axes or [Axis(0, 1)]
+        return Window(*slower, last._replace(step=last.step * self._span))
 
     def claim(self, queue: Queue) -> None:
         for kernel in self._setup:
@@ -70,7 +80,7 @@ class SourceKernel(Kernel):
     def enqueue(self, window: Window, queue: Queue) -> None:
         for kernel in self._setup:
             kernel.enqueue(kernel.window, queue)
-        part = self._whole if window is self.window else self.launch_window(window)
+        part = self._whole if window is self.window else self._launch_window(window)
         self._program.launch(part, self._arguments, queue)
 
     @property

@@ -21,12 +21,19 @@ def build_portable(problem: Problem[Any]) -> Kernel:
     """The kernel of an operator's portable body."""
     if (body := problem.operator.portable(*problem.layouts)) is None:
         raise UnsupportedError(f"{problem.operator.name} has no portable body")
-    return bind_body(body, problem.inputs, problem.outputs, problem.epilogue)
+    return bind_body(body, problem.inputs, problem.outputs, epilogue=problem.epilogue)
 
 
 def bind_body(
-    body: Body, inputs: Sequence[Tensor], outputs: Sequence[Tensor], epilogue: Sequence[Stage] = ()
+    body: Body,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    *,
+    epilogue: Sequence[Stage] = (),
+    setup: Sequence[Kernel] = (),
+    may_narrow: bool = True,
 ) -> Kernel:
+    """The options are those of `SourceKernel` and `Binding`."""
     out = outputs[0]
     if body.index is None:
         inputs = [tensor.broadcast_to(out.shape) for tensor in inputs]
@@ -36,11 +43,14 @@ def bind_body(
         outputs=dict(zip(body.outputs, outputs, strict=True)),
         scalars={**body.scalars, **_fills(body, named)},
         constants=body.constants,
+        may_narrow=may_narrow,
     )
     # Loops follow the output's memory, so that neighbouring points are neighbouring elements.
     loop_order = sorted(out.layout.order, key=lambda axis: out.shape[axis] > 1)
     text = "\n".join([*_point_function(body, binding, bool(epilogue)), *_entry_point(loop_order)])
-    return SourceKernel(Source(text, _ENTRY), binding, epilogue=epilogue, loop_order=loop_order)
+    return SourceKernel(
+        Source(text, _ENTRY), binding, epilogue=epilogue, loops=loop_order, setup=setup
+    )
 
 
 def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:

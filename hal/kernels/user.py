@@ -1,17 +1,17 @@
-"""Kernels that users write."""
+"""Portable kernels that users write."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hal.core.errors import ArgumentError, ShapeError
+from hal.core.errors import ShapeError
 from hal.core.kernel import Kernel
 from hal.core.operator import Body
 from hal.core.overlap import check_writable
-from hal.core.problem import check_tensors, device_of
 from hal.kernels.names import check_names
 from hal.kernels.portable import bind_body
+from hal.kernels.signature import Signature, as_names
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class PortableKernel:
 
     name: str
     body: Body
-    scalars: tuple[str, ...]
+    signature: Signature
 
     def __call__(self, /, **arguments: Any) -> None:
         """Enqueue the kernel over its outputs' shape, on their device's default queue."""
@@ -28,15 +28,8 @@ class PortableKernel:
 
     def configure(self, /, **arguments: Any) -> Kernel:
         """Check the arguments, and bind them for any number of runs."""
-        body, expected = self.body, (*self.body.outputs, *self.body.inputs, *self.scalars)
-        if set(arguments) != set(expected):
-            raise ArgumentError(
-                f"{self.name} takes {', '.join(expected)}; it got {', '.join(arguments) or 'none'}"
-            )
-        inputs = [arguments[name] for name in body.inputs]
-        outputs = [arguments[name] for name in body.outputs]
-        check_tensors(self.name, device_of(self.name, outputs[0]), *outputs, *inputs)
-
+        body, binding = self.body, self.signature.bind(self.name, arguments)
+        inputs, outputs = list(binding.inputs.values()), list(binding.outputs.values())
         shape = outputs[0].shape
         if any(output.shape != shape for output in outputs):
             shapes = ", ".join(str(output.shape) for output in outputs)
@@ -55,8 +48,9 @@ class PortableKernel:
                     f"but it has shape {tensor.shape}"
                 )
 
-        scalars = {name: arguments[name] for name in self.scalars}
-        kernel = bind_body(replace(body, scalars=scalars), inputs, outputs)
+        kernel = bind_body(
+            replace(body, scalars=binding.scalars), inputs, outputs, may_narrow=False
+        )
         kernel.name = self.name
         return kernel
 
@@ -78,24 +72,20 @@ def portable_kernel(
     an input is a plain value, broadcast to the outputs' shape. `src_shape[k]` is an extent, and
     `real` the type to compute in. `name` is only a label.
     """
+    signature = Signature.of(inputs, outputs, scalars)
+    axes = None if index is None else as_names(index)
+    check_names([*(axes or ()), *signature.names])
     declared = Body(
         source=f'#line 1 "body"\n{body}',
-        index=None if index is None else _as_names(index),
-        inputs=_as_names(inputs),
-        outputs=_as_names(outputs),
+        index=axes,
+        inputs=signature.inputs,
+        outputs=signature.outputs,
         fill=fill,
     )
-    if not declared.outputs:
-        raise ArgumentError(f"{name} needs an output")
-    check_names([*(declared.index or ()), *declared.inputs, *declared.outputs, *_as_names(scalars)])
-    return PortableKernel(name, declared, _as_names(scalars))
+    return PortableKernel(name, declared, signature)
 
 
 def _index_counts(source: str, name: str) -> set[int]:
     """The numbers of indices in the plain reads of an input. The compiler checks the others."""
     code = re.sub(r"//.*|/\*[\s\S]*?\*/", "", source)
     return {read.count(",") + 1 for read in re.findall(rf"\b{name}\(\s*([^()\s][^()]*)\)", code)}
-
-
-def _as_names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

@@ -9,17 +9,13 @@ from hal.core.dtypes import Array
 from hal.core.errors import ModelError, ShapeError
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair
 from hal.core.integers import as_integer
-from hal.core.kernel import Kernel, Passes
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
-from hal.core.problem import Candidate, Problem, Stage
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.ops.eager import run_now
-from hal.ops.elementwise import Add
 from hal.ops.filters import as_image, onnx_geometry, windows
-from hal.ops.linear import Matmul
 from hal.ops.patches import PatchOrder, patch_axes
 from hal.ops.rules import body_source, require_axes, require_dtype
 
@@ -113,37 +109,6 @@ def _check_bias(operator: str, w: Layout, bias: Layout | None) -> None:
         require_dtype(operator, w, bias)
         if bias.shape != w.shape[:1]:
             raise ShapeError(f"{operator} takes a bias of shape {w.shape[:1]}, not {bias.shape}")
-
-
-def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:
-    """The problem's epilogue, after a stage that adds the bias if there is one."""
-    stages = [Stage(Add(), (None, bias[:, None, None])) for bias in problem.inputs[2:]]
-    return (*stages, *problem.epilogue)
-
-
-def _build_through_columns(problem: Problem[Conv2d]) -> Kernel:
-    (x, w, *bias), device, out = problem.inputs, problem.device, problem.out
-    geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
-    batch, filters, rows, columns = out.shape
-    per_group, entries = filters // groups, math.prod(w.shape[1:])
-
-    reshape = device.kernel("reshape_weights", w)
-    unfold = device.kernel("im2col", x, **geometry.options)
-    factors = (
-        reshape.outputs[0].reshape(groups, per_group, entries),
-        unfold.outputs[0].reshape(batch, groups, entries, rows * columns),
-    )
-    product = device.empty((batch, groups, per_group, rows * columns), out.dtype)
-    add_bias = tuple(Stage(Add(), (None, one.reshape(groups, per_group, 1))) for one in bias)
-    multiply = device.configure(Problem(Matmul(), factors, (product,), add_bias))
-    store = device.kernel("copy", product.reshape(out.shape), out=out)
-    return Passes([reshape, unfold, multiply, store], problem.outputs)
-
-
-through_columns = Candidate(
-    operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=_build_through_columns
-)
-"""The textbook algorithm, from whatever kernels a device has for its parts."""
 
 
 @onnx_rule("Conv")

@@ -1,7 +1,6 @@
 """The built-in operators and the portable kernels, offered through the hooks like any others."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from hal.core.device import Device
 from hal.core.onnx_rule import OnnxRule
@@ -34,13 +33,9 @@ _FAMILIES = (
 )
 
 
-def _definitions() -> Iterator[Any]:
-    return (value for family in _FAMILIES for value in vars(family).values())
-
-
 @hookimpl
 def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
-    for value in _definitions():
+    for value in (value for family in _FAMILIES for value in vars(family).values()):
         is_operator = isinstance(value, type) and issubclass(value, Operator)
         if isinstance(value, OnnxRule) or (is_operator and hasattr(value, "name")):
             yield value
@@ -48,7 +43,6 @@ def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
 
 @hookimpl
 def hal_kernels(device: Device) -> Iterator[Candidate]:
-    yield from (value for value in _definitions() if isinstance(value, Candidate))
     if device.prelude is not None:
         for name, operator in device.registry.operators.items():
             if operator.portable is not Operator.portable:

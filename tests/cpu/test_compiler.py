@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import hal
-from arrays import Filter, arranged, assert_close, sample
+from arrays import arranged, assert_close, sample
+from filters import Filter
 from hal_cpu.compiler import Compiler
 from hal_cpu.device import CpuDevice
 from hal_cpu.processor import Vectors

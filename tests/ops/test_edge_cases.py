@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import hal
-from arrays import Filter, arranged, assert_close, sample
+from arrays import arranged, assert_close, sample
+from filters import Filter
 
 
 def ones(device, *shape, dtype="float32"):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import hal
-from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, filters, sample
+from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, sample
+from filters import filters
 
 BATCHES, CHANNELS = st.integers(1, 3), st.sampled_from([1, 2, 3, 5, 17, 70])
 FORMS = st.fixed_dictionaries(

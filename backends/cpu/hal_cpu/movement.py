@@ -1,7 +1,15 @@
 """Tuned kernels that rearrange images and filters."""
 
 import hal
-from hal.backend import Binding, Col2im, Im2col, Problem, ReshapeWeights, SourceKernel
+from hal.backend import (
+    Binding,
+    Col2im,
+    Im2col,
+    Problem,
+    ReshapeWeights,
+    SourceKernel,
+    bind_reshape_weights,
+)
 from hal_cpu.sources import cpu_of, tuned_source
 
 
@@ -12,7 +20,9 @@ def im2col(problem: Problem[Im2col]) -> hal.Kernel:
     return SourceKernel(
         tuned_source(cpu_of(x), "im2col", ["patches.h"], {"MOVES_BITS": 1}),
         Binding(inputs={"x": x}, outputs={"out": problem.out}, **arguments),
-        steps=(1, width, 1) if operator.transposed else (1, 1, width),
+        window=hal.Window.over(
+            problem.out.shape, (1, width, 1) if operator.transposed else (1, 1, width)
+        ),
     )
 
 
@@ -24,12 +34,7 @@ def col2im(problem: Problem[Col2im]) -> hal.Kernel:
 
 
 def reshape_weights(problem: Problem[ReshapeWeights]) -> hal.Kernel:
-    (w, *bias), transposed = problem.inputs, bool(problem.operator.transposed)
-    in_order = w[:, None, None] if w.ndim == 2 else w.transpose(0, *problem.operator.filter_axes(4))
-    binding = Binding(
-        inputs=dict(zip(("w", "bias"), (in_order, *bias), strict=False)),
-        outputs={"out": problem.out},
-        constants={"transposed": transposed},
-    )
-    source = tuned_source(cpu_of(w), "reshape_weights", defines={"HAS_BIAS": 1} if bias else {})
-    return SourceKernel(source, binding, loop_order=(1, 0) if transposed else (0, 1))
+    binding, loops = bind_reshape_weights(problem)
+    defines = {"HAS_BIAS": 1} if "bias" in binding.inputs else {}
+    source = tuned_source(cpu_of(problem.out), "reshape_weights", defines=defines)
+    return SourceKernel(source, binding, loops=loops)

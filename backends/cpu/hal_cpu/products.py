@@ -8,7 +8,9 @@ from hal.backend import (
     Problem,
     SourceKernel,
     ceil_div,
-    pack_panels,
+    pack_conv2d,
+    pack_depthwise,
+    pack_matmul,
     with_bias_fused,
 )
 from hal_cpu.sources import cpu_of, tuned_source
@@ -18,22 +20,16 @@ _CHANNEL_STEP = 64  # Whole cache lines, and whole vectors.
 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
-    (a, b), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
+    out, cpu = problem.out, cpu_of(problem.out)
     stack, tiling = out.shape[:-2], Tiling.choose(cpu.vectors, out.dtype, out.shape[-1])
-    packed, packing = pack_panels(b, tiling.panel, outer=b.ndim - 2)
-    binding = Binding(
-        inputs={
-            "a": a.broadcast_to((*stack, *a.shape[-2:])),
-            "packed": packed.broadcast_to((*stack, *packed.shape[-3:])),
-        },
-        outputs={"out": out},
-    )
+    factors, packing = pack_matmul(problem, tiling.panel)
+    binding = Binding(inputs=factors, outputs={"out": out})
     return SourceKernel(
         tuned_source(cpu, "matmul", ["gemm.h"], tiling.defines),
         binding,
         epilogue=problem.epilogue,
-        steps=(*[1] * len(stack), tiling.block_rows, tiling.panel),
-        loop_order=(*range(len(stack)), out.ndim - 1, out.ndim - 2),
+        window=hal.Window.over(out.shape, (*[1] * len(stack), tiling.block_rows, tiling.panel)),
+        loops=(*range(len(stack)), out.ndim - 1, out.ndim - 2),
         setup=packing,
     )
 
@@ -43,8 +39,7 @@ def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
     geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
     batch, filters, height, width = out.shape
     tiling = Tiling.choose(cpu.vectors, out.dtype, filters // groups)
-    by_group = w.reshape(groups, filters // groups, *w.shape[1:])
-    packed, packing = pack_panels(by_group.transpose(0, 3, 4, 2, 1), tiling.panel, outer=1)
+    factors, packing = pack_conv2d(problem, tiling.panel)
 
     # Threads share out the filters or the pixels, whichever are more, and all read the other.
     if filters > batch * height * width:
@@ -58,12 +53,12 @@ def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
     is_pointwise = (
         geometry.size == geometry.stride == (1, 1)
         and x.shape[2:] == out.shape[2:]
-        and x.dtype == packed.dtype
+        and x.dtype == factors["packed"].dtype
         and x.transpose(hal.CHANNELS_LAST).layout.is_contiguous
     )
     scalars, constants = geometry.split_arguments(*([] if channels_last else ["stride"]))
     binding = Binding(
-        inputs={"x": x, "packed": packed},
+        inputs=factors,
         outputs={"out": out},
         scalars={
             **scalars,
@@ -76,26 +71,28 @@ def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
         tuned_source(cpu, "conv2d", ["patches.h", "gemm.h"], tiling.defines),
         binding,
         epilogue=with_bias_fused(problem),
-        steps=(
-            1,
-            filter_step if groups == 1 else filters // groups,
-            ceil_div(pixel_step, width),
-            tiling.block_rows,
+        window=hal.Window.over(
+            out.shape,
+            (
+                1,
+                filter_step if groups == 1 else filters // groups,
+                ceil_div(pixel_step, width),
+                tiling.block_rows,
+            ),
         ),
-        loop_order=loop_order,
+        loops=loop_order,
         setup=packing,
     )
 
 
 def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
-    channels_last, (channels, _, height, width) = _is_channels_last(x), w.shape
-    padded_channels = ceil_div(channels, _CHANNEL_STEP) * _CHANNEL_STEP
-    packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), padded_channels)
+    channels_last, (height, width) = _is_channels_last(x), w.shape[2:]
+    factors, packing = pack_depthwise(problem)
     fixed = ["filter_size"] if channels_last else ["filter_size", "stride"]
     scalars, constants = problem.operator.geometry(w.shape).split_arguments(*fixed)
     binding = Binding(
-        inputs={"x": x, "packed": packed},
+        inputs=factors,
         outputs={"out": out},
         scalars=scalars,
         constants={**constants, "channels_last": channels_last},
@@ -104,8 +101,8 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
         tuned_source(cpu, "depthwise", ["patches.h"], {"TAPS": height * width}),
         binding,
         epilogue=with_bias_fused(problem),
-        steps=(1, _CHANNEL_STEP if channels_last else 1, 1, 1),
-        loop_order=hal.CHANNELS_LAST if channels_last else None,
+        window=hal.Window.over(out.shape, (1, _CHANNEL_STEP if channels_last else 1, 1, 1)),
+        loops=hal.CHANNELS_LAST if channels_last else None,
         setup=packing,
     )
 

@@ -1,6 +1,12 @@
 // What the argument binder's declarations are made of. It follows the prelude, and the
 // definitions of hal_index, real and HAL_WINDOW_RANK.
 
+// Those of OpenCL and CUDA refuse or convert arguments of mixed types, each in its own way.
+#undef min
+#undef max
+#define min(a, b) ((b) < (a) ? (b) : (a))
+#define max(a, b) ((a) < (b) ? (b) : (a))
+
 typedef struct {
   hal_int64 start, end, step, size;
 } hal_axis;

@@ -7,9 +7,6 @@
 #undef I
 #undef complex
 
-#define min(a, b) ((b) < (a) ? (b) : (a))
-#define max(a, b) ((a) < (b) ? (b) : (a))
-
 typedef int8_t hal_int8;
 typedef int16_t hal_int16;
 typedef int32_t hal_int32;
@@ -35,6 +32,7 @@ typedef uint64_t hal_uint64;
 #define HAL_FOR(axis, i)                                                               \
   for (hal_index i = HAL_WINDOW.axes[axis].start, i##_end = HAL_WINDOW.axes[axis].end; \
        i < i##_end; ++i)
+// HAL_INDEPENDENT precedes a loop whose iterations do not depend on each other.
 #if defined(__clang__)
 #define HAL_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
@@ -65,6 +63,6 @@ HAL_FUNCTION void hal_store_half(hal_uint16* element, float value) {
   // The floats just above 0.5 are 2^-24 apart, as subnormal halves are: the addition rounds.
   const uint32_t subnormal = (c_float_bits){.number = fabsf(value) + 0.5f}.bits & 0x7ffu;
   const uint32_t normal = (magnitude - ((127 - 15) << 23) + 0xfffu + (magnitude >> 13 & 1)) >> 13;
-  const uint32_t finite = magnitude < 0x38800000u ? subnormal : min(normal, 0x7c00u);
+  const uint32_t finite = magnitude < 0x38800000u ? subnormal : normal < 0x7c00u ? normal : 0x7c00u;
   *element = (hal_uint16)((bits >> 16 & 0x8000u) | (magnitude > 0x7f800000u ? 0x7e00u : finite));
 }

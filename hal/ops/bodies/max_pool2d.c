@@ -1,8 +1,8 @@
 // A tap that falls outside the image repeats the nearest one inside. That cannot change a maximum,
 // and it leaves no branch in the way of vectorising.
 const hal_index top = row * stride[0] - pad[0], left = column * stride[1] - pad[1];
-const hal_index first_i = (max(-top, (hal_index)0) + dilation[0] - 1) / dilation[0];
-const hal_index first_j = (max(-left, (hal_index)0) + dilation[1] - 1) / dilation[1];
+const hal_index first_i = (max(-top, 0) + dilation[0] - 1) / dilation[0];
+const hal_index first_j = (max(-left, 0) + dilation[1] - 1) / dilation[1];
 const hal_index last_i =
     min((x_shape[2] - top + dilation[0] - 1) / dilation[0], filter_size[0]) - 1;
 const hal_index last_j =

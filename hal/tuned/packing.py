@@ -21,7 +21,7 @@ def pack_panels(source: Tensor, width: int, *, outer: int = 0) -> tuple[Tensor, 
 
     def configure() -> Kernel:
         body = Body(
-            source=read_source("hal.kernels", "source/pack_panels.c"),
+            source=read_source("hal.tuned", "source/pack_panels.c"),
             index=(),
             inputs=("source",),
             constants={"outer": outer},

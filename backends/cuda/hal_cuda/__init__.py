@@ -1,0 +1,32 @@
+"""The CUDA backend, on CuPy. Nothing here imports it until devices are listed."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+import hal
+from hal.backend import Backend, Registry, hookimpl
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    api_version = 1
+
+    def devices(self) -> list[hal.DeviceInfo]:
+        if not find_spec("cupy"):
+            raise hal.DeviceError(
+                "CuPy is not installed. With an NVIDIA GPU, install compute-hal's extra "
+                "[cuda12] or [cuda13], by the CUDA version that nvidia-smi shows"
+            )
+        from hal_cuda.driver import list_devices
+
+        return list_devices()
+
+    def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
+        from hal_cuda.device import CudaDevice
+
+        return CudaDevice(info, registry)
+
+
+@hookimpl
+def hal_backends() -> Iterable[Backend]:
+    return [CudaBackend()]

@@ -1,0 +1,139 @@
+"""A CUDA device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+import hal
+from hal.backend import (
+    Arguments,
+    Array,
+    BlockingQueue,
+    Launch,
+    Lock,
+    Program,
+    Registry,
+    Replay,
+    WorkGroups,
+    ceil_div,
+)
+from hal_cuda import interchange, nvrtc
+from hal_cuda.driver import current
+from hal_cuda.queue import CudaQueue
+
+_DLPACK_CUDA = 2
+WORK_GROUPS = WorkGroups(max_size=1024, local_bytes=48 * 1024)  # The same on every card.
+
+
+class CudaProgram(Program):
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._block = kernel.max_threads_per_block  # The prelude makes this the size to use.
+
+    def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
+        # CuPy checks nothing, and passes a NumPy scalar's bytes as they are.
+        structures = [
+            np.frombuffer(raw, f"V{len(raw)}") for raw in (window.packed, arguments.values)
+        ]
+        pointers = [np.uint64(buffer.ptr) for buffer in arguments.buffers]
+        grid = (ceil_div(window.size, self._block),)  # Only the first axis reaches past 65,535.
+        with current(queue.device):
+            self._kernel(grid, (self._block,), (*structures, *pointers), stream=queue.native)
+
+
+class CudaDevice(hal.Device):
+    """Its native buffers are `cupy.cuda.MemoryPointer`s."""
+
+    prelude = nvrtc.PRELUDE
+    work_groups = WORK_GROUPS
+    prefers_channels_last = True
+
+    def __init__(self, info: hal.DeviceInfo, registry: Registry) -> None:
+        super().__init__(info, registry)
+        self.dlpack_device = (_DLPACK_CUDA, info.index)
+        self._transfers, self._strangers = CudaQueue(self), BlockingQueue(self)
+        self._capturing = Lock()  # Waiting for the whole device would spoil a capture.
+
+    def allocate(self, nbytes: int) -> Any:
+        # Not from CuPy's pool, which hands out memory that another stream may still be using.
+        with current(self):
+            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(nbytes), 0)
+
+    def free(self, handle: Any) -> None:
+        """CuPy frees the memory with its last reference."""
+
+    def write(self, handle: Any, offset: int, data: Array) -> None:
+        with current(self):
+            (handle + offset).copy_from_host_async(
+                data.ctypes.data, data.size, self._transfers.native
+            )
+        self._transfers.synchronize()
+
+    def read(self, handle: Any, offset: int, into: Array) -> None:
+        with current(self):
+            (handle + offset).copy_to_host_async(
+                into.ctypes.data, into.size, self._transfers.native
+            )
+        self._transfers.synchronize()
+
+    def synchronize(self) -> None:
+        with self._capturing, current(self):
+            cupy.cuda.runtime.deviceSynchronize()
+
+    def queue(self) -> hal.Queue:
+        return CudaQueue(self)
+
+    def compile(self, source: str, entry: str) -> Program:
+        with current(self):
+            cubin = nvrtc.build(source, f"sm_{cupy.cuda.Device().compute_capability}")
+            return CudaProgram(cupy.RawModule(path=str(cubin)).get_function(entry))
+
+    def record(self, launches: Sequence[Launch]) -> Replay:
+        """One CUDA graph. It holds no memory: the kernels that were recorded do."""
+        enqueue, capture = super().record(launches), CudaQueue(self)
+        with self._capturing, current(self):
+            capture.native.begin_capture()
+            try:
+                enqueue(capture)
+            finally:
+                graph = capture.native.end_capture()
+
+        def replay(queue: hal.Queue) -> None:
+            with current(self):
+                graph.launch(queue.native)
+
+        return replay
+
+    def uploader(self, tensor: hal.Tensor, queue: hal.Queue) -> Callable[[Array], None]:
+        """Through pinned memory, which the card reads while the host goes on to launch."""
+        if not tensor.size:
+            return tensor.write
+        with current(self):
+            pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(tensor.nbytes), 0)
+        staging = np.frombuffer(pinned, tensor.dtype, tensor.size).reshape(tensor.shape)
+        tensor.allocation.use_on(queue)
+
+        def upload(array: Array) -> None:
+            staging[...] = array
+            with current(self):
+                target = tensor.allocation.handle + tensor.offset
+                target.copy_from_host_async(pinned.ptr, tensor.nbytes, queue.native)
+
+        return upload
+
+    def address(self, handle: Any) -> int:
+        return int(handle.ptr)
+
+    def from_dlpack(self, source: Any) -> hal.Tensor:
+        return interchange.import_dlpack(self, source)
+
+    def to_dlpack(self, tensor: hal.Tensor, **options: Any) -> Any:
+        # CuPy makes the consumer's stream wait for whichever stream is current.
+        with current(self), self.default_queue.native:
+            return interchange.export(tensor, self._strangers).__dlpack__(**options)
+
+    def cuda_array_interface(self, tensor: hal.Tensor) -> dict[str, Any]:
+        with current(self), self.default_queue.native:
+            return dict(interchange.export(tensor, self._strangers).__cuda_array_interface__)

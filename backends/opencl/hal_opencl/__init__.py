@@ -1,0 +1,40 @@
+"""The OpenCL backend, on PyOpenCL. Nothing here imports it until devices are listed."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+import hal
+from hal.backend import Backend, Candidate, Registry, hookimpl
+
+
+class OpenClBackend(Backend):
+    name = "opencl"
+    api_version = 1
+
+    def devices(self) -> list[hal.DeviceInfo]:
+        if not find_spec("pyopencl"):
+            raise hal.DeviceError("PyOpenCL is not installed. Install compute-hal's extra [opencl]")
+        from hal_opencl.driver import describe, native_devices
+
+        return [describe(index, native) for index, native in enumerate(native_devices())]
+
+    def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
+        from hal_opencl.device import OpenClDevice
+        from hal_opencl.driver import native_devices
+
+        return OpenClDevice(info, registry, native_devices()[info.index])
+
+
+@hookimpl
+def hal_backends() -> Iterable[Backend]:
+    return [OpenClBackend()]
+
+
+@hookimpl
+def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
+    if device.info.backend != OpenClBackend.name:
+        return ()
+    from hal_opencl.device import OpenClDevice
+
+    assert isinstance(device, OpenClDevice)
+    return device.vector_kernels()

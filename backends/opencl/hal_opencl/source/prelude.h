@@ -1,0 +1,40 @@
+// The prelude of OpenCL C 1.2. The core's c_prelude.h and grid.h explain its names.
+
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+typedef char hal_int8;
+typedef short hal_int16;
+typedef int hal_int32;
+typedef long hal_int64;
+typedef uchar hal_uint8;
+typedef ushort hal_uint16;
+typedef uint hal_uint32;
+typedef ulong hal_uint64;
+
+#define HAL_GLOBAL __global
+#define HAL_LOCAL __local
+#define HAL_FUNCTION static inline __attribute__((always_inline))
+#define HAL_UNROLL _Pragma("unroll")
+#define HAL_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+
+#define HAL_PARAMETER(number) , __global void* hal_buffer##number
+#define HAL_KERNEL(name)                        \
+  __kernel void name(const hal_window hal_part, \
+                     const hal_values hal_passed HAL_BUFFERS(HAL_PARAMETER))
+#define HAL_GROUP_KERNEL(name) \
+  __attribute__((reqd_work_group_size(HAL_GROUP_SIZE, 1, 1))) HAL_KERNEL(name)
+#define HAL_WINDOW hal_part
+#define HAL_VALUES hal_passed
+#define HAL_BUFFER(number) hal_buffer##number
+
+#define HAL_GROUP_ID get_group_id(0)
+#define HAL_LOCAL_ID get_local_id(0)
+#define HAL_ITEM_ID get_global_id(0)
+#define HAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+// These need no support for arithmetic on halves.
+#define hal_load_half(element) vload_half(0, (__global const half*)(element))
+#define hal_store_half(element, value) vstore_half_rte(value, 0, (__global half*)(element))

@@ -1,0 +1,50 @@
+// A tile of the core's product.h on a processor. One work-item keeps all of its TILE_ROWS x
+// TILE_VECTORS sums in vector registers, broadcasts elements of A from where they lie, and streams
+// the panel of B. There are no barriers and no local memory, which a processor only emulates.
+
+enum { LANES = PANEL / TILE_VECTORS };
+typedef real vector __attribute__((ext_vector_type(LANES)));
+
+HAL_GROUP_KERNEL(product) {
+#pragma OPENCL FP_CONTRACT ON
+  const hal_arguments args = HAL_ARGUMENTS;
+  const job tile = begin(&args, &HAL_WINDOW);
+  __global const vector* b = (__global const vector*)tile.b;
+
+  // Rows beyond the last repeat it, and are not stored.
+  row_origin origins[TILE_ROWS];
+  vector sums[TILE_ROWS][TILE_VECTORS];
+  HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
+    origins[i] = locate(&args, &HAL_WINDOW, &tile, min(tile.first_row + i, tile.rows - 1));
+    HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) sums[i][j] = 0;
+  }
+
+  for (hal_index tap = 0; tap < tile.taps; ++tap) {
+    hal_index offsets[TILE_ROWS];
+    bool present[TILE_ROWS];
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) present[i] =
+        reach(&args, origins[i], tap, &offsets[i]);
+    for (hal_index channel = 0; channel < tile.channels; ++channel, b += TILE_VECTORS) {
+      HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
+        const real element = factor_load(&args, offsets[i] + channel * tile.channel_stride);
+        const real a = present[i] ? element : 0;
+        HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) sums[i][j] += a * b[j];
+      }
+    }
+  }
+
+  // The sums leave the registers here, so that the epilogue can be a loop.
+  union {
+    vector vectors[TILE_VECTORS];
+    real elements[PANEL];
+  } rows[TILE_ROWS];
+  HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
+    HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) rows[i].vectors[j] = sums[i][j];
+  }
+  const hal_index first = tile.panel * PANEL, columns = min(tile.columns - first, PANEL);
+  for (int i = 0; i < min(tile.rows - tile.first_row, TILE_ROWS); ++i) {
+    HAL_INDEPENDENT for (hal_index j = 0; j < columns; ++j) {
+      finish(&args, &tile, origins[i], first + j, rows[i].elements[j]);
+    }
+  }
+}

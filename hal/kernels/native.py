@@ -1,0 +1,90 @@
+"""Kernels that users write in each backend's own language."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hal.core.errors import ArgumentError, UnsupportedError
+from hal.core.integers import as_integer
+from hal.core.kernel import Kernel
+from hal.core.overlap import check_writable
+from hal.core.window import Window
+from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.signature import Signature
+
+_ENTRY = "hal_native"
+_USUAL_GROUP_SIZE = 128
+
+
+@dataclass(frozen=True)
+class NativeKernel:
+    """Bodies from `native_kernel`. It belongs to no device, and any thread may call it."""
+
+    name: str
+    bodies: Mapping[str, str]
+    headers: Mapping[str, str]
+    signature: Signature
+    group_size: int | None
+
+    def __call__(self, window: Window | None = None, /, **arguments: Any) -> None:
+        """Enqueue the kernel on its tensors' device, over `window` or the first output's shape."""
+        self.configure(window, **arguments).run()
+
+    def configure(self, window: Window | None = None, /, **arguments: Any) -> Kernel:
+        """Check the arguments, and bind them for any number of runs."""
+        if not isinstance(window, Window | None):
+            raise ArgumentError(f"{self.name} takes a Window, and all else by keyword")
+        binding = self.signature.bind(self.name, arguments)
+        check_writable(list(binding.outputs.values()), list(binding.inputs.values()))
+        backend, groups = binding.device.info.backend, binding.device.work_groups
+        if backend not in self.bodies:
+            written = ", ".join(self.bodies)
+            raise UnsupportedError(f"{self.name} has no body for {backend}, only for {written}")
+
+        group_size = (
+            (self.group_size or min(_USUAL_GROUP_SIZE, groups.max_size)) if groups else None
+        )
+        if groups and group_size and group_size > groups.max_size:
+            raise UnsupportedError(
+                f"{self.name} needs groups of {group_size}, "
+                f"but those of {binding.device.info.spec} have {groups.max_size} at most"
+            )
+        lines = [
+            '#line 1 "header"',
+            self.headers.get(backend, ""),
+            f"{'HAL_GROUP_KERNEL' if groups else 'HAL_KERNEL'}({_ENTRY}) {{",
+            "const hal_arguments args = HAL_ARGUMENTS;",
+            '#line 1 "body"',
+            self.bodies[backend],
+            "}",
+        ]
+        source = Source("\n".join(lines), _ENTRY, group_size=group_size)
+        kernel = SourceKernel(source, binding, window=window)
+        # Only the author knows which points a part of the window would write.
+        kernel.name, kernel.is_parallelisable = self.name, False
+        return kernel
+
+
+def native_kernel(
+    name: str,
+    bodies: Mapping[str, str],
+    *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = ("out",),
+    scalars: Sequence[str] = (),
+    headers: Mapping[str, str] | None = None,
+    group_size: int | None = None,
+) -> NativeKernel:
+    """A kernel from an entry point's body in C, OpenCL C or CUDA, by backend name.
+
+    A body finds its arguments in `args`: `args.x.data`, `.shape` and `.stride` for a tensor, and
+    `args.scale` for a scalar. OpenCL and CUDA start a work-item for each iteration of the window,
+    in groups of `group_size`. `cpu` calls the body for parts of the window, each in `HAL_WINDOW`.
+    `headers` go before the entry point. No read or write is checked.
+    """
+    if not isinstance(bodies, Mapping):
+        raise ArgumentError('bodies are given by backend, as in {"cuda": "..."}')
+    if group_size is not None:
+        as_integer(group_size, "group_size", minimum=1)
+    signature = Signature.of(inputs, outputs, scalars)
+    return NativeKernel(name, dict(bodies), dict(headers or {}), signature, group_size)

@@ -1,0 +1,48 @@
+"""The arguments that a user's kernel declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hal.core.errors import ArgumentError
+from hal.core.problem import check_tensors, device_of
+from hal.kernels.binder import Binding
+from hal.kernels.names import check_names
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    scalars: tuple[str, ...]
+
+    @classmethod
+    def of(cls, inputs: Sequence[str], outputs: Sequence[str], scalars: Sequence[str]) -> Signature:
+        signature = cls(as_names(inputs), as_names(outputs), as_names(scalars))
+        if not signature.outputs:
+            raise ArgumentError("a kernel needs an output")
+        check_names(signature.names)
+        return signature
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.outputs, *self.inputs, *self.scalars)
+
+    def bind(self, kernel: str, arguments: Mapping[str, Any]) -> Binding:
+        if set(arguments) != set(self.names):
+            raise ArgumentError(
+                f"{kernel} takes {', '.join(self.names)}; it got {', '.join(arguments) or 'none'}"
+            )
+        outputs, inputs, scalars = (
+            {name: arguments[name] for name in names}
+            for names in (self.outputs, self.inputs, self.scalars)
+        )
+        tensors = [*outputs.values(), *inputs.values()]
+        check_tensors(kernel, device_of(kernel, tensors[0]), *tensors)
+        return Binding(inputs=inputs, outputs=outputs, scalars=scalars)
+
+
+def as_names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

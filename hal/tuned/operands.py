@@ -1,0 +1,68 @@
+"""A problem's tensors, arranged as the tuned kernels of every backend take them."""
+
+from typing import NamedTuple
+
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.problem import Problem, Stage
+from hal.core.tensor import Tensor
+from hal.kernels.binder import Binding
+from hal.ops.convolution import Conv2d, ReshapeWeights
+from hal.ops.elementwise import Add
+from hal.ops.linear import Matmul
+from hal.tuned.packing import pack_panels
+
+_ALIGNED_CHANNELS = 16  # A cache line of floats.
+
+
+class Factors(NamedTuple):
+    inputs: dict[str, Tensor]
+    """The first factor, and the second as `packed`."""
+    packing: list[Kernel]
+    """What must run before each use of `packed`."""
+
+
+def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
+    """`a` is (stack..., rows, depth) and `packed` is (stack..., panels, depth, panel)."""
+    (a, b), stack = problem.inputs, problem.out.shape[:-2]
+    packed, packing = pack_panels(b, panel, outer=b.ndim - 2)
+    inputs = {
+        "a": a.broadcast_to((*stack, *a.shape[-2:])),
+        "packed": packed.broadcast_to((*stack, *packed.shape[-3:])),
+    }
+    return Factors(inputs, packing)
+
+
+def pack_conv2d(problem: Problem[Conv2d], panel: int) -> Factors:
+    """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel)."""
+    x, w, *_ = problem.inputs
+    by_group = w.reshape(problem.operator.groups, -1, *w.shape[1:])
+    packed, packing = pack_panels(by_group.transpose(0, 3, 4, 2, 1), panel, outer=1)
+    return Factors({"x": x, "packed": packed}, packing)
+
+
+def pack_depthwise(problem: Problem[Conv2d]) -> Factors:
+    """`x` is as given, and `packed` is (1, kh, kw, channels or a few more)."""
+    x, w, *_ = problem.inputs
+    width = ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
+    packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), width)
+    return Factors({"x": x, "packed": packed}, packing)
+
+
+def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:
+    """The problem's epilogue, after a stage that adds the bias if there is one."""
+    stages = [Stage(Add(), (None, bias[:, None, None])) for bias in problem.inputs[2:]]
+    return (*stages, *problem.epilogue)
+
+
+def bind_reshape_weights(problem: Problem[ReshapeWeights]) -> tuple[Binding, tuple[int, int]]:
+    """`w` as (filter, outer, middle, inner) in a row's order, and out's axes (filter, entry)."""
+    (w, *bias), transposed = problem.inputs, bool(problem.operator.transposed)
+    in_order = w[:, None, None] if w.ndim == 2 else w.transpose(0, *problem.operator.filter_axes(4))
+    binding = Binding(
+        inputs=dict(zip(("w", "bias"), (in_order, *bias), strict=False)),
+        outputs={"out": problem.out},
+        constants={"transposed": transposed},
+        may_narrow=True,
+    )
+    return binding, (1, 0) if transposed else (0, 1)

@@ -1,0 +1,41 @@
+"""The kernels that the core offers beyond the portable ones, by what a device declares."""
+
+from collections.abc import Iterator
+
+from hal.core.device import Device
+from hal.core.problem import Candidate
+from hal.plugin.hooks import hookimpl
+from hal.tuned import columns, movement, products
+from hal.tuned.conditions import needs_depthwise, needs_elements
+
+
+@hookimpl
+def hal_kernels(device: Device) -> Iterator[Candidate]:
+    yield Candidate(
+        operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=columns.conv2d
+    )
+    if (groups := device.work_groups) is None:
+        return
+    yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)
+    yield Candidate(operator="col2im", name="taps", build=movement.col2im, declines=needs_elements)
+    yield Candidate(
+        operator="conv2d",
+        name="depthwise",
+        priority=110,
+        build=products.depthwise,
+        declines=needs_depthwise,
+        fuses=True,
+    )
+    # Barriers and local memory pay only where a group's work-items really run side by side.
+    if (
+        groups.span == 1
+        and groups.max_size >= products.TILED.group_size
+        and groups.local_bytes >= products.TILED_LOCAL_BYTES
+    ):
+        yield from products.TILED.candidates(priority=100)
+        yield Candidate(
+            operator="reshape_weights",
+            name="tiled",
+            build=movement.reshape_weights,
+            declines=needs_elements,
+        )

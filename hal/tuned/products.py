@@ -1,0 +1,147 @@
+"""Matmul and convolution on a device with work-groups."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.operator import Body
+from hal.core.problem import Candidate, Problem
+from hal.core.window import Axis, Window
+from hal.kernels.binder import Binding
+from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.portable import bind_body
+from hal.kernels.text import read_source
+from hal.ops.convolution import Conv2d
+from hal.ops.linear import Matmul
+from hal.tuned.conditions import needs_elements, needs_float_matrices
+from hal.tuned.operands import pack_conv2d, pack_depthwise, pack_matmul, with_bias_fused
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductScheme:
+    """A way for one work-group to compute a tile of a matrix product.
+
+    `source` has the entry point `product`, written in the terms of product.h, which makes it serve
+    both matmul and convolution.
+    """
+
+    name: str
+    source: str
+    tile_rows: int
+    panel_bytes: int
+    """The width of a tile, in the compute type."""
+    group_size: int
+    defines: dict[str, int] = field(default_factory=dict)
+
+    def candidates(self, priority: int) -> list[Candidate]:
+        return [
+            Candidate(
+                operator="matmul",
+                name=self.name,
+                priority=priority,
+                build=self._matmul,
+                declines=needs_float_matrices,
+                fuses=True,
+            ),
+            Candidate(
+                operator="conv2d",
+                name=self.name,
+                algorithm="im2col",
+                priority=priority,
+                build=self._conv2d,
+                declines=needs_elements,
+                fuses=True,
+            ),
+        ]
+
+    def _matmul(self, problem: Problem[Matmul]) -> Kernel:
+        out, panel = problem.out, self._panel(problem.out.dtype.itemsize)
+        factors, packing = pack_matmul(problem, panel)
+
+        def loops(part: Window) -> Window:
+            *stack, rows, columns = part
+            panels = Axis(columns.start // panel, ceil_div(columns.end, panel))
+            return self._grid(part, Axis(0, _points(stack)), panels, _points([rows]))
+
+        return SourceKernel(
+            self._source("matmul.h", panel),
+            Binding(inputs=factors, outputs={"out": out}, may_narrow=True),
+            epilogue=problem.epilogue,
+            window=Window.over(out.shape, (*[1] * (out.ndim - 1), panel)),
+            loops=loops,
+            setup=packing,
+        )
+
+    def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
+        out, panel = problem.out, self._panel(problem.out.dtype.itemsize)
+        groups, geometry = (
+            problem.operator.groups,
+            problem.operator.geometry(problem.inputs[1].shape),
+        )
+        per_group = out.shape[1] // groups
+        factors, packing = pack_conv2d(problem, panel)
+
+        def loops(part: Window) -> Window:
+            images, filters, rows, columns = part
+            taken = Axis(filters.start // per_group, ceil_div(filters.end, per_group))
+            first, end = (filters.start, filters.end) if groups == 1 else (0, per_group)
+            panels = Axis(first // panel, ceil_div(end, panel))
+            return self._grid(part, taken, panels, _points([images, rows, columns]))
+
+        return SourceKernel(
+            self._source("conv2d.h", panel),
+            Binding(
+                inputs=factors, outputs={"out": out}, scalars=geometry.arguments, may_narrow=True
+            ),
+            epilogue=with_bias_fused(problem),
+            window=Window.over(out.shape, (1, panel if groups == 1 else per_group, 1, 1)),
+            loops=loops,
+            setup=packing,
+        )
+
+    def _panel(self, itemsize: int) -> int:
+        return self.panel_bytes // max(itemsize, 4)
+
+    def _grid(self, part: Window, matrices: Axis, panels: Axis, rows: int) -> Window:
+        """The window that product.h describes."""
+        bounds = [Axis(axis.start, axis.end, max(axis.end - axis.start, 1)) for axis in part]
+        tiles = Axis(0, ceil_div(rows, self.tile_rows))
+        return Window(*bounds, matrices, panels, tiles, Axis(0, self.group_size))
+
+    def _source(self, operand: str, panel: int) -> Source:
+        headers = read_source("hal.tuned", "source/product.h", f"source/{operand}")
+        defines = {"TILE_ROWS": self.tile_rows, "PANEL": panel, **self.defines}
+        return Source(f"{headers}\n{self.source}", "product", defines, self.group_size)
+
+
+def _points(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.end - axis.start for axis in axes)
+
+
+TILED = ProductScheme(
+    name="tiled",
+    source=read_source("hal.tuned", "source/tiled_product.c"),
+    tile_rows=64,
+    panel_bytes=256,
+    group_size=128,
+)
+TILED_LOCAL_BYTES = 16 * (68 * 8 + 256)  # Both slabs, in float64.
+
+
+def depthwise(problem: Problem[Conv2d]) -> Kernel:
+    factors, packing = pack_depthwise(problem)
+    geometry = problem.operator.geometry(problem.inputs[1].shape)
+    scalars, constants = geometry.split_arguments("filter_size")
+    body = Body(
+        source=read_source("hal.tuned", "source/depthwise.c"),
+        index=("image", "channel", "row", "column"),
+        inputs=tuple(factors),
+        scalars=scalars,
+        constants=constants,
+    )
+    inputs, epilogue = list(factors.values()), with_bias_fused(problem)
+    return bind_body(body, inputs, problem.outputs, epilogue=epilogue, setup=packing)

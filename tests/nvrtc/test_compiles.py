@@ -1,0 +1,73 @@
+"""Every CUDA kernel compiles for three generations of GPU. That needs none, and runs nothing."""
+
+import pytest
+
+import hal
+from cases import CASES, arrays_for, every_kernel
+from hal.backend import HostDevice, Program
+from hal.cli.demo_network import INPUT_SHAPE, build_network
+from hal_cuda import nvrtc
+from hal_cuda.device import WORK_GROUPS
+from processes import run_script
+
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
+
+
+class Unrun(Program):
+    def launch(self, window, arguments, queue):
+        """There is no GPU to launch it on."""
+
+
+class CompilingDevice(HostDevice):
+    """The core builds for this what it builds for a CUDA device."""
+
+    prelude, work_groups, prefers_channels_last = nvrtc.PRELUDE, WORK_GROUPS, True
+
+    def compile(self, source, entry):
+        for architecture in ARCHITECTURES:
+            cubin = nvrtc.build(source, architecture).read_bytes()
+            assert cubin.startswith(b"\x7fELF")
+            assert f".text.{entry}".encode() in cubin
+        return Unrun()
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    info = hal.DeviceInfo(backend="cuda", name="none", memory=1 << 30)
+    return CompilingDevice(info, hal.device("reference").registry)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(("name", "inputs", "options"), CASES)
+def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
+    tensors = list(map(compiler.tensor, arrays_for(inputs, dtype)))
+    names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
+    assert f"{name}.portable" in names
+    assert (f"{name}.tiled" in names) == (name in ("conv2d", "matmul", "reshape_weights"))
+
+
+def test_fused_plan_compiles(compiler):
+    before = compiler.program_count
+    hal.load(build_network(), compiler).evaluate({"image": arrays_for([INPUT_SHAPE], "f")[0]})
+    assert compiler.program_count > before
+
+
+def test_error_has_the_compilers_message():
+    with pytest.raises(hal.CompileError, match="misspelt"):
+        nvrtc.build("__global__ void f(int* x) { *x = misspelt; }", "sm_80")
+
+
+def test_discovery_and_other_devices_never_import_cupy(tmp_path):
+    script = "import hal, sys; hal.device('reference').candidates; print('cupy' in sys.modules)"
+    assert run_script(tmp_path, script) == "False"
+
+
+def test_cupy_without_a_gpu_says_what_to_install(tmp_path):
+    script = """
+        import hal
+        try:
+            hal.device("cuda")
+        except hal.DeviceError as error:
+            print(error)
+    """
+    assert "NVIDIA driver" in run_script(tmp_path, script, CUDA_VISIBLE_DEVICES="")

@@ -1,0 +1,50 @@
+"""A small problem for every operator, with sizes that leave tiles partly filled."""
+
+import contextlib
+
+import numpy as np
+
+import hal
+from arrays import sample
+
+IMAGES, PER_CHANNEL = (2, 4, 7, 9), (4, 1, 1)
+SLIDING = {"kernel_size": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": ((1, 0), (2, 1))}
+OTHER_FORM = {"transposed": True, "patch_order": "hwc"}
+
+# An operator, its inputs as shapes or as arrays, and its options.
+CASES = [
+    *((name, [IMAGES], {}) for name in ("copy", "exp", "relu")),
+    *((name, [IMAGES, PER_CHANNEL], {}) for name in ("add", "sub", "mul", "div")),
+    ("clip", [IMAGES, (), PER_CHANNEL], {}),
+    ("batch_norm", [IMAGES, *[PER_CHANNEL] * 4], {"epsilon": 9.0}),
+    *((f"reduce_{how}", [IMAGES], {"axes": (0, 2, -1)}) for how in ("sum", "mean", "max")),
+    ("reduce_sum", [(2, 1000)], {"axes": (1,)}),
+    ("max_pool2d", [IMAGES], {**SLIDING, "ceil_mode": True}),
+    ("average_pool2d", [IMAGES], {**SLIDING, "ceil_mode": True, "count_include_pad": True}),
+    ("average_pool2d", [IMAGES], SLIDING),
+    ("concat", [IMAGES, (2, 0, 7, 9), (2, 1, 7, 9)], {"axis": 1}),
+    ("pad", [(3, 4), ()], {"padding": ((1, -1), (-2, 3))}),
+    ("gather", [IMAGES, np.array([[0, -7, 6], [7, -8, 2]])], {"axis": 2}),
+    ("matmul", [(2, 1, 3, 5), (4, 5, 6)], {}),
+    ("matmul", [(67, 35), (35, 70)], {}),
+    ("conv2d", [IMAGES, (70, 4, 3, 3)], {"padding": 1}),
+    ("conv2d", [IMAGES, (4, 1, 3, 3), (4,)], {"groups": 4, "padding": 2, "dilation": 2}),
+    ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], {"groups": 2, "stride": 2, "padding": (1, 2)}),
+    *(("im2col", [IMAGES], {**SLIDING, **form, "bias": True}) for form in ({}, OTHER_FORM)),
+    ("col2im", [(2, 24, 30)], {**SLIDING, "output_size": (7, 9)}),
+    ("col2im", [(2, 30, 24)], {**SLIDING, **OTHER_FORM, "output_size": (7, 9)}),
+    *(("reshape_weights", [(35, 4, 3, 3), (35,)], form) for form in ({}, OTHER_FORM)),
+]
+
+
+def arrays_for(inputs, dtype):
+    random = np.random.default_rng(0)
+    return [sample(random, one, dtype) if isinstance(one, tuple) else one for one in inputs]
+
+
+def every_kernel(device, name, tensors, options):
+    """The kernel of each candidate that takes the problem."""
+    for candidate in device.candidates:
+        if candidate.operator == name:
+            with contextlib.suppress(hal.UnsupportedError):
+                yield device.kernel(name, *tensors, algorithm=candidate.name, **options)
