@@ -19,15 +19,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         status: int = _COMMANDS[arguments.command].execute(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except HalError as error:
         print(f"hal: {plain(str(error))}", file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # Files are reported as HalErrors, which leaves the result's stream.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
-        return _PIPE_CLOSED
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        print(f"hal: {plain(str(error))}", file=sys.stderr)
+        return _BAD_INPUT
     return status
 
 

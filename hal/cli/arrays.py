@@ -2,10 +2,8 @@
 
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
@@ -26,7 +24,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-    except (EOFError, MemoryError, TokenError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # NumPy, zipfile and zlib each have several for a damaged file.
         raise FileError(f"cannot read {path}: {error}") from error
 
 

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hal.core import dispatch
 from hal.core.block import Block
+from hal.core.caching import cached_property
 from hal.core.dtypes import DTYPES, Array, DType, as_array
 from hal.core.errors import FileError, UnsupportedError
 from hal.core.extension import Extension

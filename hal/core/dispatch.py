@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.kernel import Idle, Kernel, Passes
 from hal.core.operator import Operator
@@ -65,6 +67,10 @@ def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Ope
     operators = device.registry.operators
     if name not in operators:
         raise ArgumentError(f"there is no operator {name!r}; use {', '.join(sorted(operators))}")
+    for option in fields(operators[name]):
+        value = options.get(option.name, False)
+        if isinstance(option.default, bool) and not isinstance(value, int | np.bool_):
+            raise ArgumentError(f"{option.name} of {name} is True or False, not {value!r}")
     try:
         return operators[name](**options)
     except TypeError as error:

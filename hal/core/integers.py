@@ -1,8 +1,9 @@
 """Checked conversion of the sizes and axes that callers pass."""
 
 import operator
-from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from hal.core.errors import ArgumentError, BoundsError
 
@@ -19,7 +20,7 @@ def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def as_integers(values: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = values if isinstance(values, Iterable) else (values,)
+    several = values if np.iterable(values) else (values,)
     return tuple(as_integer(value, name, minimum) for value in several)
 
 

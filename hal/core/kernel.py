@@ -64,7 +64,7 @@ class Kernel(ABC):
         claim(self.inputs, self.outputs, queue)
 
     def _checked(self, window: Window) -> Window:
-        if not isinstance(window, Window) or not self.window.contains(window):
+        if not self.window.contains(window):
             raise BoundsError(
                 f"{window} is not a part of {self.name}'s {self.window}: "
                 f"it must lie inside, with the same steps and on their grid"

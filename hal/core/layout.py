@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from types import EllipsisType
 from typing import Self, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hal.core.caching import cached_property
 from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, ShapeError
 from hal.core.integers import as_axis, as_integer, as_integers
@@ -252,9 +252,9 @@ def _memory_order(shape: Shape, strides: Sequence[int]) -> tuple[int, ...]:
 
 
 def _as_permutation(axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    permutation = tuple(as_axis(axis, rank) for axis in axes)
+    permutation = tuple(as_axis(axis, rank) for axis in as_integers(axes, "an axis"))
     if sorted(permutation) != list(range(rank)):
-        raise ArgumentError(f"{tuple(axes)} does not list each of {rank} axes once")
+        raise ArgumentError(f"{axes} does not list each of {rank} axes once")
     return permutation
 
 

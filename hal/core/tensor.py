@@ -27,6 +27,10 @@ class Tensor(Strided):
     """
 
     def __init__(self, block: Block, layout: Layout) -> None:
+        if not isinstance(block, Block) or not isinstance(layout, Layout):
+            raise ArgumentError(
+                "a Tensor takes a Block and a Layout, such as Layout.dense(shape, dtype)"
+            )
         self.block = block
         self.allocation = block.allocation
         self.device = block.device
@@ -104,7 +108,10 @@ class Tensor(Strided):
         return self.with_layout(layout) if layout else self.copy().reshape(*shape)
 
     def freeze(self) -> Self:
-        """Forbid writes to this memory for good, so that kernels pack it once, not on each run."""
+        """Forbid writes to the whole buffer for good, so that kernels pack it only once.
+
+        If another library shares the memory already, the caller promises that it writes no more.
+        """
         self.allocation.synchronize()
         self.allocation.frozen, self.allocation.writable = True, False
         return self
@@ -117,6 +124,14 @@ class Tensor(Strided):
         """Another form of this frozen tensor, built on first request and kept with its memory."""
         key, derived = (form, self.layout, self.offset), self.allocation.derived
         return derived[key] if key in derived else derived.setdefault(key, build().freeze())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise ShapeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        raise ArgumentError("a tensor has no truth value; test it against None, or use .numpy()")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

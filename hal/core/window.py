@@ -7,9 +7,9 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_axis, as_integer, as_integers, ceil_div
 
@@ -48,7 +48,8 @@ class Window:
     @classmethod
     def over(cls, shape: Sequence[int], steps: Sequence[int] | None = None) -> Window:
         """The window that covers an array of this shape."""
-        steps = steps or [1] * len(shape)
+        shape = as_integers(shape, "an extent")
+        steps = as_integers(steps or [1] * len(shape), "a step")
         return cls(*(Axis(0, extent, step) for extent, step in zip(shape, steps, strict=True)))
 
     @property
@@ -69,6 +70,8 @@ class Window:
 
     def contains(self, sub: Window) -> bool:
         """Whether `sub` lies inside this window, with the same steps and on their grid."""
+        if not isinstance(sub, Window):
+            raise ArgumentError(f"expected a Window, not {sub!r}")
         return len(sub) == len(self) and all(map(Axis.contains, self.axes, sub.axes))
 
     def split(self, axis: int, parts: int) -> tuple[Window, ...]:

@@ -11,6 +11,7 @@ from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.problem import check_tensors
+from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 from hal.function.constants import Constants
 from hal.function.field import Field
@@ -40,6 +41,7 @@ class Function:
         self._model, self._constants = model, Constants(device)
         self._feedable = {field.name: field for field in (*model.inputs, *model.overridable)}
         self._idle: OrderedDict[_Signature, list[Plan]] = OrderedDict()
+        self._spare_queues: list[Queue] = []  # Weights remember every queue, so these are reused.
         self._lending, self._planning = Lock(), Lock()
         if (layouts := _fixed_layouts(model.inputs)) is not None:
             self._trace(layouts)  # With no shape left open, a faulty model can fail at load.
@@ -74,13 +76,15 @@ class Function:
         if plan is None:
             with self._planning:
                 graph = optimize(self._trace(layouts), self._constants)
-                plan = Plan(graph, self.device, self._constants)
+                queue = self._spare_queues.pop() if self._spare_queues else self.device.queue()
+                plan = Plan(graph, queue, self._constants)
         yield plan
         with self._lending:
             self._idle.setdefault(signature, []).append(plan)
             self._idle.move_to_end(signature)
             if len(self._idle) > _SIGNATURES_KEPT:
-                self._idle.popitem(last=False)
+                _, evicted = self._idle.popitem(last=False)
+                self._spare_queues += [plan.queue for plan in evicted]
 
     def _trace(self, layouts: Mapping[str, Layout]) -> Graph:
         channels_last = self.device.prefers_channels_last

@@ -133,6 +133,8 @@ def _refuse_unsupported(
     for domain, op_type in used:
         if domain not in opsets:
             raise ModelError(f"the model is damaged: it imports no opset for {op_type}")
+        if not domain and opsets[domain] > (newest := onnx.defs.onnx_opset_version()):
+            raise UnsupportedError(f"opset {opsets[domain]} is newer than {newest}; upgrade onnx")
         if not domain and opsets[domain] < _OLDEST_OPSET:
             raise UnsupportedError(
                 f"opset {opsets[domain]} is older than {_OLDEST_OPSET}; "
@@ -158,8 +160,8 @@ def _check_order(graph: onnx.GraphProto) -> None:
 def _check_schema(label: str, node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    context.opset_imports = {**opsets, node.domain: opsets[_domain(node.domain)]}
     try:
+        context.opset_imports = {node.domain: opsets[_domain(node.domain)]}
         onnx.checker.check_node(node, context)
     except (onnx.checker.ValidationError, TypeError, ValueError) as error:
         raise ModelError(f"{label} is not valid: {error}") from None
@@ -168,6 +170,8 @@ def _check_schema(label: str, node: onnx.NodeProto, opsets: Mapping[str, int]) -
 
 
 def _field(value: onnx.ValueInfoProto) -> Field:
+    if not isinstance(value.name, str):  # Protobuf gives bytes for what is not UTF-8.
+        raise ModelError(f"the model is damaged: the name {value.name!r} is not text")
     if value.type.WhichOneof("value") not in ("tensor_type", None):
         raise UnsupportedError(f'"{value.name}" is not a tensor')
     declared = value.type.tensor_type

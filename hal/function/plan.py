@@ -1,14 +1,15 @@
 """A graph with memory and kernels on a device."""
 
 import os
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.kernel import Kernel, Recording
 from hal.core.operator import Operator
 from hal.core.problem import Problem, Stage
+from hal.core.queue import Queue
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.function.constants import Constants
@@ -20,9 +21,9 @@ from hal.function.tracing import blaming
 class Plan:
     """Runs one graph in buffers of its own, on a queue of its own, for one caller at a time."""
 
-    def __init__(self, graph: Graph, device: Device, constants: Constants) -> None:
+    def __init__(self, graph: Graph, queue: Queue, constants: Constants) -> None:
         self._graph = graph  # It keeps the folded constants alive.
-        self._device, self._queue = device, device.queue()
+        self.queue, device = queue, queue.device
         slots = assign_slots(graph)
         blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
 
@@ -45,15 +46,17 @@ class Plan:
 
         self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
         self._outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
-        # Compilers run outside the GIL, so the plan's programs compile side by side.
+        # Compilers run outside the GIL, so the plan's programs compile side by side. But once the
+        # main thread has returned, Python starts no more threads.
         with ThreadPoolExecutor(os.cpu_count()) as threads:
-            self.kernels = list(threads.map(configure, graph.steps, list(map(pose, graph.steps))))
+            each = threads.map if threading.main_thread().is_alive() else map
+            self.kernels = list(each(configure, graph.steps, list(map(pose, graph.steps))))
         for fed in self._inputs.values():
             fed.allocation.begin_write()
         self._uploaders = {
-            name: device.uploader(fed, self._queue) for name, fed in self._inputs.items()
+            name: device.uploader(fed, self.queue) for name, fed in self._inputs.items()
         }
-        self._recording = Recording(self.kernels, self._queue)
+        self._recording = Recording(self.kernels, self.queue)
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array | Tensor]:
         """The outputs, complete and in memory of their own: tensors if any input is one."""
@@ -66,10 +69,10 @@ class Plan:
         self._recording.replay()
         stay = any(isinstance(feed, Tensor) for feed in feeds.values())
         results = {name: self._copy(y) if stay else y.numpy() for name, y in self._outputs.items()}
-        self._queue.synchronize()
+        self.queue.synchronize()
         return results
 
     def _copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
-        kernel = self._device.kernel("copy", source, out=target)
-        kernel.run(queue=self._queue)
+        kernel = self.queue.device.kernel("copy", source, out=target)
+        kernel.run(queue=self.queue)
         return kernel.outputs[0]

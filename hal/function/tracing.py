@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from hal.core.dtypes import Array
-from hal.core.errors import HalError, UnsupportedError
+from hal.core.errors import HalError, ModelError, UnsupportedError
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
@@ -27,6 +27,9 @@ def trace(
         with blaming(node.label):
             symbols.update(tracer.lower(node, symbols))
     outputs = {field.name: tracer.contiguous(symbols[field.name]) for field in model.outputs}
+    for field in model.outputs:
+        if (dtype := outputs[field.name].dtype) != field.dtype:
+            raise ModelError(f'the output "{field.name}" is {dtype}, but is declared {field.dtype}')
     return Graph(inputs, tracer.steps, outputs)
 
 

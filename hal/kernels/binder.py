@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import DTYPES, DType, compute_type
 from hal.core.errors import ArgumentError, DTypeError, UnsupportedError

@@ -45,12 +45,18 @@ def bind_body(
         constants=body.constants,
         may_narrow=may_narrow,
     )
-    # Loops follow the output's memory, so that neighbouring points are neighbouring elements.
-    loop_order = sorted(out.layout.order, key=lambda axis: out.shape[axis] > 1)
+    loop_order = _loop_order(out)
     text = "\n".join([*_point_function(body, binding, bool(epilogue)), *_entry_point(loop_order)])
     return SourceKernel(
         Source(text, _ENTRY), binding, epilogue=epilogue, loops=loop_order, setup=setup
     )
+
+
+def _loop_order(out: Tensor) -> Sequence[int]:
+    """That of the output's memory, with any last axes of one element moved to the front."""
+    order = out.layout.order
+    end = max((loop + 1 for loop, axis in enumerate(order) if out.shape[axis] > 1), default=0)
+    return (*order[end:], *order[:end])
 
 
 def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:
@@ -60,7 +66,7 @@ def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:
     fills = {}
     for name, tensor in inputs.items():
         with np.errstate(all="ignore"):
-            fills[f"{name}_fill"] = fill = np.array(body.fill).astype(tensor.dtype).flat[0]
+            fills[f"{name}__fill"] = fill = np.array(body.fill).astype(tensor.dtype).flat[0]
         if tensor.dtype.kind != "f" and fill != body.fill:
             raise ArgumentError(
                 f"fill={body.fill} is not a value of {name}, a {tensor.dtype} tensor"
@@ -100,7 +106,7 @@ def _reader(name: str, rank: int, *, is_checked: bool) -> Iterator[str]:
     if is_checked:
         for axis, index in enumerate(indices):
             outside = f"{index} < 0 || {index} >= {name}_shape[{axis}]"
-            yield f"if ({outside}) return hal_args->{name}_fill;"
+            yield f"if ({outside}) return hal_args->{name}__fill;"
     yield f"const hal_index hal_point[] = {{{', '.join(indices) or 0}}};"
     yield f"return {at_point(name)};"
     yield "}"

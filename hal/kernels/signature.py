@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,5 +44,6 @@ class Signature:
         return Binding(inputs=inputs, outputs=outputs, scalars=scalars)
 
 
-def as_names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def as_names(names: Any) -> tuple[str, ...]:
+    """One name or several. `check_names` refuses whatever else this lets through."""
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)

@@ -1,11 +1,12 @@
 """Portable kernels that users write."""
 
+import numbers
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hal.core.errors import ShapeError
+from hal.core.errors import ArgumentError, ShapeError
 from hal.core.kernel import Kernel
 from hal.core.operator import Body
 from hal.core.overlap import check_writable
@@ -72,6 +73,8 @@ def portable_kernel(
     an input is a plain value, broadcast to the outputs' shape. `src_shape[k]` is an extent, and
     `real` the type to compute in. `name` is only a label.
     """
+    if not isinstance(fill, numbers.Real):
+        raise ArgumentError(f"fill must be a number, not {fill!r}")
     signature = Signature.of(inputs, outputs, scalars)
     axes = None if index is None else as_names(index)
     check_names([*(axes or ()), *signature.names])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hal.core.dtypes import Array, limits
 from hal.core.errors import ArgumentError
@@ -46,6 +47,23 @@ class Elementwise(Operator):
 
 class Copy(Elementwise):
     name, source, kinds = "copy", "out = x;", "fiub"
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cast(Elementwise):
+    """From one float dtype to another."""
+
+    name, source, kinds = "cast", "out = x;", "f"
+    to: DTypeLike
+
+    def infer(self, *inputs: Layout) -> Layout:
+        like = super().infer(*inputs)
+        result = Layout.dense(like.shape, self.to, like.order)
+        self.check_dtypes(result)
+        return result
 
     def reference(self, x: Array) -> Array:
         return x

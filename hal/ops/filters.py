@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from hal.core.caching import cached_property
 from hal.core.dtypes import Array
 from hal.core.errors import ModelError, ShapeError, UnsupportedError
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair

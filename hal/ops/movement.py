@@ -81,7 +81,7 @@ class Pad(Operator):
 
     def infer(self, x: Layout, value: Layout) -> Layout:
         require_dtype(self.name, x, value)
-        if len(self.padding) != x.ndim or value.ndim:
+        if np.shape(self.padding or np.empty((0, 2))) != (x.ndim, 2) or value.ndim:
             raise ShapeError(f"pad takes a pair for each axis of {x.shape}, and a scalar value")
         shape = [extent + sum(sides) for extent, sides in zip(x.shape, self.padding, strict=True)]
         if max(map(abs, itertools.chain(*self.padding)), default=0) >= 2**31:

@@ -11,7 +11,7 @@ from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body
 from hal.core.symbol import Symbol
-from hal.ops.elementwise import Div, Elementwise, Exp, Sub
+from hal.ops.elementwise import Cast, Div, Elementwise, Exp, Sub
 from hal.ops.reduction import ReduceMax, ReduceSum
 from hal.ops.rules import require_dtype
 
@@ -55,5 +55,8 @@ def _softmax(node: OnnxNode) -> Symbol:
     # Before opset 13 it flattens every axis from `axis` on.
     axis = as_axis(node.attributes.get("axis", 1 if node.opset < 13 else -1), x.ndim)
     axes = tuple(range(axis, x.ndim)) if node.opset < 13 else (axis,)
-    powers = node.apply(Exp(), node.apply(Sub(), x, node.apply(ReduceMax(axes=axes), x)))
-    return node.apply(Div(), powers, node.apply(ReduceSum(axes=axes), powers))
+    # A long sum would overflow float16.
+    wide = node.apply(Cast(to=np.float32), x) if x.dtype == np.float16 else x
+    powers = node.apply(Exp(), node.apply(Sub(), wide, node.apply(ReduceMax(axes=axes), wide)))
+    shares = node.apply(Div(), powers, node.apply(ReduceSum(axes=axes), powers))
+    return shares if wide is x else node.apply(Cast(to=x.dtype), shares)

@@ -33,9 +33,10 @@ class _Pool(Sliding):
     def _covered(self, x: Array, *, padding: Any, overhang: Any) -> Array:
         """The windows over `x`, with one value in its padding and another beyond that."""
         padded = np.pad(x, ((0, 0), (0, 0), *self.geometry.padding), constant_values=padding)
-        room = self.geometry.stride if self.ceil_mode else (0, 0)
-        beyond = replace(self.geometry, pad_before=(0, 0), pad_after=room)
-        rows, columns = self._positions(x.shape)
+        geometry, (rows, columns) = self.geometry, self._positions(x.shape)
+        ends = np.subtract((rows, columns), 1) * geometry.stride + geometry.span
+        room = tuple(np.maximum(ends - padded.shape[2:], 0))
+        beyond = replace(geometry, pad_before=(0, 0), pad_after=room)
         return windows(padded, beyond, fill=overhang)[:, :, :rows, :columns]
 
     @classmethod

@@ -43,7 +43,12 @@ class _Reduction(Operator):
             index=(),
             inputs=("x",),
             scalars={"identity": x.dtype.type(self.identity(x))},
-            constants={"axes": axes, "count": len(axes), "is_mean": isinstance(self, ReduceMean)},
+            constants={
+                "axes": axes,
+                "count": len(axes),
+                "is_sum": self.combine == _Reduction.combine,
+                "is_mean": isinstance(self, ReduceMean),
+            },
         )
 
     @classmethod

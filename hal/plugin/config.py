@@ -1,5 +1,6 @@
 """Which device the environment and the configuration files ask for."""
 
+import contextlib
 import difflib
 import os
 import tomllib
@@ -31,9 +32,10 @@ def configured_device() -> Choice | None:
 
 
 def _config_files() -> Iterator[Path]:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        yield folder / "hal.toml"
-        yield folder / "pyproject.toml"
+    with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            yield folder / "hal.toml"
+            yield folder / "pyproject.toml"
     yield platformdirs.user_config_path("hal") / "hal.toml"
 
 

@@ -105,3 +105,12 @@ def test_child_forked_in_the_middle_of_a_run_starts_its_own_workers(tmp_path):
     print(statuses)
     """
     assert run_script(tmp_path, script, HAL_NUM_THREADS=3) == "{0}"
+
+
+def test_caller_with_a_small_stack_runs_a_convolution(tmp_path):
+    script = f"""{CONVOLVE}
+    expected = convolve()
+    threading.stack_size(128 * 1024)
+    threading.Thread(target=lambda: print(convolve() == expected)).start()
+    """
+    assert run_script(tmp_path, script, HAL_NUM_THREADS=1) == "True"

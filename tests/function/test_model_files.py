@@ -151,6 +151,20 @@ def test_all_unsupported_operators_are_listed_at_load():
         hal.load(model(nodes, {"x": ["n"]}), "reference")
 
 
-def test_opset_before_7_is_refused():
-    with pytest.raises(hal.UnsupportedError, match="opset 6"):
-        run(adder(opset=6))
+@pytest.mark.parametrize("opset", [6, 2**40])
+def test_opset_of_unknown_meaning_is_refused(opset):
+    with pytest.raises(hal.UnsupportedError, match=f"opset {opset}"):
+        run(adder(opset=opset))
+
+
+def test_output_of_another_dtype_than_declared_is_refused():
+    proto = adder()
+    proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    with pytest.raises(hal.ModelError, match="is float32, but is declared int64"):
+        run(proto)
+
+
+def test_name_that_is_not_text_is_refused():
+    content = model([node("Relu", "x", "NAME")], {"x": [3]}, "NAME").SerializeToString()
+    with pytest.raises(hal.ModelError, match="not text"):
+        run(content.replace(b"NAME", b"\xff\xfe\xfd\xfc"))

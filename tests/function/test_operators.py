@@ -82,6 +82,11 @@ def test_attribute_of_an_old_opset_is_an_input_of_a_new_one(device, old, new, we
     assert evaluate(device, [new], x, {"a": weights}, opset=18).tolist() == expected
 
 
+def test_long_float16_softmax_does_not_overflow(device):
+    y = evaluate(device, [node("Softmax", "x")], np.zeros((1, 70000), "float16"))
+    np.testing.assert_array_equal(y, np.full((1, 70000), 1 / 70000, "float16"), strict=True)
+
+
 def test_index_out_of_range_is_an_error(device):
     with pytest.raises(hal.BoundsError, match=r"Gather.*index 2"):
         evaluate(device, [node("Gather", "x i")], np.zeros(2, "float32"), {"i": [0, 2]})

@@ -9,6 +9,7 @@ import pytest
 import hal
 from arrays import assert_close, sample
 from models import evaluate, model, node, onnx_runtime
+from processes import run_script
 
 SAME = {"pads": [1, 1, 1, 1]}
 
@@ -161,3 +162,27 @@ def test_bad_input_is_refused_before_any_launch(device, block, feeds, error, mes
     with pytest.raises(error, match=message):
         function.evaluate(feeds)
     assert device.program_count == programs
+
+
+def test_evicted_plans_hand_on_their_queues(device):
+    nodes, w = [node("Add", "x w")], np.float32([1])
+    function = hal.load(model(nodes, {"x": ["n"]}, weights={"w": w}), device)
+    for size in range(2, 50):
+        function.evaluate({"x": np.zeros(size, "float32")})
+    (weights,) = function._constants._uploaded.values()
+    assert len(weights.allocation.queues) <= 9
+
+
+def test_thread_can_plan_after_the_main_thread_has_returned(tmp_path):
+    script = """
+        import threading, hal, numpy as np
+        from hal.cli.demo_network import INPUT_SHAPE, build_network
+
+        def work():
+            threading.main_thread().join()
+            print(len(function.evaluate({"image": np.zeros(INPUT_SHAPE, "float32")})))
+
+        function = hal.load(build_network(), "reference")
+        threading.Thread(target=work).start()
+    """
+    assert run_script(tmp_path, script) == "1"

@@ -141,6 +141,11 @@ def test_name_that_some_language_would_reject_is_refused_everywhere(name, messag
         hal.portable_kernel("bad", "out = 0;", inputs=[name])
 
 
+def test_fill_cannot_turn_the_bounds_check_off():
+    with pytest.raises(hal.ArgumentError, match="fill must be a number"):
+        hal.portable_kernel("edge", "out = x(i);", index="i", inputs="x", fill=None)
+
+
 def test_fill_must_fit_an_integer_input(compiling_device):
     edge = hal.portable_kernel("edge", "out = x(i);", index="i", inputs="x", fill=-np.inf)
     with pytest.raises(hal.ArgumentError, match="fill=-inf"):

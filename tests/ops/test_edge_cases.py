@@ -146,12 +146,13 @@ def test_nan_and_infinity_reach_only_the_pixels_that_read_them(device, random, g
     assert_close(y, shape.convolve(x, w, groups=groups))
 
 
-@pytest.mark.parametrize("shape", [(3, 40, 9, 11), (1, 600, 3, 200), (2, 8, 1, 1)])
-def test_pointwise_convolution_in_every_split(device, random, shape):
+@pytest.mark.parametrize("shape", [(3, 40, 9, 11), (1, 600, 3, 200), (80, 8, 1, 1), (2, 8, 40, 1)])
+@pytest.mark.parametrize("arrangement", ["dense", "channels_last"])
+def test_pointwise_convolution_in_every_split(device, random, shape, arrangement):
     x, w = sample(random, shape), sample(random, (70, shape[1], 1, 1))
     exact = np.einsum("nchw,mc->nmhw", x.astype(float), w[:, :, 0, 0])
     for axis in range(4):
-        kernel = device.kernel("conv2d", arranged(device, x, "channels_last"), device.tensor(w))
+        kernel = device.kernel("conv2d", arranged(device, x, arrangement), device.tensor(w))
         for part in kernel.window.split(axis, 2):
             kernel.run(part)
         assert_close(kernel.outputs[0], exact)
@@ -176,3 +177,18 @@ def test_repeated_call_uses_its_own_tensors(device, random):
     a, b = device.tensor([[1, 2], [3, 4]]), device.tensor([[0, 1], [1, 0]])
     assert hal.ops.matmul(a, a).numpy().tolist() == [[7, 10], [15, 22]]
     assert hal.ops.matmul(a, b).numpy().tolist() == [[2, 1], [4, 3]]
+
+
+def test_option_that_is_a_switch_takes_no_tensor(device):
+    x = ones(device, 1, 1, 2, 2)
+    with pytest.raises(hal.ArgumentError, match="bias of im2col is True or False"):
+        hal.ops.im2col(x, 1, bias=x)
+
+
+@pytest.mark.parametrize("image", [(1 << 20, 1), (1, 1 << 20), (1024, 1024)])
+def test_long_mean_keeps_its_accuracy(device, image):
+    x = device.tensor(np.full((2, *image), 1.1, "float32"))
+    x[1, 0, 0].write(np.float32(np.inf))
+    kernel = device.kernel("reduce_mean", x, axes=(1, 2))
+    kernel.run()
+    np.testing.assert_allclose(kernel.outputs[0].numpy().ravel(), [1.1, np.inf], rtol=1e-6)

@@ -15,6 +15,7 @@ OTHER_FORM = {"transposed": True, "patch_order": "hwc"}
 CASES = [
     *((name, [IMAGES], {}) for name in ("copy", "exp", "relu")),
     *((name, [IMAGES, PER_CHANNEL], {}) for name in ("add", "sub", "mul", "div")),
+    ("cast", [IMAGES], {"to": "float32"}),
     ("clip", [IMAGES, (), PER_CHANNEL], {}),
     ("batch_norm", [IMAGES, *[PER_CHANNEL] * 4], {"epsilon": 9.0}),
     *((f"reduce_{how}", [IMAGES], {"axes": (0, 2, -1)}) for how in ("sum", "mean", "max")),

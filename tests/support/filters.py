@@ -46,5 +46,10 @@ def filters(draw):
     least = [
         max((k - 1) * d + 1 - sum(p), 1) for k, d, p in zip(size, dilation, padding, strict=True)
     ]
-    image = tuple(extent + more for extent, more in zip(least, pair(0, 20), strict=True))
+    image = tuple(
+        extent + more
+        for extent, more in zip(
+            least, draw(st.tuples(*[st.just(0) | st.integers(0, 20)] * 2)), strict=True
+        )
+    )
     return Filter(image, size, stride, dilation, padding)

@@ -40,12 +40,17 @@ class ThreadPool:
     def __init__(self, compiler: Compiler, threads: int) -> None:
         self.threads = threads
         self._compiler = compiler
-        source = read_source("hal_cpu", "source/pool.h", "source/pool.c")
+        source = read_source("hal_cpu", "source/pool.h", "source/scratch.h", "source/pool.c")
         self._library = _open(compiler.build(f"#include <stdint.h>\n{source}"))
 
     def compile(self, source: str, entry: str) -> Program:
-        export = f"\nvoid* hal_entry_point(void) {{ return (void*){entry}; }}\n"
-        return CpuProgram(self, _open(self._compiler.build(source + export)).hal_entry_point())
+        export = (
+            "void* hal_entry_point(void* (*scratch)(void)) "
+            f"{{ hal_scratch = scratch; return (void*){entry}; }}"
+        )
+        text = "\n".join([read_source("hal_cpu", "source/scratch.h"), source, export])
+        library = _open(self._compiler.build(text))
+        return CpuProgram(self, library.hal_entry_point(self._library.hal_thread_scratch))
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """The launches as an array that one C call runs through."""

@@ -12,7 +12,7 @@ from hal_cpu.processor import Vectors
 _TILE_ROWS = {32: {4: 6, 3: 8, 2: 12}, 16: {2: 6}}
 
 # A block of A (192 KB), its partial sums (96 KB) and a piece of B (128 KB at most) fit in 512 KB of
-# level-2 cache. The first two are on the stack.
+# level-2 cache. The first two are in the thread's scratch memory.
 _BLOCK_ROWS = 96
 _BLOCK_DEPTH_BYTES = 2048
 _BLOCK_COLUMN_BYTES = 1024

@@ -43,10 +43,8 @@ HAL_FUNCTION operand fetch(const job* job, hal_index first, hal_index count, hal
                   width = job->columns.end - job->columns.start;
   if (args->is_pointwise && width == args->x.shape[3] &&
       (job->images.size == 1 || height == args->x.shape[2])) {
-    const hal_index* stride = args->x.stride;
-    return (operand){
-        (const real*)image_at(job, at) + at.row * stride[2] + at.column * stride[3] + start,
-        stride[3], 1};
+    const hal_index channels = args->x.shape[1], pixel = at.row * width + at.column;
+    return (operand){(const real*)image_at(job, at) + pixel * channels + start, channels, 1};
   }
   if (args->channels_last) {
     for (hal_index done = 0; done < count; ++done, move_on(job, &at, 1)) {

@@ -67,8 +67,9 @@ HAL_FUNCTION hal_index next_piece(hal_index left, hal_index most) {
 // One block of the result, over the whole depth. `column` is a multiple of PANEL.
 HAL_FUNCTION void multiply_block(const job* job, hal_index row, hal_index rows, hal_index column,
                                  hal_index columns, const real* packed, hal_index total_depth) {
-  real scratch[BLOCK_ROWS * BLOCK_DEPTH] ALIGNED;
-  real partial[BLOCK_PANELS][BLOCK_ROWS * PANEL] ALIGNED;
+  real* scratch = hal_scratch();
+  real(*partial)[BLOCK_ROWS * PANEL] = (void*)(scratch + BLOCK_ROWS * BLOCK_DEPTH);
+  _Static_assert(BLOCK_ROWS * (BLOCK_DEPTH + BLOCK_COLUMNS) * sizeof(real) <= SCRATCH_BYTES, "");
   real complete[TILE_ROWS * PANEL] ALIGNED;
   const hal_index panels = (columns + PANEL - 1) / PANEL, panel_size = total_depth * PANEL;
   const hal_index tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;

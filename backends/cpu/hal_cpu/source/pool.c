@@ -11,7 +11,7 @@
 
 enum {
   MAX_THREADS = 1024,
-  STACK_BYTES = 4 << 20,     // Kernels keep their tiles on the stack.
+  STACK_BYTES = 4 << 20,     // Some systems give a thread only 128 KB.
   IDLE_NANOSECONDS = 300000  // A worker spins this long for the next task, and then sleeps.
 };
 
@@ -29,6 +29,11 @@ static atomic_int workers, sleepers;
 static atomic_bool is_owned;  // One caller at a time has the workers.
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake_up = PTHREAD_COND_INITIALIZER;
+
+void* hal_thread_scratch(void) {
+  static _Thread_local _Alignas(64) char scratch[SCRATCH_BYTES];
+  return scratch;
+}
 
 static void spin(unsigned turn) {
   if (turn % 256 == 255) sched_yield();  // The thread that we wait for may need this core.

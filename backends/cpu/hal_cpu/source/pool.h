@@ -11,5 +11,8 @@ typedef struct {
 // Runs the tasks one after another on up to `threads` threads, of which the caller is one.
 void hal_run(const hal_task* tasks, int64_t count, int threads);
 
-// Every compiled kernel's library exports this.
-void* hal_entry_point(void);
+// See scratch.h.
+void* hal_thread_scratch(void);
+
+// Every compiled kernel's library exports this, to be given the function above.
+void* hal_entry_point(void* (*scratch)(void));

@@ -1,0 +1,5 @@
+// Memory of the calling thread's own, for tiles too large for every caller's stack. Its contents
+// last until the kernel returns.
+
+enum { SCRATCH_BYTES = 512 << 10 };
+static void* (*hal_scratch)(void);
