@@ -33,14 +33,15 @@ class CudaProgram(Program):
         self._block = kernel.max_threads_per_block  # The prelude makes this the size to use.
 
     def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
-        # CuPy checks nothing, and passes a NumPy scalar's bytes as they are.
+        # CuPy checks nothing, and passes an array of one element by value.
         structures = [
             np.frombuffer(raw, f"V{len(raw)}") for raw in (window.packed, arguments.values)
         ]
-        pointers = [np.uint64(buffer.ptr) for buffer in arguments.buffers]
         grid = (ceil_div(window.size, self._block),)  # Only the first axis reaches past 65,535.
         with current(queue.device):
-            self._kernel(grid, (self._block,), (*structures, *pointers), stream=queue.native)
+            self._kernel(
+                grid, (self._block,), (*structures, *arguments.buffers), stream=queue.native
+            )
 
 
 class CudaDevice(hal.Device):
@@ -136,4 +137,5 @@ class CudaDevice(hal.Device):
 
     def cuda_array_interface(self, tensor: hal.Tensor) -> dict[str, Any]:
         with current(self), self.default_queue.native:
-            return dict(interchange.export(tensor, self._strangers).__cuda_array_interface__)
+            interface = interchange.export(tensor, self._strangers).__cuda_array_interface__
+        return {**interface, "data": (interface["data"][0], not tensor.allocation.writable)}

@@ -8,27 +8,24 @@ typedef struct {
   hal_index offset;  // Of the group's first channel in the image.
 } row_origin;
 
-HAL_FUNCTION row_origin locate(const hal_arguments* args, const hal_window* window, const job* tile,
-                               hal_index pixel) {
-  row_origin origin;
-  origin.column = take_position(window, 3, &pixel);
-  origin.row = take_position(window, 2, &pixel);
-  origin.image = (hal_index)window->axes[0].start + pixel;
-  origin.offset =
-      origin.image * args->x.stride[0] + tile->matrix * tile->channels * args->x.stride[1];
-  return origin;
+HAL_FUNCTION void locate(row_origin* origin, const hal_arguments* args, const hal_window* window,
+                         const job* tile, hal_index pixel) {
+  origin->column = take_position(window, 3, &pixel);
+  origin->row = take_position(window, 2, &pixel);
+  origin->image = (hal_index)window->axes[0].start + pixel;
+  origin->offset =
+      origin->image * args->x.stride[0] + tile->matrix * tile->channels * args->x.stride[1];
 }
 
-HAL_FUNCTION job begin(const hal_arguments* args, const hal_window* window) {
-  job tile = own_tile(window);
-  tile.rows = extent(window, 0) * extent(window, 2) * extent(window, 3);
-  tile.columns = args->out.shape[1] / args->packed.shape[0];
-  tile.taps = args->filter_size[0] * args->filter_size[1];
-  tile.channels = args->packed.shape[4];
-  tile.channel_stride = args->x.stride[1];
-  tile.b = args->packed.data + tile.matrix * args->packed.stride[0] +
-           tile.panel * tile.taps * tile.channels * PANEL;
-  return tile;
+HAL_FUNCTION void begin(job* tile, const hal_arguments* args, const hal_window* window) {
+  find_own_tile(tile, window);
+  tile->rows = extent(window, 0) * extent(window, 2) * extent(window, 3);
+  tile->columns = args->out.shape[1] / args->packed.shape[0];
+  tile->taps = args->filter_size[0] * args->filter_size[1];
+  tile->channels = args->packed.shape[4];
+  tile->channel_stride = args->x.stride[1];
+  tile->b = args->packed.data + tile->matrix * args->packed.stride[0] +
+            tile->panel * tile->taps * tile->channels * PANEL;
 }
 
 HAL_FUNCTION bool reach(const hal_arguments* args, row_origin origin, hal_index tap,

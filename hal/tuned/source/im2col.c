@@ -32,11 +32,13 @@ HAL_KERNEL(im2col) {
 #if TRANSPOSED
   HAL_FOR(0, image)
   HAL_FOR(1, row)
-  HAL_FOR(2, column) HAL_FOR_LAST(3, channel)
+  HAL_FOR(2, column)
+  HAL_FOR_LAST(3, channel)
 #else
   HAL_FOR(0, image)
   HAL_FOR(1, channel)
-  HAL_FOR(2, row) HAL_FOR_LAST(3, column)
+  HAL_FOR(2, row)
+  HAL_FOR_LAST(3, column)
 #endif
       unfold(&args, image, channel, row, column);
 }

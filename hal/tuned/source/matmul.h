@@ -9,30 +9,28 @@ typedef struct {
   hal_index offset;
 } row_origin;
 
-HAL_FUNCTION row_origin locate(const hal_arguments* args, const hal_window* window, const job* tile,
-                               hal_index row) {
-  row_origin origin;
+HAL_FUNCTION void locate(row_origin* origin, const hal_arguments* args, const hal_window* window,
+                         const job* tile, hal_index row) {
   hal_index matrix = tile->matrix;
-  HAL_UNROLL for (int axis = ROWS - 1; axis >= 0; --axis) origin.point[axis] =
+  HAL_UNROLL for (int axis = ROWS - 1; axis >= 0; --axis) origin->point[axis] =
       take_position(window, axis, &matrix);
-  origin.point[ROWS] = (hal_index)window->axes[ROWS].start + row;
-  origin.point[COLUMNS] = 0;
-  origin.offset = a_offset(&args->a, origin.point);
-  return origin;
+  origin->point[ROWS] = (hal_index)window->axes[ROWS].start + row;
+  origin->point[COLUMNS] = 0;
+  origin->offset = a_offset(&args->a, origin->point);
 }
 
-HAL_FUNCTION job begin(const hal_arguments* args, const hal_window* window) {
-  job tile = own_tile(window);
-  tile.rows = extent(window, ROWS);
-  tile.columns = args->out.shape[COLUMNS];
-  tile.taps = 1;
-  tile.channels = args->a.shape[COLUMNS];
-  tile.channel_stride = args->a.stride[COLUMNS];
-  tile.b = args->packed.data + tile.panel * tile.channels * PANEL;
-  const row_origin corner = locate(args, window, &tile, 0);
-  HAL_UNROLL for (int axis = 0; axis < ROWS; ++axis) tile.b +=
+HAL_FUNCTION void begin(job* tile, const hal_arguments* args, const hal_window* window) {
+  find_own_tile(tile, window);
+  tile->rows = extent(window, ROWS);
+  tile->columns = args->out.shape[COLUMNS];
+  tile->taps = 1;
+  tile->channels = args->a.shape[COLUMNS];
+  tile->channel_stride = args->a.stride[COLUMNS];
+  tile->b = args->packed.data + tile->panel * tile->channels * PANEL;
+  row_origin corner;
+  locate(&corner, args, window, tile, 0);
+  HAL_UNROLL for (int axis = 0; axis < ROWS; ++axis) tile->b +=
       corner.point[axis] * args->packed.stride[axis];
-  return tile;
 }
 
 HAL_FUNCTION bool reach(const hal_arguments* args, row_origin origin, hal_index tap,

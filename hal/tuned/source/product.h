@@ -5,12 +5,13 @@
 // axes take one step each, and only give bounds. A's depth is `taps` runs of `channels` elements.
 //
 // matmul.h or conv2d.h follows this, and defines:
-//   job begin(args, window)                    this group's tile
-//   row_origin locate(args, window, job, row)  where a row of A, and of the result, lies
-//   bool reach(args, origin, tap, &offset)     whether a run is in A, and not all zeros; either
-//                                              way `offset` is that of a run that may be read
-//   real factor_load(args, offset)             an element of A
-//   void finish(args, job, origin, column, sum)
+//   begin(&job, args, window)                 describes this group's tile
+//   locate(&origin, args, window, job, row)   finds a row of A, and of the result
+//   reach(args, origin, tap, &offset)         whether a run is in A, and not all zeros; either way
+//                                             `offset` is that of a run that may be read
+//   factor_load(args, offset)                 an element of A
+//   finish(args, job, origin, column, sum)    stores a point
+// None returns a structure, since Oclgrind cannot simulate what that compiles to.
 
 enum { MATRICES = out_rank, PANELS, ROW_TILES };
 
@@ -33,11 +34,9 @@ HAL_FUNCTION hal_index take_position(const hal_window* window, int axis, hal_ind
 }
 
 // Neighbouring groups share a panel of B, which then stays in cache.
-HAL_FUNCTION job own_tile(const hal_window* window) {
-  job tile;
+HAL_FUNCTION void find_own_tile(job* tile, const hal_window* window) {
   hal_index group = (hal_index)HAL_GROUP_ID;
-  tile.first_row = take_position(window, ROW_TILES, &group) * TILE_ROWS;
-  tile.panel = take_position(window, PANELS, &group);
-  tile.matrix = take_position(window, MATRICES, &group);
-  return tile;
+  tile->first_row = take_position(window, ROW_TILES, &group) * TILE_ROWS;
+  tile->panel = take_position(window, PANELS, &group);
+  tile->matrix = take_position(window, MATRICES, &group);
 }

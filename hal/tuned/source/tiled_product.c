@@ -18,7 +18,8 @@ HAL_GROUP_KERNEL(product) {
   HAL_LOCAL real a_slab[SLAB][TILE_ROWS + 4] __attribute__((aligned(16)));
   HAL_LOCAL real b_slab[SLAB * PANEL] __attribute__((aligned(16)));
   const hal_arguments args = HAL_ARGUMENTS;
-  const job tile = begin(&args, &HAL_WINDOW);
+  job tile;
+  begin(&tile, &args, &HAL_WINDOW);
   const hal_index depth = tile.taps * tile.channels;
   const int item = HAL_LOCAL_ID, across = item % ACROSS, down = item / ACROSS;
   const hal_index first_row = tile.first_row + down * ROWS_EACH;
@@ -26,7 +27,7 @@ HAL_GROUP_KERNEL(product) {
   // Rows beyond the last repeat it, and are not stored.
   row_origin origins[ROWS_EACH];
   HAL_UNROLL for (int i = 0; i < ROWS_EACH; ++i) {
-    origins[i] = locate(&args, &HAL_WINDOW, &tile, min(first_row + i, tile.rows - 1));
+    locate(&origins[i], &args, &HAL_WINDOW, &tile, min(first_row + i, tile.rows - 1));
   }
 
   real sums[ROWS_EACH][COLUMNS_EACH] = {{0}};

@@ -8,14 +8,15 @@ typedef real vector __attribute__((ext_vector_type(LANES)));
 HAL_GROUP_KERNEL(product) {
 #pragma OPENCL FP_CONTRACT ON
   const hal_arguments args = HAL_ARGUMENTS;
-  const job tile = begin(&args, &HAL_WINDOW);
+  job tile;
+  begin(&tile, &args, &HAL_WINDOW);
   __global const vector* b = (__global const vector*)tile.b;
 
   // Rows beyond the last repeat it, and are not stored.
   row_origin origins[TILE_ROWS];
   vector sums[TILE_ROWS][TILE_VECTORS];
   HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
-    origins[i] = locate(&args, &HAL_WINDOW, &tile, min(tile.first_row + i, tile.rows - 1));
+    locate(&origins[i], &args, &HAL_WINDOW, &tile, min(tile.first_row + i, tile.rows - 1));
     HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) sums[i][j] = 0;
   }
 
