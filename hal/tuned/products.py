@@ -129,7 +129,7 @@ TILED = ProductScheme(
     panel_bytes=256,
     group_size=128,
 )
-TILED_LOCAL_BYTES = 16 * (68 * 8 + 256)  # Both slabs, in float64.
+TILED_LOCAL_BYTES = 16 * (68 * 8 + 256) + 64 * 256  # Both slabs and the results, in float64.
 
 
 def depthwise(problem: Problem[Conv2d]) -> Kernel:

@@ -113,8 +113,9 @@ def test_small_work_group_limit_works(tmp_path, style, limit):
         from hal.cli import main
         assert hal.device("opencl").work_groups.max_size <= 32
         assert main(["demo", "--device", "opencl"]) == 0
+        wide = hal.native_kernel("wide", {"opencl": ""}, group_size=64)
         try:
-            hal.native_kernel("wide", {"opencl": ""}, group_size=64)(out=hal.device("opencl").empty(1))
+            wide(out=hal.device("opencl").empty(1))
         except hal.UnsupportedError as error:
             print(error)
     """

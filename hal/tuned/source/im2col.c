@@ -40,5 +40,5 @@ HAL_KERNEL(im2col) {
   HAL_FOR(2, row)
   HAL_FOR_LAST(3, column)
 #endif
-      unfold(&args, image, channel, row, column);
+  unfold(&args, image, channel, row, column);
 }

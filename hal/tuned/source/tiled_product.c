@@ -17,6 +17,7 @@ HAL_GROUP_KERNEL(product) {
   // The four spare columns spread a slab's stores over the banks, and keep rows aligned.
   HAL_LOCAL real a_slab[SLAB][TILE_ROWS + 4] __attribute__((aligned(16)));
   HAL_LOCAL real b_slab[SLAB * PANEL] __attribute__((aligned(16)));
+  HAL_LOCAL real results[TILE_ROWS][PANEL] __attribute__((aligned(16)));
   const hal_arguments args = HAL_ARGUMENTS;
   job tile;
   begin(&tile, &args, &HAL_WINDOW);
@@ -61,11 +62,18 @@ HAL_GROUP_KERNEL(product) {
     HAL_BARRIER();
   }
 
+  // Through local memory the epilogue can be a loop, in which neighbours store adjacent columns.
   HAL_UNROLL for (int i = 0; i < ROWS_EACH; ++i) {
-    HAL_UNROLL for (int j = 0; j < COLUMNS_EACH; ++j) {
-      const hal_index column = tile.panel * PANEL + across * COLUMNS_EACH + j;
-      if (first_row + i < tile.rows && column < tile.columns)
-        finish(&args, &tile, origins[i], column, sums[i][j]);
+    HAL_UNROLL for (int j = 0; j < COLUMNS_EACH; ++j)
+        results[down * ROWS_EACH + i][across * COLUMNS_EACH + j] = sums[i][j];
+  }
+  HAL_BARRIER();
+  const hal_index first_column = tile.panel * PANEL;
+  for (int i = down; i < min(tile.rows - tile.first_row, TILE_ROWS); i += DOWN) {
+    row_origin origin;
+    locate(&origin, &args, &HAL_WINDOW, &tile, tile.first_row + i);
+    for (int j = across; j < min(tile.columns - first_column, PANEL); j += ACROSS) {
+      finish(&args, &tile, origin, first_column + j, results[i][j]);
     }
   }
 }
