@@ -31,6 +31,9 @@ from hal.function.function import Function, load
 from hal.kernels.native import NativeKernel, native_kernel
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.plugin.selection import device, devices
+from hal.validation.outcomes import Outcome, Validation
+from hal.validation.suite import Suite, validate
+from hal.validation.user import validate_kernel
 
 __version__ = "0.1.0"
 
@@ -58,12 +61,15 @@ __all__ = [
     "ModelError",
     "NativeKernel",
     "OutOfMemoryError",
+    "Outcome",
     "PortableKernel",
     "Queue",
     "ShapeError",
     "StateError",
+    "Suite",
     "Tensor",
     "UnsupportedError",
+    "Validation",
     "Window",
     "device",
     "devices",
@@ -71,4 +77,6 @@ __all__ = [
     "native_kernel",
     "ops",
     "portable_kernel",
+    "validate",
+    "validate_kernel",
 ]

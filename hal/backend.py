@@ -1,5 +1,6 @@
 """The names that a backend or a plugin may import, beside those of `hal` itself."""
 
+from hal.core.case import Case, Uniform
 from hal.core.device import API_VERSION, Backend, WorkGroups
 from hal.core.driver import Driver
 from hal.core.dtypes import DTYPES, FLOATS, Array, DType, compute_type
@@ -14,6 +15,7 @@ from hal.core.problem import Candidate, Problem, Stage
 from hal.core.program import Arguments, Launch, Program, Replay
 from hal.core.queue import BlockingQueue
 from hal.core.registry import Registry
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.kernels.binder import Binding
 from hal.kernels.cache import cached_build
@@ -46,6 +48,7 @@ __all__ = [
     "BlockingQueue",
     "Body",
     "Candidate",
+    "Case",
     "Col2im",
     "Conv2d",
     "DType",
@@ -67,10 +70,12 @@ __all__ = [
     "Registry",
     "Replay",
     "ReshapeWeights",
+    "Rounding",
     "Source",
     "SourceKernel",
     "Stage",
     "Symbol",
+    "Uniform",
     "WorkGroups",
     "bind_reshape_weights",
     "cached_build",

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.cli.arrays import read_arrays, write_arrays
 from hal.cli.output import finite, plain, print_json, print_table, working
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
+from hal.core.files import read_arrays, write_arrays
 from hal.function.function import Function, load
 
 _TOP = 5

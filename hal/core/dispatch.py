@@ -37,13 +37,19 @@ def pose(
 
 def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
     """The kernel of the best candidate that takes a checked problem."""
+    return build_first(problem, _candidates(problem, algorithm))
+
+
+def build_first(problem: Problem[Operator], candidates: Sequence[Candidate]) -> Kernel:
+    """The kernel of the first of these candidates that takes a checked problem."""
     name, reasons = problem.operator.name, []
-    for candidate in _candidates(problem, algorithm):
+    for candidate in candidates:
         try:
             if (reason := candidate.declines(problem)) is None:
                 kernel = _build_with(candidate, problem)
                 kernel.name = f"{name}.{candidate.name}"
                 kernel.border_size = problem.operator.border(*problem.layouts)
+                kernel.error_factor = candidate.error_factor
                 return kernel
         except UnsupportedError as error:  # Some limits show only once a kernel is compiled.
             reason = str(error)

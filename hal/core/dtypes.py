@@ -36,6 +36,11 @@ def as_array(value: ArrayLike) -> Array:
         raise ArgumentError(f"this {type(value).__name__} is not an array: {error}") from None
 
 
+def widened(array: Array) -> Array:
+    """Floats as float64, and anything else as it is."""
+    return np.asarray(array, np.float64) if array.dtype.kind == "f" else array
+
+
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value; for floats, the infinities."""
     if dtype.kind == "f":

@@ -25,6 +25,8 @@ class Kernel(ABC):
     """The operator and the candidate that was chosen, such as `conv2d.gemm`."""
     border_size: Border | None = None
     """How far a point reads around itself, or None if that is not known. Callers never pad."""
+    error_factor: float = 1
+    """That of its candidate."""
 
     def __init__(
         self,

@@ -1,18 +1,21 @@
-"""What an operator declares: a shape rule, a reference and a portable body."""
+"""What an operator declares: a shape rule, a reference, a portable body, and how to check it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hal.core.dtypes import Array
+from hal.core.case import Case
+from hal.core.dtypes import Array, widened
 from hal.core.errors import ArgumentError, OutOfMemoryError
 from hal.core.geometry import Border
 from hal.core.layout import Layout
+from hal.core.rounding import Rounding
 
 Scalar: TypeAlias = bool | int | float | np.generic | tuple[int, ...]
 """A kernel argument that is no tensor. A tuple becomes an array of indices."""
@@ -48,6 +51,8 @@ class Operator(ABC):
     """Whether inputs broadcast and a point reads only itself. Such operators can be fused."""
     makes_images: ClassVar[bool] = False
     """Whether the output is NCHW, so that a plan may store it in the order a device likes."""
+    is_exact: ClassVar[bool] = False
+    """Whether it only moves or selects values, and so has no tolerance."""
 
     @abstractmethod
     def infer(self, *inputs: Any, **unused: Any) -> Layout | tuple[Layout, ...]:
@@ -65,6 +70,18 @@ class Operator(ABC):
         """How far a point reads around itself."""
         return Border()
 
+    @classmethod
+    def cases(cls) -> Iterable[Case]:
+        """What `hal.validate` checks each of the operator's kernels on."""
+        return ()
+
+    def tolerance(self, rounding: Rounding, *inputs: Any, **unused: Any) -> ArrayLike:
+        """How far a kernel may be from the reference, at each element, before it stores a float.
+
+        The inputs are as for `reference`. The default suits a short formula.
+        """
+        return rounding.usual
+
     def output_layouts(self, inputs: Sequence[Layout]) -> tuple[Layout, ...]:
         try:
             inferred = self.infer(*inputs)
@@ -74,19 +91,22 @@ class Operator(ABC):
             raise ArgumentError(f"{self.name} cannot take {len(inputs)} inputs: {error}") from None
         return inferred if isinstance(inferred, tuple) else (inferred,)
 
-    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
-        """Run the reference on host arrays."""
-        layouts = self.output_layouts([Layout.like(array) for array in inputs])
+    def exact(self, *inputs: Array) -> tuple[Array, ...]:
+        """Run the reference on host arrays, and leave its floats as float64."""
         try:
-            widened = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs]
             with np.errstate(all="ignore"):
-                computed = self.reference(*widened)
-                results = computed if isinstance(computed, tuple) else (computed,)
-                return tuple(
-                    np.asarray(result, layout.dtype)
-                    for result, layout in zip(results, layouts, strict=True)
-                )
+                computed = self.reference(*map(widened, inputs))
         except MemoryError as error:
             raise OutOfMemoryError(
                 f"the reference of {self.name} is out of memory: {error}"
             ) from None
+        return computed if isinstance(computed, tuple) else (computed,)
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        """The reference's results, in the outputs' dtypes."""
+        layouts = self.output_layouts([Layout.like(array) for array in inputs])
+        with np.errstate(all="ignore"):
+            return tuple(
+                np.asarray(result, layout.dtype)
+                for result, layout in zip(self.exact(*inputs), layouts, strict=True)
+            )

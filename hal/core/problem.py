@@ -83,6 +83,8 @@ class Candidate:
     """`algorithm=` selects candidates by this or by their name."""
     fuses: bool = False
     """Whether `build` applies the problem's epilogue. If not, the core runs it afterwards."""
+    error_factor: float = 1
+    """What its algorithm multiplies the operator's tolerance by. A sum in any order has 1."""
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

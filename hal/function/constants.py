@@ -16,7 +16,7 @@ class Constants:
     """Folds and uploads each constant once, and keeps it while a plan or the model uses it."""
 
     def __init__(self, device: Device) -> None:
-        self._device = device
+        self.device = device
         self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
         self._uploaded: WeakKeyDictionary[Storage, Tensor] = WeakKeyDictionary()
 
@@ -33,5 +33,5 @@ class Constants:
         storage = constant.storage
         assert storage.contents is not None
         if storage not in self._uploaded:
-            self._uploaded[storage] = self._device.adopt(storage.contents)
+            self._uploaded[storage] = self.device.adopt(storage.contents)
         return self._uploaded[storage].with_layout(constant.layout)

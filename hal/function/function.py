@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from hal.core.device import Device, DeviceInfo
-from hal.core.dtypes import Array, as_array
-from hal.core.errors import ArgumentError
+from hal.core.device import Device
+from hal.core.dtypes import Array
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.problem import check_tensors
@@ -15,9 +14,7 @@ from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 from hal.function.constants import Constants
 from hal.function.field import Field
-from hal.function.graph import Graph
 from hal.function.model import Model, ModelSource, import_model
-from hal.function.passes import optimize
 from hal.function.plan import Plan
 from hal.function.tracing import trace
 from hal.plugin import selection
@@ -39,33 +36,19 @@ class Function:
         self.inputs: tuple[Field, ...] = model.inputs
         self.outputs: tuple[Field, ...] = model.outputs
         self._model, self._constants = model, Constants(device)
-        self._feedable = {field.name: field for field in (*model.inputs, *model.overridable)}
         self._idle: OrderedDict[_Signature, list[Plan]] = OrderedDict()
         self._spare_queues: list[Queue] = []  # Weights remember every queue, so these are reused.
         self._lending, self._planning = Lock(), Lock()
         if (layouts := _fixed_layouts(model.inputs)) is not None:
-            self._trace(layouts)  # With no shape left open, a faulty model can fail at load.
+            trace(model, layouts, self._constants)  # So that a faulty model fails at load.
 
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
-        feeds = self._checked(inputs)
+        feeds = self._model.checked_feeds(inputs)
+        tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
+        check_tensors("this function", self.device, *tensors)
         with self._plan_for(feeds) as plan:
             return plan.run(feeds)
-
-    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
-        names = [field.name for field in self.inputs]
-        if not isinstance(inputs, Mapping):
-            raise ArgumentError(f"evaluate takes a dict with the inputs {names}")
-        if unknown := [name for name in inputs if name not in self._feedable]:
-            raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
-        if missing := [name for name in names if name not in inputs]:
-            raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
-        feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
-        for name, feed in feeds.items():
-            self._feedable[name].check(feed.shape, feed.dtype)
-            if isinstance(feed, Tensor):
-                check_tensors("this function", self.device, feed)
-        return feeds
 
     @contextmanager
     def _plan_for(self, feeds: Mapping[str, Array | Tensor]) -> Iterator[Plan]:
@@ -75,9 +58,8 @@ class Function:
             plan = idle.pop() if (idle := self._idle.get(signature)) else None
         if plan is None:
             with self._planning:
-                graph = optimize(self._trace(layouts), self._constants)
                 queue = self._spare_queues.pop() if self._spare_queues else self.device.queue()
-                plan = Plan(graph, queue, self._constants)
+                plan = Plan.of(self._model, layouts, queue, self._constants)
         yield plan
         with self._lending:
             self._idle.setdefault(signature, []).append(plan)
@@ -85,10 +67,6 @@ class Function:
             if len(self._idle) > _SIGNATURES_KEPT:
                 _, evicted = self._idle.popitem(last=False)
                 self._spare_queues += [plan.queue for plan in evicted]
-
-    def _trace(self, layouts: Mapping[str, Layout]) -> Graph:
-        channels_last = self.device.prefers_channels_last
-        return trace(self._model, layouts, self._constants, channels_last=channels_last)
 
     def __repr__(self) -> str:
         return f"<Function {self.name!r} on {self.device.info.spec}>"
@@ -104,7 +82,7 @@ def _fixed_layouts(fields: tuple[Field, ...]) -> dict[str, Layout] | None:
     return layouts
 
 
-def load(model: ModelSource, device: str | DeviceInfo | Device | None = None) -> Function:
+def load(model: ModelSource, device: selection.DeviceSpec = None) -> Function:
     """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`."""
     opened = selection.device(device)
     return Function(import_model(model, opened.registry.onnx_rules), opened)

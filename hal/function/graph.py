@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
+from hal.function.model import Node
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,16 @@ class Fused:
 class Step:
     """What will be one kernel."""
 
-    label: str
+    nodes: tuple[Node, ...]
+    """Those whose work it does. A copy of one of the model's outputs has none."""
     operator: Operator
     inputs: tuple[Symbol, ...]
     outputs: tuple[Symbol, ...]
     epilogue: tuple[Fused, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.nodes[0].label if self.nodes else "the model's output"
 
     @property
     def reads(self) -> Iterator[Symbol]:

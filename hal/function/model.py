@@ -13,10 +13,11 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor
 from hal.function.field import Field
 from hal.function.weights import onnx_dtype, read_tensor
 
@@ -26,8 +27,11 @@ _OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 _CONSTANT = ("", "Constant")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Node:
+    number: int
+    """Its place among the file's nodes."""
+    name: str
     label: str
     """What an error calls it."""
     rule: OnnxRule
@@ -35,6 +39,8 @@ class Node:
     attributes: Mapping[str, Any]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    serialized: bytes
+    """Its `NodeProto`. The object itself would keep the whole file in memory."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,21 @@ class Model:
     constants: Mapping[str, Symbol]
     nodes: tuple[Node, ...]
     """In an order in which each can run."""
+
+    def checked_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
+        """What a caller passed, as arrays or tensors that fit the model's inputs."""
+        names = [field.name for field in self.inputs]
+        feedable = {field.name: field for field in (*self.inputs, *self.overridable)}
+        if not isinstance(inputs, Mapping):
+            raise ArgumentError(f"the model takes a dict with the inputs {names}")
+        if unknown := [name for name in inputs if name not in feedable]:
+            raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
+        if missing := [name for name in names if name not in inputs]:
+            raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
+        feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
+        for name, feed in feeds.items():
+            feedable[name].check(feed.shape, feed.dtype)
+        return feeds
 
 
 def import_model(source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule]) -> Model:
@@ -61,15 +82,23 @@ def import_model(source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule])
     inputs = [_field(value) for value in graph.input]
     stored = [field for field in inputs if field.name in constants]
     nodes = []
-    for label, node in _labelled(graph):
+    for number, (label, node) in enumerate(_labelled(graph)):
         if _kind(node) == _CONSTANT and len(node.attribute) == len(node.output) == 1:
             constants[node.output[0]] = _constant_value(node, path)
         else:
             _check_schema(label, node, opsets)
-            attributes = {one.name: _attribute_value(one, path) for one in node.attribute}
-            rule, opset = rules[_kind(node)], opsets[_domain(node.domain)]
             nodes.append(
-                Node(label, rule, opset, attributes, tuple(node.input), tuple(node.output))
+                Node(
+                    number=number,
+                    name=str(node.name),
+                    label=label,
+                    rule=rules[_kind(node)],
+                    opset=opsets[_domain(node.domain)],
+                    attributes={one.name: _attribute_value(one, path) for one in node.attribute},
+                    inputs=tuple(node.input),
+                    outputs=tuple(node.output),
+                    serialized=node.SerializeToString(),
+                )
             )
     return Model(
         name=graph.name,

@@ -51,7 +51,7 @@ def _merge_pairs(graph: Graph, merge: Callable[[Step, Step], Step | None]) -> Gr
                 continue
             if merged := merge(producer, reader):
                 del steps[producer]
-                step = merged
+                step = replace(merged, nodes=tuple(dict.fromkeys(producer.nodes + reader.nodes)))
                 break
         steps[step] = None
         producers.update(dict.fromkeys((symbol.storage for symbol in step.outputs), step))

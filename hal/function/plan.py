@@ -4,9 +4,11 @@ import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 from hal.core.dtypes import Array
 from hal.core.kernel import Kernel, Recording
+from hal.core.layout import Layout
 from hal.core.operator import Operator
 from hal.core.problem import Problem, Stage
 from hal.core.queue import Queue
@@ -15,14 +17,16 @@ from hal.core.tensor import Tensor
 from hal.function.constants import Constants
 from hal.function.graph import Graph, Step
 from hal.function.memory import assign_slots
-from hal.function.tracing import blaming
+from hal.function.model import Model
+from hal.function.passes import optimize
+from hal.function.tracing import blaming, trace
 
 
 class Plan:
     """Runs one graph in buffers of its own, on a queue of its own, for one caller at a time."""
 
     def __init__(self, graph: Graph, queue: Queue, constants: Constants) -> None:
-        self._graph = graph  # It keeps the folded constants alive.
+        self.graph = graph  # It keeps the folded constants alive.
         self.queue, device = queue, queue.device
         slots = assign_slots(graph)
         blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
@@ -57,6 +61,13 @@ class Plan:
             name: device.uploader(fed, self.queue) for name, fed in self._inputs.items()
         }
         self._recording = Recording(self.kernels, self.queue)
+
+    @classmethod
+    def of(
+        cls, model: Model, layouts: Mapping[str, Layout], queue: Queue, constants: Constants
+    ) -> Self:
+        """The optimised plan of a model for inputs of these layouts."""
+        return cls(optimize(trace(model, layouts, constants), constants), queue, constants)
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array | Tensor]:
         """The outputs, complete and in memory of their own: tensors if any input is one."""

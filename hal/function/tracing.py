@@ -16,21 +16,40 @@ from hal.function.model import Model, Node
 from hal.ops.elementwise import Copy
 
 
-def trace(
-    model: Model, layouts: Mapping[str, Layout], constants: Constants, *, channels_last: bool
+def trace(model: Model, layouts: Mapping[str, Layout], constants: Constants) -> Graph:
+    """The graph of a whole model, with images in the order that the constants' device prefers."""
+    graph = trace_nodes(
+        model.nodes,
+        model.constants,
+        layouts,
+        [field.name for field in model.outputs],
+        constants,
+        channels_last=constants.device.prefers_channels_last,
+    )
+    for field in model.outputs:
+        if (dtype := graph.outputs[field.name].dtype) != field.dtype:
+            raise ModelError(f'the output "{field.name}" is {dtype}, but is declared {field.dtype}')
+    return graph
+
+
+def trace_nodes(
+    nodes: Sequence[Node],
+    weights: Mapping[str, Symbol],
+    layouts: Mapping[str, Layout],
+    outputs: Sequence[str],
+    constants: Constants,
+    *,
+    channels_last: bool = False,
 ) -> Graph:
     """Shape arithmetic and all else that is constant is computed here, and leaves no step."""
     tracer = _Tracer(constants, channels_last)
     inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
-    symbols = {**model.constants, **inputs}
-    for node in model.nodes:
+    symbols = {**weights, **inputs}
+    for node in nodes:
         with blaming(node.label):
             symbols.update(tracer.lower(node, symbols))
-    outputs = {field.name: tracer.contiguous(symbols[field.name]) for field in model.outputs}
-    for field in model.outputs:
-        if (dtype := outputs[field.name].dtype) != field.dtype:
-            raise ModelError(f'the output "{field.name}" is {dtype}, but is declared {field.dtype}')
-    return Graph(inputs, tracer.steps, outputs)
+    results = {name: tracer.contiguous(symbols[name]) for name in outputs}
+    return Graph(inputs, tracer.steps, results)
 
 
 @contextmanager
@@ -47,12 +66,13 @@ class _Tracer:
     def __init__(self, constants: Constants, channels_last: bool) -> None:
         self.steps: list[Step] = []
         self._constants, self._channels_last = constants, channels_last
-        self._label = "the model"
+        self._nodes: tuple[Node, ...] = ()
 
     def lower(self, node: Node, symbols: Mapping[str, Symbol]) -> dict[str, Symbol]:
-        self._label = node.label
+        self._nodes = (node,)
         inputs = tuple(symbols[name] if name else None for name in node.inputs)
         lowered = node.rule.lower(OnnxNode(node.opset, node.attributes, inputs, self))
+        self._nodes = ()
         outputs = lowered if isinstance(lowered, tuple) else (lowered,)
         if unserved := [name for name in node.outputs[len(outputs) :] if name]:
             raise UnsupportedError(f'its optional output "{unserved[0]}" is not supported')
@@ -90,5 +110,5 @@ class _Tracer:
         self, operator: Operator, inputs: tuple[Symbol, ...], layouts: Sequence[Layout]
     ) -> tuple[Symbol, ...]:
         outputs = tuple(map(Symbol.variable, layouts))
-        self.steps.append(Step(self._label, operator, inputs, outputs))
+        self.steps.append(Step(self._nodes, operator, inputs, outputs))
         return outputs

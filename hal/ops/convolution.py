@@ -1,10 +1,12 @@
 """Convolution, and filters as the rows of a matrix."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.errors import ModelError, ShapeError
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair
@@ -12,17 +14,25 @@ from hal.core.integers import as_integer
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.ops.eager import run_now
-from hal.ops.filters import as_image, onnx_geometry, windows
+from hal.ops.filters import (
+    CASE_FILTER,
+    CASE_GEOMETRIES,
+    CASE_IMAGES,
+    as_image,
+    onnx_geometry,
+    windows,
+)
 from hal.ops.patches import PatchOrder, patch_axes
 from hal.ops.rules import body_source, require_axes, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReshapeWeights(Operator):
-    name = "reshape_weights"
+    name, is_exact = "reshape_weights", True
     transposed: bool = False
     patch_order: PatchOrder = "chw"
 
@@ -51,6 +61,14 @@ class ReshapeWeights(Operator):
     def filter_axes(self, rank: int) -> tuple[int, ...]:
         """The axes of `w` that make up a row, slowest first."""
         return tuple(axis + 1 for axis in patch_axes(self.patch_order) if axis + 1 < rank)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        filters, bias = (35, 5, 3, 2), (35,)
+        yield Case("bias", cls(), [filters, bias])
+        yield Case("transposed, channels last", cls(transposed=True, patch_order="hwc"), [filters])
+        yield Case("a dense layer", cls(), [(3, 67), (3,)], dtypes=["float32"])
+        yield Case("no filters", cls(), [(0, 5, 3, 2)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +120,38 @@ class Conv2d(Operator):
 
     def border(self, x: Layout, w: Layout, bias: Layout | None = None) -> Border:
         return self.geometry(w.shape).border
+
+    def tolerance(self, rounding: Rounding, x: Array, w: Array, *bias: Array) -> Array:
+        magnitude = self.reference(*map(np.abs, (x, w, *bias)))
+        # Many libraries store the sum, and add the bias afterwards.
+        early = sum(rounding.stored(rounding.exact - one[:, None, None]) for one in bias)
+        return rounding.summed(magnitude, math.prod(w.shape[1:]) + 1) + early
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        images, channels = CASE_IMAGES, CASE_IMAGES[1]
+        filters, each_channel = (7, channels, *CASE_FILTER), (channels, 1, *CASE_FILTER)
+        for name, options in CASE_GEOMETRIES.items():
+            yield Case(name, cls(**options), [images, filters])
+            yield Case(
+                f"depthwise, {name}", cls(groups=channels, **options), [images, each_channel]
+            )
+        yield Case("groups", cls(groups=2), [(2, 6, 9, 11), (10, 3, 3, 2)])
+        yield Case("a partial last tile", cls(padding=1), [(2, 19, 13, 11), (131, 19, 3, 2)])
+        yield Case("no images", cls(), [(0, *images[1:]), filters])
+        single, half = ["float32"], ["float16"]
+        yield Case("pointwise", cls(), [(1, 33, 7, 7), (70, 33, 1, 1), (70,)], dtypes=single)
+        yield Case("no channels", cls(), [(2, 0, 9, 11), (7, 0, 3, 2), (7,)], dtypes=single)
+        yield Case("bias and epilogue", cls(), [images, filters, (7,)], dtypes=single, fused=True)
+        yield Case(
+            "depthwise, bias and epilogue",
+            cls(groups=35, padding=1),
+            [(2, 35, 9, 11), (35, 1, 3, 3), (35,)],
+            dtypes=single,
+            fused=True,
+        )
+        long = [Uniform(shape, 0.5, 1) for shape in [(2, 700, 4, 3), (3, 700, 3, 2)]]
+        yield Case("a long sum, accumulated in float32", cls(), long, dtypes=half)
 
 
 def _check_bias(operator: str, w: Layout, bias: Layout | None) -> None:

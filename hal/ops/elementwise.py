@@ -1,18 +1,23 @@
 """Operators on each element by itself. Their inputs broadcast, and they can be fused."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hal.core.case import Case
 from hal.core.dtypes import Array, limits
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout, broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.rules import body_source, require_dtype
+
+CASE_SHAPE = (2, 3, 37)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +29,8 @@ class Elementwise(Operator):
     source: ClassVar[str]
     kinds: ClassVar[str] = "fiu"
     """The kinds of dtype that it takes, in NumPy's letters."""
+    roundings: ClassVar[float] = 16
+    """Its error relative to the result. A unit in the last place is two roundings."""
 
     def infer(self, *inputs: Layout) -> Layout:
         if len(inputs) != len(self.inputs):
@@ -39,6 +46,17 @@ class Elementwise(Operator):
     def portable(self, *inputs: Layout) -> Body:
         return Body(source=self.source, inputs=self.inputs)
 
+    def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
+        return rounding.computed(rounding.exact, self.roundings)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        others = len(cls.inputs) - 1
+        yield Case("plain", cls(), [CASE_SHAPE] * len(cls.inputs))
+        yield Case("no elements", cls(), [(2, 0, 37)] * len(cls.inputs))
+        if others:
+            yield Case("broadcast", cls(), [CASE_SHAPE, *[(3, 1)] * others], dtypes=["float32"])
+
     @classmethod
     def standing_for(cls, op_type: str) -> OnnxRule:
         """The rule for an ONNX operator that has the same inputs and no attributes."""
@@ -47,6 +65,7 @@ class Elementwise(Operator):
 
 class Copy(Elementwise):
     name, source, kinds = "copy", "out = x;", "fiub"
+    is_exact = True
 
     def reference(self, x: Array) -> Array:
         return x
@@ -57,6 +76,7 @@ class Cast(Elementwise):
     """From one float dtype to another."""
 
     name, source, kinds = "cast", "out = x;", "f"
+    roundings = 1
     to: DTypeLike
 
     def infer(self, *inputs: Layout) -> Layout:
@@ -68,9 +88,15 @@ class Cast(Elementwise):
     def reference(self, x: Array) -> Array:
         return x
 
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("to float16", cls(to="float16"), [CASE_SHAPE])
+        yield Case("to float32", cls(to="float32"), [CASE_SHAPE], dtypes=["float16"])
+
 
 class Add(Elementwise):
     name, inputs, source = "add", ("x", "y"), "out = x + y;"
+    roundings = 1
 
     def reference(self, x: Array, y: Array) -> Array:
         return np.asarray(x + y)
@@ -78,6 +104,7 @@ class Add(Elementwise):
 
 class Sub(Elementwise):
     name, inputs, source = "sub", ("x", "y"), "out = x - y;"
+    roundings = 1
 
     def reference(self, x: Array, y: Array) -> Array:
         return np.asarray(x - y)
@@ -85,6 +112,7 @@ class Sub(Elementwise):
 
 class Mul(Elementwise):
     name, inputs, source = "mul", ("x", "y"), "out = x * y;"
+    roundings = 1
 
     def reference(self, x: Array, y: Array) -> Array:
         return np.asarray(x * y)
@@ -94,6 +122,7 @@ class Div(Elementwise):
     """Integers divide towards zero, and give 0 when divided by 0."""
 
     name, inputs, source = "div", ("x", "y"), "out = x / y;"
+    roundings = 5  # OpenCL allows 2.5 units in the last place.
 
     def reference(self, x: Array, y: Array) -> Array:
         return np.asarray(x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y)
@@ -106,6 +135,7 @@ class Div(Elementwise):
 
 class Exp(Elementwise):
     name, source, kinds = "exp", "out = exp(x);", "f"
+    roundings = 8  # OpenCL allows 3 units in the last place, and the reference has one.
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
@@ -113,6 +143,7 @@ class Exp(Elementwise):
 
 class Relu(Elementwise):
     name, source = "relu", "out = x < 0 ? 0 : x;"  # In this order a NaN passes through.
+    is_exact = True
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.maximum(x, 0))
@@ -121,6 +152,7 @@ class Relu(Elementwise):
 class Clip(Elementwise):
     name, inputs = "clip", ("x", "low", "high")
     source = "out = x < low ? low : x; out = out > high ? high : out;"
+    is_exact = True
 
     def reference(self, x: Array, low: Array, high: Array) -> Array:
         lifted = np.where(x < low, low, x)

@@ -15,6 +15,17 @@ from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
 
+CASE_IMAGES, CASE_FILTER = (2, 5, 9, 11), (3, 2)
+CASE_GEOMETRIES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "stride": {"stride": (2, 3)},
+    "dilation": {"dilation": (2, 3)},
+    "padding on all sides": {"padding": 1},
+    "padding that differs by side": {"padding": ((2, 0), (0, 1))},
+    "all options together": {"stride": (3, 2), "dilation": (1, 2), "padding": ((1, 2), (2, 0))},
+}
+"""One option at a time, so that the name of a failing case tells which is at fault."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sliding(Operator):

@@ -1,14 +1,17 @@
 """Matrix products."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.errors import ShapeError, UnsupportedError
 from hal.core.layout import Layout, broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.ops.eager import run_now
@@ -33,6 +36,22 @@ class Matmul(Operator):
 
     def portable(self, a: Layout, b: Layout) -> Body:
         return Body(source=body_source("matmul"), index=(), inputs=("a", "b"))
+
+    def tolerance(self, rounding: Rounding, a: Array, b: Array) -> Array:
+        return rounding.summed(np.abs(a) @ np.abs(b), a.shape[-1])
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("plain", cls(), [(3, 5), (5, 2)])
+        yield Case("a partial last tile", cls(), [(67, 35), (35, 131)])
+        yield Case("no rows", cls(), [(0, 5), (5, 2)])
+        single, half = ["float32"], ["float16"]
+        yield Case("an empty sum", cls(), [(3, 0), (0, 2)], dtypes=single)
+        yield Case("stacks that broadcast", cls(), [(2, 1, 3, 5), (4, 5, 6)], dtypes=single)
+        yield Case("a vector", cls(), [(3, 5), (5,)], dtypes=single)
+        yield Case("epilogue", cls(), [(7, 9), (9, 70)], dtypes=single, fused=True)
+        long = [Uniform(shape, 0.5, 1) for shape in [(3, 4099), (4099, 5)]]
+        yield Case("a long sum, accumulated in float32", cls(), long, dtypes=half)
 
 
 @onnx_rule("MatMul")

@@ -1,10 +1,12 @@
 """Operators that copy elements to new places."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hal.core.case import Case
 from hal.core.dtypes import Array
 from hal.core.errors import BoundsError, DTypeError, ModelError, ShapeError, UnsupportedError
 from hal.core.integers import as_axis
@@ -17,7 +19,7 @@ from hal.ops.rules import body_source, require_dtype
 
 @dataclass(frozen=True, kw_only=True)
 class Concat(Operator):
-    name = "concat"
+    name, is_exact = "concat", True
     axis: int
 
     def infer(self, first: Layout, *others: Layout) -> Layout:
@@ -41,12 +43,18 @@ class Concat(Operator):
             constants={"axis": as_axis(self.axis, parts[0].ndim)},
         )
 
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("three parts", cls(axis=1), [(2, 3, 7), (2, 5, 7), (2, 2, 7)])
+        parts = [(2, 3, 7), (2, 3, 0), (2, 3, 1)]
+        yield Case("an empty part", cls(axis=-1), parts, dtypes=["float32"])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gather(Operator):
     """`np.take`, where an index out of range reads 0."""
 
-    name = "gather"
+    name, is_exact = "gather", True
     axis: int = 0
 
     def infer(self, x: Layout, indices: Layout) -> Layout:
@@ -70,12 +78,17 @@ class Gather(Operator):
             constants={"axis": as_axis(self.axis, x.ndim)},
         )
 
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("plain", cls(axis=1), [(2, 7, 5), np.array([[0, 6, 3], [3, -1, -7]])])
+        yield Case("out of range", cls(axis=1), [(2, 7, 5), np.array([[7, -8], [2**40, 1]])])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pad(Operator):
     """Surrounds `x` with a value. A negative amount crops."""
 
-    name = "pad"
+    name, is_exact = "pad", True
     padding: tuple[tuple[int, int], ...]
     """(before, after) for each axis."""
 
@@ -102,6 +115,12 @@ class Pad(Operator):
             inputs=("x", "value"),
             scalars={"before": tuple(before for before, _ in self.padding)},
         )
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("padding that differs by side", cls(padding=((1, 0), (2, 3))), [(3, 5), ()])
+        yield Case("cropping", cls(padding=((1, -1), (-2, 3))), [(3, 5), ()])
+        yield Case("no elements", cls(padding=((1, 2), (0, 1))), [(0, 5), ()])
 
 
 @onnx_rule("Concat")

@@ -1,17 +1,20 @@
 """Normalising by stored statistics, or by a tensor's own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.errors import ShapeError, UnsupportedError
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
-from hal.ops.elementwise import Cast, Div, Elementwise, Exp, Sub
+from hal.ops.elementwise import CASE_SHAPE, Cast, Div, Elementwise, Exp, Sub
 from hal.ops.reduction import ReduceMax, ReduceSum
 from hal.ops.rules import require_dtype
 
@@ -34,6 +37,16 @@ class BatchNorm(Elementwise):
 
     def portable(self, *inputs: Layout) -> Body:
         return replace(super().portable(*inputs), scalars={"epsilon": float(self.epsilon)})
+
+    def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
+        # The terms may be taken in any order, and may cancel.
+        x, scale, shift, mean, variance = map(np.abs, inputs)
+        return rounding.computed(self.reference(x, scale, shift, -mean, variance), self.roundings)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        each = (CASE_SHAPE[1], 1)
+        yield Case("plain", cls(epsilon=0.25), [CASE_SHAPE, each, each, each, Uniform(each, 0, 2)])
 
 
 @onnx_rule("BatchNormalization")

@@ -2,22 +2,30 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from hal.core.case import Case
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.geometry import Padding, Pair, as_pair
-from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.layout import CHANNELS_LAST, Layout, Shape
 from hal.core.operator import Body
+from hal.core.rounding import Rounding
 from hal.core.tensor import Tensor
 from hal.ops.eager import run_now
-from hal.ops.filters import Sliding, windows
+from hal.ops.filters import CASE_FILTER, CASE_GEOMETRIES, CASE_IMAGES, Sliding, windows
 from hal.ops.rules import body_source, require_axes
 
 PatchOrder: TypeAlias = Literal["chw", "hwc"]
+
+_CASE_FORMS: dict[str, dict[str, Any]] = {
+    **CASE_GEOMETRIES,
+    "transposed, channels last": {"transposed": True, "patch_order": "hwc", "padding": 1},
+}
 
 
 def patch_axes(order: str) -> tuple[int, ...]:
@@ -49,7 +57,7 @@ class _Columns(Sliding):
 
 @dataclass(frozen=True, kw_only=True)
 class Im2col(_Columns):
-    name = "im2col"
+    name, is_exact = "im2col", True
     bias: bool = False
 
     def infer(self, x: Layout) -> Layout:
@@ -78,6 +86,15 @@ class Im2col(_Columns):
             fill=0,
             **self.arguments(x.shape[2:]),
         )
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        for name, options in _CASE_FORMS.items():
+            yield Case(name, cls(kernel_size=CASE_FILTER, **options), [CASE_IMAGES])
+        plain = cls(kernel_size=CASE_FILTER)
+        yield Case("a row for the bias", replace(plain, bias=True), [CASE_IMAGES])
+        yield Case("a partial last tile", plain, [(2, 19, 21, 37)])
+        yield Case("no images", plain, [(0, *CASE_IMAGES[1:])])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +149,20 @@ class Col2im(_Columns):
             inputs=("cols",),
             **self.arguments(self.image),
         )
+
+    def tolerance(self, rounding: Rounding, cols: Array) -> Array:
+        return rounding.summed(self.reference(np.abs(cols)), math.prod(self.geometry.size))
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        def adjoint(name: str, images: Shape, **options: Any) -> Case:
+            columns = Im2col(kernel_size=CASE_FILTER, **options).infer(Layout.dense(images, float))
+            operator = cls(output_size=images[2:], kernel_size=CASE_FILTER, **options)
+            return Case(name, operator, [columns.shape])
+
+        yield from (adjoint(name, CASE_IMAGES, **options) for name, options in _CASE_FORMS.items())
+        yield adjoint("a partial last tile", (2, 19, 21, 37))
+        yield adjoint("no images", (0, *CASE_IMAGES[1:]))
 
 
 def im2col(

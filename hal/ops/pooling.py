@@ -1,16 +1,28 @@
 """The maximum or the mean of what a filter covers."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from hal.core.case import Case
 from hal.core.dtypes import Array, limits
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
-from hal.ops.filters import Sliding, as_image, onnx_geometry, windows
+from hal.ops.filters import (
+    CASE_FILTER,
+    CASE_GEOMETRIES,
+    CASE_IMAGES,
+    Sliding,
+    as_image,
+    onnx_geometry,
+    windows,
+)
 from hal.ops.rules import body_source, require_axes, require_dtype
 
 _INDEX = ("image", "channel", "row", "column")
@@ -40,6 +52,16 @@ class _Pool(Sliding):
         return windows(padded, beyond, fill=overhang)[:, :, :rows, :columns]
 
     @classmethod
+    def cases(cls) -> Iterator[Case]:
+        for name, options in CASE_GEOMETRIES.items():
+            # Where a geometry is compiled in, one of them in every dtype is enough.
+            dtypes = None if name == "plain" else ["float32"]
+            yield Case(name, cls(kernel_size=CASE_FILTER, **options), [CASE_IMAGES], dtypes=dtypes)
+        overhanging = cls(kernel_size=CASE_FILTER, stride=(2, 3), ceil_mode=True)
+        yield Case("ceil_mode", overhanging, [(2, 5, 10, 10)], dtypes=["float32"])
+        yield Case("no images", cls(kernel_size=CASE_FILTER), [(0, *CASE_IMAGES[1:])])
+
+    @classmethod
     def lower(cls, node: OnnxNode, **options: Any) -> Symbol:
         x, geometry = node.input(0), onnx_geometry(node, node.attributes["kernel_shape"])
         # With automatic padding the output size is given outright.
@@ -50,7 +72,7 @@ class _Pool(Sliding):
 
 
 class MaxPool2d(_Pool):
-    name, kinds = "max_pool2d", "fiu"
+    name, kinds, is_exact = "max_pool2d", "fiu", True
 
     def reference(self, x: Array) -> Array:
         lowest = np.array(limits(x.dtype)[0], x.dtype)
@@ -90,6 +112,15 @@ class AveragePool2d(_Pool):
             },
             fill=0,
         )
+
+    def tolerance(self, rounding: Rounding, x: Array) -> Array:
+        return rounding.summed(self.reference(np.abs(x)), math.prod(self.geometry.size) + 1)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield from super().cases()
+        counting = cls(kernel_size=3, stride=2, padding=1, ceil_mode=True, count_include_pad=True)
+        yield Case("count_include_pad", counting, [(2, 5, 10, 11)])
 
 
 @onnx_rule("MaxPool")

@@ -1,16 +1,19 @@
 """Reductions over any set of axes, which stay in the result with an extent of 1."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array, limits
 from hal.core.integers import as_axis, as_integers
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.rules import body_source, require_dtype
 
@@ -51,6 +54,18 @@ class _Reduction(Operator):
             },
         )
 
+    def tolerance(self, rounding: Rounding, x: Array) -> Array:
+        length = math.prod(x.shape[axis] for axis in self.reduced(x.ndim))
+        return rounding.summed(self.reference(np.abs(x)), length + 1)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        outer = cls(axes=(0, -1))
+        yield Case("two axes", outer, [(3, 23, 5)])
+        yield Case("an empty axis", outer, [(0, 3, 5)])
+        long = [Uniform((2, 3, 2053), 0.5, 1)]
+        yield Case("a long axis, accumulated in float32", outer, long, dtypes=["float16"])
+
     @classmethod
     def standing_for(cls, op_type: str) -> OnnxRule:
         def lower(node: OnnxNode) -> Symbol:
@@ -83,6 +98,7 @@ class ReduceMean(_Reduction):
 
 class ReduceMax(_Reduction):
     name, kinds, combine = "reduce_max", "fiub", "b > a || b != b ? b : a"
+    is_exact = True
 
     def identity(self, x: Layout) -> float:
         return limits(x.dtype)[0]

@@ -4,12 +4,15 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import entry_points
+from typing import TypeAlias
 
 from hal.core.device import Backend, Device, DeviceInfo
 from hal.core.errors import ArgumentError, DeviceError, HalError
 from hal.core.locks import Lock
 from hal.plugin.config import configured_device
 from hal.plugin.loading import Plugins
+
+DeviceSpec: TypeAlias = str | DeviceInfo | Device | None
 
 _lock = Lock()
 
@@ -102,7 +105,7 @@ def devices() -> list[DeviceInfo]:
     return machine().devices()
 
 
-def device(spec: str | DeviceInfo | Device | None = None) -> Device:
+def device(spec: DeviceSpec = None) -> Device:
     """Open a device: `"backend"`, `"backend:index"` or `"backend:part-of-name"`.
 
     Without a spec, `HAL_DEVICE` chooses, then `device` in the nearest hal.toml or `[tool.hal]`,
@@ -114,3 +117,9 @@ def device(spec: str | DeviceInfo | Device | None = None) -> Device:
     if not isinstance(spec, str | DeviceInfo | None):
         raise ArgumentError(f'a device is named by a string such as "cpu", not {spec!r}')
     return machine().open(machine().find(spec.spec if isinstance(spec, DeviceInfo) else spec))
+
+
+def several(specs: DeviceSpec | Sequence[DeviceSpec]) -> list[Device]:
+    """Open one device or a list of them. One that is named twice is listed once."""
+    listed = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
+    return list(dict.fromkeys(map(device, listed)))

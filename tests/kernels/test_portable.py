@@ -153,7 +153,8 @@ def test_fill_must_fit_an_integer_input(compiling_device):
 
 
 def test_compile_error_points_into_the_body(compiling_device):
-    with pytest.raises(hal.CompileError, match=r"(?s)body.2.*misspelt"):
+    # NVIDIA's OpenCL compiler ignores #line. It calls all source <kernel>, and quotes the line.
+    with pytest.raises(hal.CompileError, match=r"(?s)body.2.*misspelt|<kernel>:.*out = misspelt;"):
         hal.portable_kernel("bad", "out = 1;\nout = misspelt;")(out=compiling_device.empty(1))
 
 

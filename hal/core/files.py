@@ -1,8 +1,9 @@
-"""Arrays in .npy and .npz files. Nothing is ever pickled or unpickled."""
+"""Reading and writing users' files. Nothing is ever pickled or unpickled."""
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +30,21 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Write a .npz file. One that exists is replaced only by a complete one."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Write a .npz file."""
+    # np.savez takes the names as keywords, and so refuses an array called "file".
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to write the file `path`, so that one that exists gives way only to a complete one."""
+    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         try:
-            # np.savez takes the names as keywords, and so refuses an array called "file".
-            with zipfile.ZipFile(partial, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+            yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

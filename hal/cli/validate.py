@@ -1,0 +1,68 @@
+"""Check a device's contracts, and each of its kernels against the reference."""
+
+import argparse
+from dataclasses import asdict
+
+from hal.cli.output import plain, print_json, print_table
+from hal.plugin import selection
+from hal.validation.outcomes import VERDICTS, Validation
+from hal.validation.suite import validate
+
+_FAILURES_SHOWN = 4  # For each subject.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    parser.add_argument(
+        "--operator",
+        action="append",
+        metavar="NAME",
+        help="check only this operator's kernels, such as conv2d; it may be repeated",
+    )
+    parser.add_argument(
+        "--full", action="store_true", help="pose each case in every dtype and more memory layouts"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the cases' random values")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    device = selection.device(arguments.device)
+    validation = validate(
+        device,
+        operators=arguments.operator,
+        full=arguments.full,
+        seed=arguments.seed,
+        progress=True,
+    )
+    counts = {verdict: validation.count(verdict) for verdict in VERDICTS}
+    if arguments.json:
+        print_json(
+            device=device.info.spec,
+            passed=validation.passed,
+            counts=counts,
+            outcomes=list(map(asdict, validation.outcomes)),
+        )
+    else:
+        _print_subjects(validation)
+        totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        verdict = "passes" if validation else "FAILS"
+        print(plain(f"\n{device.info.spec} ({device.info.name}) {verdict}: {totals}"))
+    return 0 if validation else 1
+
+
+def _print_subjects(validation: Validation) -> None:
+    subjects = dict.fromkeys(outcome.subject for outcome in validation.outcomes)
+    print_table(
+        ["subject", *VERDICTS],
+        (
+            [one, *(str(validation.count(each, one) or "-") for each in VERDICTS)]
+            for one in subjects
+        ),
+    )
+    for subject in subjects:
+        if failures := [one for one in validation.failures if one.subject == subject]:
+            print(plain(f"\n{subject} fails"))
+            for failure in failures[:_FAILURES_SHOWN]:
+                print(plain(f"  {failure.check}: {failure.detail}"))
+            if rest := failures[_FAILURES_SHOWN:]:
+                print(f"  and {len(rest)} more, which --json lists")

@@ -1,0 +1,1 @@
+"""Comparing devices on a model, node by node."""

@@ -1,0 +1,40 @@
+"""The conformance cases that an operator declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from hal.core.dtypes import Array
+from hal.core.layout import Shape
+
+if TYPE_CHECKING:
+    from hal.core.operator import Operator
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A random input whose elements must lie between two values."""
+
+    shape: Shape
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A small problem, which `hal.validate` poses in several dtypes and memory layouts."""
+
+    name: str
+    """The one thing that sets it apart, such as "dilation". A failure is reported under this."""
+    operator: Operator
+    inputs: Sequence[Shape | Uniform | Array]
+    """A shape stands for seeded random values. An array is used as it is, in its own dtype."""
+    _: KW_ONLY
+    dtypes: Sequence[DTypeLike] | None = None
+    """Those that it must run in. By default it takes turns among all that the operator accepts."""
+    fused: bool = False
+    """Whether a residual and an activation follow it as an epilogue."""

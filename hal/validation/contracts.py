@@ -1,0 +1,221 @@
+"""What every device promises about its blocks, windows, queues and prelude."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.errors import BoundsError, HalError, OutOfMemoryError, StateError
+from hal.core.kernel import Kernel, Recording
+from hal.core.layout import Layout
+from hal.core.queue import Queue
+from hal.core.tensor import Tensor
+from hal.core.window import Window
+from hal.kernels.user import portable_kernel
+from hal.validation.outcomes import Fault, require
+
+Contract = Callable[[Device], None]
+CONTRACTS: list[tuple[str, str, Contract]] = []
+"""Each with its subject and its name."""
+
+_LONG_COPY, _COPIES = 1 << 20, 24  # Enough to keep a queue busy while the host goes on.
+
+
+def _contract(subject: str) -> Callable[[Contract], Contract]:
+    def register(check: Contract) -> Contract:
+        CONTRACTS.append((subject, check.__name__.strip("_").replace("_", " "), check))
+        return check
+
+    return register
+
+
+@_contract("blocks")
+def _bytes_survive_a_round_trip(device: Device) -> None:
+    for size in (1, 255, 4097, 1 << 20):
+        block, sent = device.new_block(size), _noise(size)
+        device.write(block.mutable_data(), 0, sent)
+        require(_read(device, block.data(), 0, size) == sent.tobytes(), f"{size} bytes changed")
+
+
+@_contract("blocks")
+def _transfers_respect_an_offset(device: Device) -> None:
+    block, whole = device.new_block(1000), _noise(1000)
+    device.write(block.mutable_data(), 0, whole)
+    seen = _read(device, block.data(), 333, 100)
+    require(seen == whole[333:433].tobytes(), "a read ignores a block's offset")
+    whole[501:508] ^= 0xFF
+    device.write(block.mutable_data(), 501, whole[501:508])
+    seen = _read(device, block.data(), 0, 1000)
+    require(seen == whole.tobytes(), "a write ignores a block's offset, or its length")
+
+
+@_contract("blocks")
+def _live_blocks_are_distinct(device: Device) -> None:
+    tensors = [device.tensor(np.full(64 << number % 4, number, np.float32)) for number in range(16)]
+    intact = all((x.numpy() == number).all() for number, x in enumerate(tensors))
+    require(intact, "writing one block changed another")
+
+
+@_contract("blocks")
+def _a_view_outlives_its_block(device: Device) -> None:
+    block = device.tensor(np.array([1, 2, 3], np.float32)).block
+    view = Tensor(block.view(0, 8), Layout.dense(2, np.float32))
+    require((block.retain(), block.release(), block.release()) == (2, 1, 0), "it miscounts")
+    _refuses(StateError, block.data, "using a released block")
+    device.tensor(np.array([7, 8, 9], np.float32))
+    require(view.numpy().tolist() == [1, 2], "memory was reused while a view held it")
+
+
+@_contract("blocks")
+def _misuse_is_refused(device: Device) -> None:
+    _refuses(StateError, device.new_block(4).data, "reading an unwritten block")
+    _refuses(BoundsError, lambda: device.new_block(4).view(2, 3), "a view past the end")
+    _refuses(OutOfMemoryError, lambda: device.new_block(device.info.memory + 1), "a huge block")
+    require(
+        device.tensor(np.empty(0, np.float32)).numpy().size == 0, "an empty tensor has elements"
+    )
+
+
+@_contract("windows")
+def _an_axis_may_be_long(device: Device) -> None:
+    for shape in [(131073, 2, 1), (2, 131073, 1), (2, 1, 131073)]:
+        array = np.arange(2 * 131073, dtype=np.float32).reshape(shape)
+        require((device.tensor(array).copy().numpy() == array).all(), f"a copy of {shape} is wrong")
+
+
+@_contract("windows")
+def _a_window_outside_the_kernels_is_refused(device: Device) -> None:
+    kernel = device.kernel("copy", device.tensor(np.ones(4, np.float32)))
+    _refuses(BoundsError, lambda: kernel.run(Window((0, 5))), "a window that is too long")
+
+
+@_contract("queues")
+def _work_runs_in_order(device: Device) -> None:
+    relay = _Relay(device)
+    relay.run(device.queue())
+    require(relay.has_arrived, "a kernel did not see the result of an earlier one")
+
+
+@_contract("queues")
+def _a_queue_waits_for_anothers_event(device: Device) -> None:
+    relay, first, second = _Relay(device), device.queue(), device.queue()
+    *early, last = relay.kernels
+    for kernel in early:
+        kernel.run(queue=first)
+    second.wait(first.record())
+    last.run(queue=second)
+    second.synchronize()
+    require(relay.has_arrived, "a wait between queues is missing: the second ran too early")
+
+
+@_contract("queues")
+def _an_event_follows_the_work_before_it(device: Device) -> None:
+    relay, queue = _Relay(device), device.queue()
+    start = queue.record()
+    relay.run(queue)
+    end = queue.record()
+    end.synchronize()
+    require(relay.has_arrived_unawaited, "an event was reached before the work in front of it")
+    require(start.done and end.done, "an event that was reached is not done")
+    require(end.seconds_since(start) >= 0, "a later event has an earlier time")
+
+
+@_contract("queues")
+def _the_device_waits_for_every_queue(device: Device) -> None:
+    relay = _Relay(device)
+    relay.run(device.queue())
+    device.synchronize()
+    require(relay.has_arrived_unawaited, "synchronize returned before a queue had finished")
+
+
+@_contract("queues")
+def _queued_work_holds_its_memory(device: Device) -> None:
+    relay = _Relay(device)
+    relay.run(device.queue())
+    relay.kernels.clear()
+    others = [device.tensor(np.zeros(_LONG_COPY, np.float32)) for _ in range(3)]
+    require(relay.has_arrived, "memory was reused while queued work needed it")
+    require(not any(x.numpy().any() for x in others), "queued work wrote to a new block")
+
+
+@_contract("queues")
+def _a_recording_replays_on_new_data(device: Device) -> None:
+    x = device.tensor(np.zeros(5, np.float32))
+    first = device.kernel("copy", x)
+    second = device.kernel("copy", first.outputs[0])
+    recording = Recording([first, second], device.queue())
+    for value in (1, 2):
+        x.write(np.full(5, value, np.float32))
+        recording.replay()
+        require((second.outputs[0].numpy() == value).all(), f"replay number {value} is wrong")
+
+
+@_contract("prelude")
+def _scalars_of_every_width_arrive(device: Device) -> None:
+    scalars = {"a": np.int8(-3), "b": 2**40, "c": np.uint16(60000), "d": True, "e": 0.5}
+    body = "out = a + (b >> 30) + c + d + e;"
+    out = device.empty(1, np.float32)
+    portable_kernel("scalars", body, scalars=tuple(scalars))(out=out, **scalars)
+    require(out.numpy()[0] == 61022.5, f"their sum is {out.numpy()[0]}, not 61022.5")
+
+
+@_contract("prelude")
+def _float16_converts_exactly(device: Device) -> None:
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        ties = (every.astype(np.float32) + np.nextafter(every, np.inf).astype(np.float32)) / 2
+        pairs: list[tuple[Array, Array]] = [
+            (every, every.astype(np.float32)),
+            (ties, ties.astype(np.float16)),
+        ]
+    for source, expected in pairs:
+        out = device.empty(source.shape, expected.dtype)
+        portable_kernel("convert", "out = x;", inputs="x")(out=out, x=device.tensor(source))
+        is_right = np.array_equal(out.numpy(), expected, equal_nan=True)
+        require(is_right, f"{source.dtype} to {expected.dtype} does not round to nearest, even")
+
+
+class _Relay:
+    """Copies that pass ones along. Only when all have run in order is there a 1 at the end."""
+
+    def __init__(self, device: Device) -> None:
+        ones = device.tensor(np.ones(_LONG_COPY, np.float32))
+        between, before = (device.tensor(np.zeros(_LONG_COPY, np.float32)) for _ in range(2))
+        self._end = device.tensor(np.zeros(1, np.float32))
+        self.kernels: list[Kernel] = [
+            *[device.kernel("copy", ones, out=between)] * _COPIES,
+            device.kernel("copy", between, out=before),
+            device.kernel("copy", before[-1:], out=self._end),
+        ]
+
+    def run(self, queue: Queue) -> None:
+        for kernel in self.kernels:
+            kernel.run(queue=queue)
+
+    @property
+    def has_arrived(self) -> bool:
+        self._end.allocation.synchronize()
+        return self.has_arrived_unawaited
+
+    @property
+    def has_arrived_unawaited(self) -> bool:
+        return _read(self._end.device, self._end.block.data(), 0, 4) == np.float32(1).tobytes()
+
+
+def _noise(size: int) -> Array:
+    return np.random.default_rng(size).integers(0, 256, size, np.uint8)
+
+
+def _read(device: Device, handle: object, offset: int, size: int) -> bytes:
+    memory = np.empty(size, np.uint8)
+    device.read(handle, offset, memory)
+    return memory.tobytes()
+
+
+def _refuses(error: type[HalError], attempt: Callable[[], object], what: str) -> None:
+    try:
+        attempt()
+    except error:
+        return
+    raise Fault(f"{what} does not raise {error.__name__}")

@@ -1,0 +1,109 @@
+"""What some steps should give, and how far rounding may take a device from that."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hal.core.dtypes import Array, widened
+from hal.core.rounding import Rounding
+from hal.core.symbol import Storage, Symbol
+from hal.function.graph import Step
+
+
+@dataclass(frozen=True)
+class Expectation:
+    exact: Array
+    tolerance: Array
+    """For each element. It is 0 where the result must be exact."""
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, tolerance=self.tolerance * factor)
+
+    def excess(self, actual: Array, other: Array | None = None) -> Array:
+        """Each element's distance from `other`, or else from the truth, over its tolerance."""
+        other = self.exact if other is None else other
+        with np.errstate(all="ignore"):
+            is_same = (actual == other.astype(actual.dtype)) | (np.isnan(actual) & np.isnan(other))
+            ratio = np.abs(np.subtract(actual, other, dtype=np.float64)) / self.tolerance
+        return np.where(is_same, 0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+class Values:
+    """The elements of symbols, on the host. A view finds those of the symbol that it came from."""
+
+    def __init__(self, known: Mapping[Storage, Array] | None = None) -> None:
+        self._memory = dict(known or {})
+
+    def __setitem__(self, symbol: Symbol, array: Array) -> None:
+        self._memory[symbol.storage] = np.empty(symbol.size, array.dtype)
+        self[symbol][...] = array
+
+    def __getitem__(self, symbol: Symbol) -> Array:
+        if (constant := symbol.value) is not None:
+            return constant
+        memory = self._memory[symbol.storage]
+        return replace(symbol.layout, dtype=memory.dtype).view_of(memory.view(np.uint8))
+
+    def copy(self) -> "Values":
+        return Values(self._memory)
+
+
+def expect(steps: Iterable[Step], inputs: Values, outputs: Sequence[Symbol]) -> list[Expectation]:
+    """Each step's own tolerance is carried through the later steps, and the effects add up."""
+    plain = [part for step in steps for part in _unfused(step)]
+    exact = _evaluated(plain, inputs)
+    tolerances = {output: np.zeros(output.shape) for output in outputs}
+    with np.errstate(all="ignore"):
+        for position, step in enumerate(plain):
+            for result, own in _own_tolerances(step, exact):
+                is_read_on = any(output != result for output in outputs)
+                moved = (
+                    [*_disturbed(plain[position + 1 :], exact, result, own)] if is_read_on else []
+                )
+                for y in tolerances:
+                    tolerances[y] += own if y == result else _furthest(moved, exact, y)
+    return [Expectation(exact[output], tolerances[output]) for output in outputs]
+
+
+def _unfused(step: Step) -> Iterator[Step]:
+    current = replace(step, epilogue=())
+    for stage in step.epilogue:
+        result = Symbol.variable(step.outputs[0].layout)
+        yield replace(current, outputs=(result,))
+        inputs = tuple(result if x is None else x for x in stage.inputs)
+        current = replace(current, operator=stage.operator, inputs=inputs)
+    yield current
+
+
+def _evaluated(steps: Sequence[Step], inputs: Values) -> Values:
+    values = inputs.copy()
+    for step in steps:
+        results = step.operator.exact(*(values[x] for x in step.inputs))
+        for output, result in zip(step.outputs, results, strict=True):
+            values[output] = np.asarray(result, float if output.dtype.kind == "f" else output.dtype)
+    return values
+
+
+def _own_tolerances(step: Step, exact: Values) -> Iterator[tuple[Symbol, Array]]:
+    for position, output in enumerate(step.outputs):
+        if output.dtype.kind == "f" and not step.operator.is_exact:
+            rounding = Rounding(exact[output], output.dtype, position)
+            computed = step.operator.tolerance(rounding, *(widened(exact[x]) for x in step.inputs))
+            yield output, rounding.in_total(computed)
+
+
+def _disturbed(
+    later: Sequence[Step], exact: Values, result: Symbol, error: Array
+) -> Iterator[Values]:
+    """With a result all too high, all too low, and mixed, since a quotient can cancel the first."""
+    for signs in (1, -1, np.random.default_rng(0).choice([-1, 1], error.shape)):
+        start = exact.copy()
+        start[result] = np.asarray(exact[result] + signs * error)
+        yield _evaluated(later, start)
+
+
+def _furthest(moved: Sequence[Values], exact: Values, output: Symbol) -> Array:
+    changes = np.abs([np.subtract(one[output], exact[output], dtype=float) for one in moved])
+    return np.asarray(np.where(np.isfinite(changes), changes, 0).max(axis=0))

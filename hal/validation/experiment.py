@@ -1,0 +1,127 @@
+"""Running one kernel on guarded tensors, and saying what it did wrong."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.tensor import Tensor
+from hal.core.window import Window
+from hal.validation.expectation import Expectation
+from hal.validation.guards import ARRANGEMENTS, Guarded
+from hal.validation.outcomes import Fault, require
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A kernel's inputs and what it should give, before any of that has a place in memory."""
+
+    device: Device
+    configure: Callable[[Sequence[Tensor], Sequence[Tensor]], Kernel]
+    """From the inputs and the outputs."""
+    inputs: Sequence[Array]
+    outputs: Sequence[Layout]
+    expected: Sequence[Expectation]
+
+    def check(self, arrangement: str) -> None:
+        """Raise a `Fault`, which names the memory layout as the cause if a plainer one works."""
+        if (fault := self._fault(arrangement, has_offset=True)) is None:
+            return
+        if arrangement != "dense" and not self._fault("dense", has_offset=True):
+            raise Fault(f"it mishandles strides, since it is right on dense tensors: {fault}")
+        if not self._fault(arrangement, has_offset=False):
+            raise Fault(f"it mishandles a block's offset, since it is right at offset 0: {fault}")
+        raise fault
+
+    def _fault(self, arrangement: str, *, has_offset: bool) -> Fault | None:
+        def place(like: Array | Layout) -> Guarded:
+            layout = ARRANGEMENTS[arrangement](like.shape, like.dtype)
+            return Guarded(self.device, layout, has_offset=has_offset)
+
+        inputs, outputs = list(map(place, self.inputs)), list(map(place, self.outputs))
+        for guarded, array in zip(inputs, self.inputs, strict=True):
+            guarded.fill(array)
+        kernel = self.configure([x.tensor for x in inputs], [y.tensor for y in outputs])
+        try:
+            results = _run(kernel, [kernel.window], outputs)
+            for number, guarded in enumerate(inputs):
+                _, changed, strays = guarded.inspect()
+                require(not changed.any() and not strays, f"it wrote to input {number}")
+            for (actual, written), expected in zip(results, self.expected, strict=True):
+                _check_values(actual, written, expected.scaled(kernel.error_factor))
+            for parts in _splits(kernel):
+                _check_parts(kernel, parts, outputs, [actual for actual, _ in results])
+        except Fault as fault:
+            return fault
+        return None
+
+
+def _run(
+    kernel: Kernel, windows: Sequence[Window], outputs: Sequence[Guarded]
+) -> list[tuple[Array, Array]]:
+    """Each output's elements, and which of them were written."""
+    for output in outputs:
+        output.fill()
+    for window in windows:
+        kernel.run(window)
+    inspected = [output.inspect() for output in outputs]
+    strays = sum(count for _, _, count in inspected)
+    require(not strays, f"it wrote outside its output, to {strays} bytes of the guard bands")
+    return [(actual, written) for actual, written, _ in inspected]
+
+
+def _check_values(actual: Array, written: Array, expected: Expectation) -> None:
+    if actual.dtype == bool:  # Poison must not pass for True.
+        actual = actual.view(np.uint8)
+    excess = expected.excess(actual)
+    wrong = excess > 1
+    for where, what in [
+        (wrong & ~written, "it left points unwritten"),
+        (wrong & np.isnan(expected.exact), "it swallowed NaN"),
+        (wrong, "it is wrong"),
+    ]:
+        if where.any():
+            at = worst_index(np.where(where, excess, 0))
+            raise Fault(
+                f"{what} at {where.sum()} of {where.size} points; {list(at)} is {actual[at]!s} "
+                f"and should be {expected.exact[at]!s} within {expected.tolerance[at]:.2g}"
+            )
+
+
+def worst_index(excess: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+
+
+def _splits(kernel: Kernel) -> Iterator[Sequence[Window]]:
+    """The window whole, and cut along each axis in turn with an inner part first."""
+    yield [kernel.window]
+    if kernel.is_parallelisable and kernel.window.size:
+        for axis in range(len(kernel.window)):
+            first, *others = kernel.window.split(axis, 3)
+            if others:
+                yield [*others, first]
+
+
+def _check_parts(
+    kernel: Kernel, parts: Sequence[Window], outputs: Sequence[Guarded], whole: Sequence[Array]
+) -> None:
+    if len(parts) > 1:
+        for _, written in _run(kernel, parts[:1], outputs):
+            written[parts[0].slices] = False
+            require(
+                not written.any(),
+                f"it ignores a sub-window: {parts[0]} wrote {written.sum()} points outside itself",
+            )
+    for (actual, _), first in zip(_run(kernel, parts, outputs), whole, strict=True):
+        # A NaN's own bits may depend on the order of an instruction's operands.
+        ours, theirs = (np.where(np.isnan(x), x.dtype.type(1), x) for x in (actual, first))
+        require(
+            ours.tobytes() == theirs.tobytes(),
+            f"running the sub-windows {', '.join(map(str, parts))} does not give the whole's bits"
+            if len(parts) > 1
+            else "a second run gives other bits than the first",
+        )

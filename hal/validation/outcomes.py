@@ -1,0 +1,93 @@
+"""Checks, and what came of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from hal.core.errors import UnsupportedError
+
+Verdict: TypeAlias = Literal["passed", "failed", "unsupported"]
+VERDICTS: tuple[Verdict, ...] = ("passed", "failed", "unsupported")
+
+
+class Fault(Exception):  # noqa: N818
+    """What a device did wrong. It never leaves the kit."""
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise Fault(fault)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    device: str
+    subject: str
+    """A kernel, such as `conv2d.gemm`, or a contract, such as `queues`."""
+    check: str
+    verdict: Verdict
+    detail: str = ""
+    """Why it failed or is unsupported."""
+
+    def __str__(self) -> str:
+        return f"{self.device}: {self.subject}: {self.check}: {self.detail or self.verdict}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One question about a device."""
+
+    device: str
+    subject: str
+    name: str
+    action: Callable[[], object]
+
+    def run(self) -> Outcome:
+        """Whatever the device raises becomes a verdict."""
+        verdict: Verdict = "failed"
+        try:
+            self.action()
+        except UnsupportedError as error:
+            verdict, detail = "unsupported", str(error)
+        except Fault as error:
+            detail = str(error)
+        except Exception as error:
+            detail = f"it raised {type(error).__name__}: {error}"
+        else:
+            verdict, detail = "passed", ""
+        return Outcome(
+            device=self.device,
+            subject=self.subject,
+            check=self.name,
+            verdict=verdict,
+            detail=detail,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Validation:
+    """The outcomes of some checks. It is true if it passed, so that it can be asserted."""
+
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def failures(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.verdict == "failed")
+
+    @property
+    def passed(self) -> bool:
+        """Whether some check passed, and none failed."""
+        return bool(self.count("passed")) and not self.failures
+
+    def count(self, verdict: Verdict, subject: str | None = None) -> int:
+        return sum(
+            one.verdict == verdict and subject in (None, one.subject) for one in self.outcomes
+        )
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        totals = ", ".join(f"{self.count(verdict)} {verdict}" for verdict in VERDICTS)
+        telling = self.failures or (() if self.passed else self.outcomes)
+        return "\n".join([*map(str, telling), totals])

@@ -1,0 +1,49 @@
+"""Makes a test of each check of a `hal.Suite` that a test file holds under a test's name."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from hal.core.errors import HalError
+from hal.validation.outcomes import Check
+from hal.validation.suite import Suite
+
+
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> pytest.Collector | None:
+    if isinstance(obj, Suite) and collector.funcnamefilter(name):
+        return SuiteCollector.from_parent(collector, name=name, suite=obj)
+    return None
+
+
+class SuiteCollector(pytest.Collector):
+    def __init__(self, *, suite: Suite, **options: Any) -> None:
+        super().__init__(**options)
+        self._suite = suite
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            checks = self._suite.checks()
+        except HalError as error:  # Without its device a suite fails, so it never passes empty.
+            raise self.CollectError(str(error)) from None
+        for check in checks:
+            yield CheckItem.from_parent(self, name=f"{check.subject}: {check.name}", check=check)
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, check: Check, **options: Any) -> None:
+        super().__init__(**options)
+        self._check = check
+
+    def runtest(self) -> None:
+        outcome = self._check.run()
+        if outcome.verdict == "unsupported":
+            pytest.skip(outcome.detail)
+        if outcome.verdict == "failed":
+            pytest.fail(str(outcome), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

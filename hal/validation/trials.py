@@ -1,0 +1,131 @@
+"""An operator's cases, each posed in some dtypes and memory layouts."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core import dispatch
+from hal.core.case import Case, Uniform
+from hal.core.device import Device
+from hal.core.dtypes import DTYPES, FLOATS, Array, DType, as_dtype
+from hal.core.errors import DTypeError
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout, Shape
+from hal.core.problem import Candidate, Problem, Stage
+from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor
+from hal.function.graph import Fused, Step
+from hal.ops.elementwise import Add, Relu
+from hal.validation.expectation import Values, expect
+from hal.validation.experiment import Experiment
+from hal.validation.guards import ARRANGEMENTS
+
+_SINGLE = np.dtype(np.float32)
+_SPECIAL_VALUES = (np.nan, np.inf, -np.inf, np.nan, 0.0)
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    dtype: DType
+    arrangement: str
+    is_special: bool = False
+    """Whether NaN and infinities are among the values."""
+
+    def __str__(self) -> str:
+        traits = [str(self.dtype), self.arrangement, *["NaN and infinity"] * self.is_special]
+        return f"{self.case.name} ({', '.join(traits)})"
+
+    def experiment(self, device: Device, candidate: Candidate, seed: int) -> Experiment:
+        random = np.random.default_rng([seed, zlib.crc32(str(self).encode())])
+        operator = self.case.operator
+        arrays = [_sample(random, one, self.dtype) for one in self.case.inputs]
+        # Weights stay finite: libraries differ on whether padding times infinity is NaN.
+        for array in arrays[: None if operator.is_elementwise else 1] if self.is_special else ():
+            places = random.permutation(array.size)[: len(_SPECIAL_VALUES)]
+            array.flat[places] = _SPECIAL_VALUES[: len(places)]
+
+        inputs = tuple(map(Symbol.constant, arrays))
+        layouts = operator.output_layouts([x.layout for x in inputs])
+        outputs, epilogue = tuple(map(Symbol.variable, layouts)), list[Fused]()
+        if self.case.fused:
+            arrays.append(_sample(random, layouts[0].shape, self.dtype))
+            epilogue = [Fused(Add(), (None, Symbol.constant(arrays[-1]))), Fused(Relu(), (None,))]
+        expected = expect([Step((), operator, inputs, outputs, (*epilogue,))], Values(), outputs)
+
+        def configure(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Kernel:
+            own, residuals = tensors[: len(inputs)], tensors[len(inputs) :]
+            if self.arrangement == "channels-last":  # As in a plan, whose weights are packed once.
+                for weights in own[1:]:
+                    weights.freeze()
+            stages = (Stage(Add(), (None, *residuals)), Stage(Relu())) if residuals else ()
+            problem = Problem(operator, tuple(own), tuple(results), stages)
+            problem.check(device)
+            return dispatch.build_first(problem, [candidate])
+
+        return Experiment(device, configure, arrays, layouts, expected)
+
+
+def trials_of(case: Case, *, is_tuned: bool, full: bool) -> Iterator[Trial]:
+    """Each dtype and layout is another program to compile, so by default they take turns.
+
+    The turn follows from the operator's name, so that its cases share their programs.
+    """
+    first, *others = dtypes = _dtypes(case)
+    strided = ["gapped", "reversed", "transposed"]
+    turn = zlib.crc32(case.operator.name.encode())
+    if full:
+        pairs = [(first, arrangement) for arrangement in ARRANGEMENTS]
+        for number, dtype in enumerate(others, start=turn):
+            arrangements = ["dense", "channels-last"] if dtype in FLOATS else []
+            pairs += [(dtype, one) for one in (*arrangements, strided[number % 3])]
+    elif case.dtypes is not None:
+        pairs = [(dtype, "channels-last") for dtype in dtypes]
+    else:
+        floats = [dtype for dtype in others if dtype in FLOATS]
+        choice = (is_tuned and floats) or others or [first]
+        pairs = [(first, "channels-last"), (choice[turn % len(choice)], strided[turn % 2])]
+    for number, (dtype, arrangement) in enumerate(pairs):
+        yield Trial(case, dtype, arrangement)
+        if dtype in FLOATS and (full or not number):
+            yield Trial(case, dtype, arrangement, is_special=True)
+
+
+def _dtypes(case: Case) -> list[DType]:
+    """float32 comes first if it is among them."""
+    if case.dtypes is not None:
+        return list(map(as_dtype, case.dtypes))
+
+    def is_accepted(dtype: DType) -> bool:
+        layouts = [
+            Layout.like(one) if isinstance(one, np.ndarray) else Layout.dense(_shape(one), dtype)
+            for one in case.inputs
+        ]
+        try:
+            case.operator.output_layouts(layouts)
+        except DTypeError:
+            return False
+        return True
+
+    # With none, float32 is tried, and the refusal is the failure.
+    return sorted(filter(is_accepted, DTYPES), key=lambda dtype: dtype != _SINGLE) or [_SINGLE]
+
+
+def _shape(spec: Shape | Uniform) -> Shape:
+    return spec.shape if isinstance(spec, Uniform) else spec
+
+
+def _sample(random: np.random.Generator, spec: Shape | Uniform | Array, dtype: DType) -> Array:
+    if isinstance(spec, np.ndarray):
+        return spec.copy()
+    if isinstance(spec, Uniform):
+        return np.array(random.uniform(spec.low, spec.high, spec.shape), dtype)
+    if dtype.kind == "f":
+        return np.array(random.standard_normal(spec), dtype)
+    if dtype.kind == "b":
+        return np.array(random.random(spec) < 0.5)
+    # Of every magnitude, so that a detour through a float or a narrower type shows.
+    wide = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, spec, dtype, endpoint=True)
+    return np.array(wide >> random.integers(0, 8 * dtype.itemsize, spec).astype(dtype))
