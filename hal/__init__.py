@@ -1,6 +1,8 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
 from hal import ops
+from hal.comparison.compare import Comparison, compare
+from hal.comparison.measurement import Measurement
 from hal.core.block import Block
 from hal.core.device import Device, DeviceInfo
 from hal.core.errors import (
@@ -43,6 +45,7 @@ __all__ = [
     "Block",
     "Border",
     "BoundsError",
+    "Comparison",
     "CompileError",
     "ConfigError",
     "DTypeError",
@@ -57,6 +60,7 @@ __all__ = [
     "HalError",
     "Kernel",
     "Layout",
+    "Measurement",
     "MemoryStats",
     "ModelError",
     "NativeKernel",
@@ -71,6 +75,7 @@ __all__ = [
     "UnsupportedError",
     "Validation",
     "Window",
+    "compare",
     "device",
     "devices",
     "load",

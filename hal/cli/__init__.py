@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from hal.cli import demo, devices, run, validate
+from hal.cli import compare, demo, devices, run, validate
 from hal.cli.output import plain
 from hal.core.errors import HalError
 
-_COMMANDS = {"demo": demo, "devices": devices, "run": run, "validate": validate}
+_COMMANDS = {"demo": demo, "devices": devices, "run": run, "validate": validate, "compare": compare}
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 

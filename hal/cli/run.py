@@ -7,25 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from hal.cli.inputs import add_model_arguments, read_inputs
 from hal.cli.output import finite, plain, print_json, print_table, working
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
-from hal.core.files import read_arrays, write_arrays
-from hal.function.function import Function, load
+from hal.core.files import write_arrays
+from hal.function.function import load
 
 _TOP = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an .onnx file")
-    parser.add_argument(
-        "--input",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a .npy file for a model with one input, or a .npz file keyed by input name",
-    )
+    add_model_arguments(parser)
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="write a .npz file keyed by output name"
     )
@@ -37,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
     with working(f"Running {arguments.model}"):
         function = load(arguments.model, arguments.device)
-        outputs = function.evaluate(_read_inputs(arguments.input, function))
+        outputs = function.evaluate(read_inputs(arguments.input, function.inputs))
     if arguments.output:
         write_arrays(arguments.output, outputs)
 
@@ -47,26 +40,6 @@ def execute(arguments: argparse.Namespace) -> int:
     elif not arguments.output:
         _print_summaries(summaries, function.device.info.spec)
     return 0
-
-
-def _read_inputs(paths: Sequence[Path], function: Function) -> dict[str, Array]:
-    names = [field.name for field in function.inputs]
-    inputs: dict[str, Array] = {}
-    for path in paths:
-        arrays = read_arrays(path)
-        if isinstance(arrays, dict) and list(arrays) == ["arr_0"] and "arr_0" not in names:
-            arrays = arrays["arr_0"]  # What np.savez calls an array that was given no name.
-        if not isinstance(arrays, dict):
-            if len(names) != 1:
-                raise ArgumentError(
-                    f"{path} holds one unnamed array, but the model takes {names}; "
-                    f"pass a .npz file with those keys"
-                )
-            arrays = {names[0]: arrays}
-        if repeated := inputs.keys() & arrays.keys():
-            raise ArgumentError(f"{path} gives the input {min(repeated)!r} a second time")
-        inputs.update(arrays)
-    return inputs
 
 
 def _summarise(name: str, array: Array) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from typing import Any, Self
 
 from hal.core.dtypes import Array
 from hal.core.kernel import Kernel, Recording
@@ -27,14 +27,11 @@ class Plan:
 
     def __init__(self, graph: Graph, queue: Queue, constants: Constants) -> None:
         self.graph = graph  # It keeps the folded constants alive.
-        self.queue, device = queue, queue.device
+        self.queue, device, tensor = queue, queue.device, self.tensor
         slots = assign_slots(graph)
         blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
-
-        def tensor(symbol: Symbol) -> Tensor:
-            if symbol.storage in slots:
-                return Tensor(blocks[slots[symbol.storage]], symbol.layout)
-            return constants.tensor(symbol)
+        self._blocks = {storage: blocks[slot] for storage, slot in slots.items()}
+        self._constants = constants
 
         def pose(step: Step) -> Problem[Operator]:
             epilogue = tuple(
@@ -58,7 +55,8 @@ class Plan:
         for fed in self._inputs.values():
             fed.allocation.begin_write()
         self._uploaders = {
-            name: device.uploader(fed, self.queue) for name, fed in self._inputs.items()
+            name: device.uploader(fed, queue) if fed.layout.is_contiguous else fed.write
+            for name, fed in self._inputs.items()
         }
         self._recording = Recording(self.kernels, self.queue)
 
@@ -69,7 +67,13 @@ class Plan:
         """The optimised plan of a model for inputs of these layouts."""
         return cls(optimize(trace(model, layouts, constants), constants), queue, constants)
 
-    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array | Tensor]:
+    def tensor(self, symbol: Symbol) -> Tensor:
+        """Where a symbol lies. A step's result is overwritten once its last reader has run."""
+        if symbol.storage in self._blocks:
+            return Tensor(self._blocks[symbol.storage], symbol.layout)
+        return self._constants.tensor(symbol)
+
+    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Any]:
         """The outputs, complete and in memory of their own: tensors if any input is one."""
         for name, feed in feeds.items():
             if isinstance(feed, Tensor):

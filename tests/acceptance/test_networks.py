@@ -6,6 +6,7 @@ import pytest
 
 import hal
 
+NETWORKS = ["resnet18", "resnet50", "mobilenetv2"]
 EGYPTIAN_CAT = 285
 
 
@@ -14,7 +15,7 @@ def top_five(logits):
 
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenetv2"])
+@pytest.mark.parametrize("name", NETWORKS)
 def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
     path, cat = exported(exporter) / f"{name}.onnx", np.load(exported(exporter) / "photo.npy")
     function, session = hal.load(path, device), onnxruntime.InferenceSession(path)
@@ -29,3 +30,17 @@ def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
     assert np.abs(ours[0] - ours[2]).max() > 0.01 * np.abs(ours).max()
     is_trained = name != "mobilenetv2" and os.environ.get("HF_HUB_OFFLINE") != "1"
     assert not is_trained or top_five(ours)[0] == EGYPTIAN_CAT
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_compare_raises_no_alarm(compiling_device, exported, name):
+    folder = exported("dynamo")
+    baseline = "reference" if compiling_device.info.backend == "cpu" else "cpu"
+    inputs = {"image": np.load(folder / "photo.npy")}
+    comparison = hal.compare(folder / f"{name}.onnx", [baseline, compiling_device], inputs)
+    worst = max(comparison.measurements, key=lambda one: one.excess)
+    print(
+        f"{compiling_device.info.spec}, {name}: {worst.excess:.2f} of the tolerance, {worst.kernel}"
+    )
+    assert comparison
+    assert sum("conv2d" in one.kernel for one in comparison.measurements) >= 3 * 20

@@ -1,0 +1,147 @@
+"""Compare a model on devices node by node, and name the node at which they part ways."""
+
+import argparse
+import shlex
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from hal.cli.inputs import add_model_arguments, read_inputs
+from hal.cli.output import finite, plain, print_json, print_table
+from hal.comparison.baseline import RECORDED
+from hal.comparison.compare import Comparison, compare_imported
+from hal.comparison.measurement import Measurement
+from hal.comparison.report import by_series
+from hal.core.device import Device
+from hal.core.errors import ArgumentError
+from hal.function.model import import_model
+from hal.plugin import selection
+
+_OTHER_FAULTS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--devices",
+        metavar="SPECS",
+        help="such as cpu,opencl, with the baseline first; by default reference and the default "
+        "device, or that alone with --save or --against",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for random data, without --input")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page")
+    parser.add_argument(
+        "--reproducer",
+        type=Path,
+        metavar="FOLDER",
+        help="where to save the first faulty node and its inputs; by default MODEL-reproducer here",
+    )
+    recording = parser.add_mutually_exclusive_group()
+    recording.add_argument("--save", type=Path, metavar="FILE", help="record the baseline's run")
+    recording.add_argument("--against", type=Path, metavar="FILE", help="a recording as baseline")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    devices = _devices(arguments)
+    model = import_model(arguments.model, devices[0].registry.onnx_rules)
+    inputs = read_inputs(arguments.input, model.inputs) if arguments.input else None
+    comparison = compare_imported(
+        model, devices, inputs, against=arguments.against, seed=arguments.seed, progress=True
+    )
+    folder = None
+    if comparison.faults and comparison.faults[0].nodes:
+        folder = arguments.reproducer or Path(f"{arguments.model.stem}-reproducer")
+
+    # The verdict comes first, so that a file that cannot be written does not lose it.
+    if arguments.json:
+        print_json(
+            passed=comparison.passed,
+            baseline=comparison.baseline,
+            devices=comparison.devices,
+            faults=list(map(_as_json, comparison.faults)),
+            reproducer=folder and str(folder),
+            distances={
+                spec: {name: finite(distance) for name, distance in distances.items()}
+                for spec, distances in comparison.distances.items()
+            },
+            measurements=list(map(_as_json, comparison.measurements)),
+        )
+    else:
+        _print_summary(comparison)
+        _print_faults(comparison.faults)
+    if arguments.save:
+        comparison.save(arguments.save)
+    if arguments.report:
+        comparison.write_report(arguments.report)
+    if folder:
+        comparison.write_reproducer(folder)
+        if not arguments.json:
+            _print_command(folder, comparison.faults[0])
+    return 0 if comparison else 1
+
+
+def _devices(arguments: argparse.Namespace) -> list[Device]:
+    uses_recording = arguments.save or arguments.against
+    default = [None] if uses_recording else ["reference", None]
+    devices = selection.several(arguments.devices.split(",") if arguments.devices else default)
+    if len(devices) < 2 and not uses_recording:
+        raise ArgumentError(
+            f"there is nothing to compare {devices[0].info.spec} with; "
+            f"name two devices in --devices, or use --save or --against"
+        )
+    return devices
+
+
+def _as_json(measurement: Measurement) -> dict[str, Any]:
+    values = {one.name: getattr(measurement, one.name) for one in fields(measurement) if one.repr}
+    return {name: finite(x) if isinstance(x, float) else x for name, x in values.items()}
+
+
+def _print_summary(comparison: Comparison) -> None:
+    print_table(
+        ["device", "check", "measured", "beyond tolerance", "worst error over tolerance"],
+        (
+            [
+                spec,
+                "the fused plan against float64"
+                if is_fused
+                else f"nodes against {rows[0].baseline}",
+                str(len(rows)),
+                str(sum(row.is_fault for row in rows) or "-"),
+                f"{max(row.excess for row in rows):.2g}",
+            ]
+            for (spec, is_fused), rows in by_series(comparison.measurements).items()
+        ),
+    )
+    print()
+    for spec, distances in comparison.distances.items():
+        for name, distance in distances.items():
+            apart = f"{distance:.2g} of its largest value from that on {comparison.baseline}"
+            print(plain(f'"{name}" on {spec} is {apart}.'))
+
+
+def _print_faults(faults: tuple[Measurement, ...]) -> None:
+    if not faults:
+        print("No fault was found.")
+        return
+    first, *others = faults
+    print(plain(f"\nThe first fault is {first.label}{', in the fused plan' * first.is_fused}.\n"))
+    rows = [
+        [first.device, first.kernel, f"{first.value:.9g}"],
+        [first.baseline, first.baseline_kernel, f"{first.baseline_value:.9g}"],
+        *[["exact", "float64", f"{first.exact:.9g}"]] * (not first.is_fused),
+        ["tolerance", "", f"{first.tolerance:.2g}"],
+    ]
+    print_table([f"at {list(first.index)}", "kernel", "value"], rows)
+    for fault in others[:_OTHER_FAULTS_SHOWN]:
+        print(plain(f"\nAlso {fault}"), end="")
+    if rest := others[_OTHER_FAULTS_SHOWN:]:
+        print(f"\nand {len(rest)} more, which --json lists", end="")
+    print("\n" * bool(others))
+
+
+def _print_command(folder: Path, fault: Measurement) -> None:
+    suspect = fault.suspect.removeprefix(RECORDED)
+    files = [str(folder / "model.onnx"), "--input", str(folder / "inputs.npz")]
+    command = shlex.join(["hal", "compare", *files, "--devices", f"reference,{suspect}"])
+    print(plain(f"{fault.suspect} is further from the exact value. To see it alone:\n  {command}"))

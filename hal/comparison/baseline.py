@@ -1,0 +1,117 @@
+"""Every tensor of one device's run, which others are compared with, and its file format."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hal.comparison.layers import Method
+from hal.core.dtypes import Array, as_dtype
+from hal.core.errors import DTypeError, FileError
+from hal.core.files import read_arrays, write_arrays
+from hal.function.model import Model
+
+RECORDED = "recorded "
+"""What precedes the spec of a device that is known from a file."""
+
+_FORMAT, _VERSION = "hal recording", 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    device: str
+    device_name: str
+    inputs: Mapping[str, Array]
+    results: Mapping[str, Array]
+    """Of each node, by the model's names."""
+    outputs: Mapping[str, Array]
+    """Of the fused plan."""
+    methods: Mapping[int, Method]
+    """By the node's number."""
+
+    def write(self, path: Path, model: Model) -> None:
+        # A model's names are not safe in an archive, so the manifest maps them to numbered members.
+        members: dict[str, Array] = {}
+
+        def stored(group: str, arrays: Mapping[str, Array]) -> dict[str, str]:
+            keys = {name: f"{group}_{number}" for number, name in enumerate(arrays)}
+            members.update({keys[name]: array for name, array in arrays.items()})
+            return keys
+
+        manifest = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "model": digest(model),
+            "device": self.device.removeprefix(RECORDED),
+            "device_name": self.device_name,
+            "inputs": stored("input", self.inputs),
+            "results": stored("result", self.results),
+            "outputs": stored("output", self.outputs),
+            "methods": {number: asdict(method) for number, method in self.methods.items()},
+        }
+        text = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+        write_arrays(path, {"manifest": text, **members})
+
+    @classmethod
+    def read(cls, path: Path, model: Model) -> Self:
+        members = read_arrays(path)
+        if not isinstance(members, dict) or "manifest" not in members:
+            raise FileError(f"{path} is not a recording; make one with `hal compare --save`")
+
+        def arrays(keys: Mapping[str, str]) -> dict[str, Array]:
+            return {
+                name: np.asarray(members[key], as_dtype(members[key].dtype))
+                for name, key in keys.items()
+            }
+
+        try:
+            manifest = json.loads(members["manifest"].tobytes())
+            _check_manifest(manifest, path, model)
+            return cls(
+                device=RECORDED + manifest["device"],
+                device_name=str(manifest["device_name"]),
+                inputs=arrays(manifest["inputs"]),
+                results=arrays(manifest["results"]),
+                outputs=arrays(manifest["outputs"]),
+                methods={
+                    int(number): Method(str(one["kernel"]), float(one["error_factor"]))
+                    for number, one in manifest["methods"].items()
+                },
+            )
+        except FileError:
+            raise
+        except (AttributeError, DTypeError, KeyError, TypeError, ValueError) as error:
+            raise FileError(f"the recording {path} is damaged: {error!r}") from error
+
+
+def _check_manifest(manifest: Mapping[str, Any], path: Path, model: Model) -> None:
+    if manifest["format"] != _FORMAT:
+        raise FileError(f"{path} is not a recording; make one with `hal compare --save`")
+    if manifest["version"] != _VERSION:
+        raise FileError(
+            f"{path} has version {manifest['version']}, and this hal reads {_VERSION}; upgrade it"
+        )
+    if manifest["model"] != digest(model):
+        raise FileError(f"{path} was recorded with another model: its nodes or weights differ")
+
+
+def digest(model: Model) -> str:
+    """Of the nodes and weights, however the file stores them. It is a part of the format."""
+
+    def summary(value: object) -> object:
+        if not isinstance(value, np.ndarray):
+            return type(value).__name__
+        little = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
+        return [value.dtype.name, value.shape, hashlib.sha256(little.tobytes()).hexdigest()]
+
+    nodes = [
+        [node.rule.domain, node.rule.op_type, node.inputs, node.outputs, node.attributes]
+        for node in model.nodes
+    ]
+    weights = {name: symbol.value for name, symbol in model.constants.items()}
+    text = json.dumps([nodes, weights], sort_keys=True, default=summary)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,152 @@
+"""Finding the node at which devices part ways."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hal.comparison import report
+from hal.comparison.baseline import Baseline
+from hal.comparison.measurement import Measurement, distance
+from hal.comparison.reproducer import write_reproducer
+from hal.comparison.runner import Runner
+from hal.core.device import Device
+from hal.core.dtypes import Array, as_dtype
+from hal.core.errors import ArgumentError
+from hal.core.integers import as_integer
+from hal.function.field import Field
+from hal.function.model import Model, ModelSource, import_model
+from hal.plugin import selection
+
+_DYNAMIC_EXTENT = 224  # Of random inputs, except along the first axis.
+
+
+class Comparison:
+    """What `compare` found. It is true if it found no fault, so that it can be asserted."""
+
+    def __init__(self, model: Model, baseline: Baseline, runners: Sequence[Runner]) -> None:
+        self._model, self._baseline, self._layers = model, baseline, runners[0].layers
+        others = [runner for runner in runners if runner.info.spec != baseline.device]
+        self.baseline = baseline.device
+        self.devices = {self.baseline: baseline.device_name} | {
+            runner.info.spec: runner.info.name for runner in others
+        }
+        """The hardware's name for each spec, the baseline first."""
+        nodes = [one for runner in others for one in runner.measure_nodes(baseline)]
+        steps = [one for runner in runners for one in runner.measure_plan()]
+        self.measurements: tuple[Measurement, ...] = (*nodes, *steps)
+        self.faults = _causes(self.measurements)
+        """In the model's order. A fused step is left out if a node of it is at fault alone."""
+        self.distances = {
+            runner.info.spec: {
+                name: distance(y, baseline.outputs[name]) for name, y in runner.outputs.items()
+            }
+            for runner in others
+        }
+        """Of each device's outputs from the baseline's. They are no part of the verdict."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the baseline as a recording, for `compare(against=path)`."""
+        self._baseline.write(Path(path), self._model)
+
+    def write_report(self, path: str | os.PathLike[str]) -> None:
+        """Write an HTML page that needs no other file."""
+        report.write(
+            Path(path),
+            model=self._model.name,
+            devices=self.devices,
+            measurements=self.measurements,
+            faults=self.faults,
+            distances=self.distances,
+        )
+
+    def write_reproducer(
+        self, folder: str | os.PathLike[str], measurement: Measurement | None = None
+    ) -> None:
+        """Write a measurement's nodes, by default the first fault's: model.onnx and inputs.npz."""
+        measurement = measurement or next(iter(self.faults), None)
+        if measurement is None or not measurement.nodes:
+            raise ArgumentError("there is no faulty node to reproduce")
+        tensors = {**self._baseline.inputs, **self._baseline.results}
+        write_reproducer(Path(folder), self._layers, measurement.node_numbers, tensors)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        totals = f"{len(self.faults)} faults in {len(self.measurements)} measurements"
+        return "\n".join([*map(str, self.faults), totals])
+
+
+def compare(
+    model: ModelSource,
+    devices: selection.DeviceSpec | Sequence[selection.DeviceSpec],
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    against: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Comparison:
+    """Compare a model's nodes on devices with those on the first, and check each one's fused plan.
+
+    Without `inputs`, they are random. `against` is a recording, which takes the first device's
+    place as the baseline and brings its own inputs.
+    """
+    if not (opened := selection.several(devices)):
+        raise ArgumentError("compare needs a device")
+    imported = import_model(model, opened[0].registry.onnx_rules)
+    return compare_imported(imported, opened, inputs, against=against, seed=seed, progress=progress)
+
+
+def compare_imported(
+    model: Model,
+    devices: Sequence[Device],
+    inputs: Mapping[str, Any] | None,
+    *,
+    against: str | os.PathLike[str] | None,
+    seed: int,
+    progress: bool,
+) -> Comparison:
+    if against is not None and inputs is not None:
+        raise ArgumentError("a recording brings its own inputs, so none may be given with it")
+    recorded = None if against is None else Baseline.read(Path(against), model)
+    if recorded:
+        inputs = recorded.inputs
+    elif inputs is None:
+        random = np.random.default_rng(as_integer(seed, "seed", minimum=0))
+        inputs = {field.name: _sample(field, random) for field in model.inputs}
+    feeds = {
+        name: np.array(feed, as_dtype(feed.dtype))
+        for name, feed in model.checked_feeds(inputs).items()
+    }
+    runners = [Runner(model, feeds, device, progress=progress) for device in devices]
+    return Comparison(model, recorded or runners[0].record(), runners)
+
+
+def _sample(field: Field, random: np.random.Generator) -> Array:
+    if field.shape is None:
+        raise ArgumentError(f'the input "{field.name}" has no declared shape, so it must be given')
+    shape = [
+        extent if isinstance(extent, int) else _DYNAMIC_EXTENT if axis else 1
+        for axis, extent in enumerate(field.shape)
+    ]
+    if field.dtype.kind == "f":
+        return np.array(random.standard_normal(shape), field.dtype)
+    return np.array(random.integers(256 if field.dtype == np.uint8 else 2, size=shape), field.dtype)
+
+
+def _causes(measurements: Sequence[Measurement]) -> tuple[Measurement, ...]:
+    faults = [one for one in measurements if one.is_fault]
+    blamed = {(one.suspect, *one.node_numbers) for one in faults if not one.is_fused}
+    causes = [
+        one
+        for one in faults
+        if not one.is_fused or blamed.isdisjoint((one.device, k) for k in one.node_numbers)
+    ]
+    return tuple(sorted(causes, key=lambda one: min(one.node_numbers, default=np.inf)))

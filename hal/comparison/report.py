@@ -1,0 +1,56 @@
+"""A comparison as one HTML page."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hal.comparison.measurement import Measurement
+from hal.core.files import replacing
+
+_MAPS_SHOWN = 6
+
+
+def write(
+    path: Path,
+    *,
+    model: str,
+    devices: Mapping[str, str],
+    measurements: Sequence[Measurement],
+    faults: Sequence[Measurement],
+    distances: Mapping[str, Mapping[str, float]],
+) -> None:
+    import jinja2  # Few programs write a report, and all import hal.
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("hal.comparison", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["scaled"] = _scaled
+    worst = sorted(measurements, key=lambda one: -one.excess)[:1]
+    page = templates.get_template("report.html").render(
+        model=model,
+        devices=devices,
+        series=by_series(measurements),
+        faults=faults,
+        mapped=faults[:_MAPS_SHOWN] or worst,
+        distances=distances,
+    )
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def by_series(measurements: Sequence[Measurement]) -> dict[tuple[str, bool], list[Measurement]]:
+    """By device, and by whether they are of its fused plan."""
+    series: dict[tuple[str, bool], list[Measurement]] = {}
+    for one in measurements:
+        series.setdefault((one.device, one.is_fused), []).append(one)
+    return series
+
+
+def _scaled(value: float, lowest: int, highest: int) -> float:
+    """Where a value lies between two powers of ten, from 0 to 1."""
+    exponent = math.log10(value) if value > 0 else lowest
+    return round(min(max((exponent - lowest) / (highest - lowest), 0), 1), 4)
