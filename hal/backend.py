@@ -23,6 +23,7 @@ from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import C_PRELUDE, read_source
 from hal.ops.convolution import Conv2d, ReshapeWeights
 from hal.ops.elementwise import Elementwise
+from hal.ops.filters import Sliding, onnx_geometry
 from hal.ops.linear import Matmul
 from hal.ops.patches import Col2im, Im2col
 from hal.plugin.hooks import hookimpl
@@ -71,6 +72,7 @@ __all__ = [
     "Replay",
     "ReshapeWeights",
     "Rounding",
+    "Sliding",
     "Source",
     "SourceKernel",
     "Stage",
@@ -86,6 +88,7 @@ __all__ = [
     "needs_depthwise",
     "needs_elements",
     "needs_float_matrices",
+    "onnx_geometry",
     "onnx_rule",
     "pack_conv2d",
     "pack_depthwise",

@@ -66,8 +66,8 @@ class Operator(ABC):
         """The body for inputs of these layouts, which `infer` has accepted."""
         return None
 
-    def border(self, *inputs: Any, **unused: Any) -> Border:
-        """How far a point reads around itself."""
+    def border(self, *inputs: Any, **unused: Any) -> Border | None:
+        """How far a point reads around itself, or None if that depends on the data."""
         return Border()
 
     @classmethod

@@ -42,7 +42,7 @@ class Sliding(Operator):
             self.kernel_size, stride=self.stride, padding=self.padding, dilation=self.dilation
         )
 
-    def border(self, *inputs: Any) -> Border:
+    def border(self, *inputs: Any) -> Border | None:
         return self.geometry.border
 
 
