@@ -64,8 +64,10 @@ class Plugins:
     def _load(self, entry: EntryPoint) -> pluggy.HookRelay:
         manager = pluggy.PluginManager("hal")
         manager.add_hookspecs(hooks)
-        manager.register(entry.load(), entry.name)
+        manager.register(plugin := entry.load(), entry.name)
         manager.check_pending()
+        if not manager.get_hookcallers(plugin):
+            raise ValueError("it implements no hook; mark each with @hal.backend.hookimpl")
 
         backends = _collect(manager.hook.hal_backends(), Backend)
         for backend in backends:

@@ -85,7 +85,7 @@ def _an_axis_may_be_long(device: Device) -> None:
 
 
 @_contract("windows")
-def _a_window_outside_the_kernels_is_refused(device: Device) -> None:
+def _a_window_that_reaches_outside_is_refused(device: Device) -> None:
     kernel = device.kernel("copy", device.tensor(np.ones(4, np.float32)))
     _refuses(BoundsError, lambda: kernel.run(Window((0, 5))), "a window that is too long")
 
@@ -98,7 +98,7 @@ def _work_runs_in_order(device: Device) -> None:
 
 
 @_contract("queues")
-def _a_queue_waits_for_anothers_event(device: Device) -> None:
+def _a_queue_waits_for_the_event_of_another(device: Device) -> None:
     relay, first, second = _Relay(device), device.queue(), device.queue()
     *early, last = relay.kernels
     for kernel in early:

@@ -1,10 +1,14 @@
+import json
 import os
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import hal
+from processes import run_python
+from skewed import install_skew
 
 NETWORKS = ["resnet18", "resnet50", "mobilenetv2"]
 EGYPTIAN_CAT = 285
@@ -44,3 +48,19 @@ def test_compare_raises_no_alarm(compiling_device, exported, name):
     )
     assert comparison
     assert sum("conv2d" in one.kernel for one in comparison.measurements) >= 3 * 20
+
+
+def test_compare_names_a_planted_error_and_no_other(compiling_device, exported, tmp_path):
+    spec, backend = compiling_device.info.spec, compiling_device.info.backend
+    path, shape = exported("dynamo") / "resnet18.onnx", (256, 128, 3, 3)
+    graph = onnx.load(path, load_external_data=False).graph
+    (weights,) = [one.name for one in graph.initializer if tuple(one.dims) == shape]
+    (culprit,) = [one.name for one in graph.node if weights in one.input]
+    install_skew(tmp_path, backend, f"problem.inputs[1].shape == {shape}")
+
+    devices = ["--devices", f"{'reference' if backend == 'cpu' else 'cpu'},{spec}"]
+    for files in ([path, "--reproducer", "one"], ["one/model.onnx", "--input", "one/inputs.npz"]):
+        done = run_python(tmp_path, "-m", "hal", "compare", *files, *devices, "--json")
+        assert done.returncode == 1, done.stderr
+        assert [fault["nodes"] for fault in json.loads(done.stdout)["faults"]] == [[culprit]]
+    assert len(onnx.load(tmp_path / "one/model.onnx").graph.node) == 1

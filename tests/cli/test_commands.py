@@ -10,7 +10,7 @@ import hal
 from hal.cli import main
 from hal.ops.elementwise import Relu
 from models import model, node
-from processes import run_python
+from processes import install_plugin, run_python
 
 X = np.float32([[3, -1, 9, 0, 4, 1]])
 
@@ -41,15 +41,38 @@ def test_devices(capsys, monkeypatch):
     assert "cpu:0" in capsys.readouterr().out
 
 
-def test_devices_reports_a_broken_installed_plugin_and_a_missing_compiler(folder):
-    (folder / "broken-1.0.dist-info").mkdir()
-    (folder / "broken-1.0.dist-info/METADATA").write_text("Name: broken\nVersion: 1.0\n")
-    (folder / "broken-1.0.dist-info/entry_points.txt").write_text("[hal]\ntoy = no_such_module\n")
+def test_devices_names_a_missing_compiler(folder):
     done = run_python(folder, "-m", "hal", "devices", CC="no-such-cc")
     assert done.returncode == 0
     assert "reference:0" in done.stdout
     assert "cpu is absent: no C compiler" in done.stdout
-    assert "toy (broken) is broken: ModuleNotFoundError" in done.stdout
+
+
+def test_devices_names_each_broken_plugin_and_the_rest_works(folder):
+    backend = (
+        "from hal.reference import *\n"
+        "class Toy(ReferenceBackend): name, api_version = {!r}, {}\n"
+        "hal_backends = hookimpl(lambda: [Toy()])"
+    ).format
+    plugins = {
+        "raises": ("import no_such_driver", "ModuleNotFoundError"),
+        "exits": ("raise SystemExit(3)", "SystemExit: 3"),
+        "misspells": ("from hal.backend import *\nhal_kernel = hookimpl(lambda: [])", "hal_kernel"),
+        "squats": (backend("cpu", 1), "'cpu' is already in use"),
+        "lags": (backend("toy", 0), "api_version 0"),
+    }
+    for name, (source, _) in plugins.items():
+        install_plugin(folder, name, source)
+
+    lines = run_python(folder, "-m", "hal", "devices").stdout.splitlines()
+    listing = json.loads(run_python(folder, "-m", "hal", "devices", "--json").stdout)
+    causes = {one["plugin"]: one["cause"] for one in listing["broken_plugins"]}
+    assert len(causes) == len(plugins)
+    for name, (_, cause) in plugins.items():
+        assert cause in causes[f"{name} ({name})"]
+        assert any(f"{name}) is broken" in line and cause in line for line in lines)
+    job = run_python(folder, "-m", "hal", "run", "relu.onnx", "--input", "x.npy", "--device", "cpu")
+    assert "y[0]: 2 (9)" in job.stdout
 
 
 def test_run_summarises_without_an_output_file(capsys):

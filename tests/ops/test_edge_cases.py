@@ -192,3 +192,12 @@ def test_long_mean_keeps_its_accuracy(device, image):
     kernel = device.kernel("reduce_mean", x, axes=(1, 2))
     kernel.run()
     np.testing.assert_allclose(kernel.outputs[0].numpy().ravel(), [1.1, np.inf], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_integer_division_truncates_and_never_traps(device, dtype):
+    lowest = np.iinfo(dtype).min
+    arrays = np.array([[7, -7, 7, 7, lowest], [2, 2, -2, 0, -1]], dtype)
+    kernel = device.kernel("div", *map(device.tensor, arrays))
+    kernel.run()
+    assert kernel.outputs[0].numpy().tolist() == [3, -3, -3, 0, lowest]

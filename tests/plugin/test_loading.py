@@ -48,6 +48,7 @@ def opened(machine, spec):
         ("import a_missing_driver", "a_missing_driver"),
         ("raise SystemExit(3)", "SystemExit"),
         ("@hookimpl\ndef hal_backend(): ...", "unknown hook 'hal_backend'"),
+        ("def hal_backends(): ...", "it implements no hook"),
         ("@hookimpl\ndef hal_kernels(dev): ...", "dev"),
         ("@hookimpl\ndef hal_backends(): return 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef hal_backends(): return ['cpu']", "in place of a Backend"),

@@ -1,4 +1,4 @@
-"""A small problem for every operator, with sizes that leave tiles partly filled."""
+"""A problem for every operator that is small enough for a simulator, and leaves tiles partial."""
 
 import contextlib
 

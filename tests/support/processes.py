@@ -18,6 +18,14 @@ def run_python(folder, *arguments, **environment):
     )
 
 
+def install_plugin(folder, name, source):
+    """Python that runs in this folder finds the plugin as an installed package."""
+    (folder / f"{name}.py").write_text(textwrap.dedent(source))
+    (metadata := folder / f"{name}-1.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(f"[hal]\n{name} = {name}\n")
+
+
 def run_script(folder, script, **environment):
     """What a script prints. It must succeed."""
     done = run_python(folder, "-c", textwrap.dedent(script), **environment)

@@ -1,0 +1,62 @@
+import pytest
+
+import hal
+from planted import planted_device
+
+
+def cases(outcomes):
+    return {outcome.check.partition(" (")[0] for outcome in outcomes}
+
+
+def test_the_backend_passes_without_a_fault():
+    validation = hal.validate(planted_device("sound"))
+    assert validation
+    assert validation.count("passed", "queues") == 6
+    assert not validation.count("unsupported", "conv2d.planted")
+
+
+@pytest.mark.parametrize(
+    ("fault", "option"),
+    [
+        ("swapped padding", "padding that differs by side"),
+        ("no dilation", "dilation"),
+        ("no filter stride", "stride"),
+    ],
+)
+def test_a_mishandled_option_fails_the_cases_with_its_name(fault, option):
+    failures = hal.validate(planted_device(fault), operators=["conv2d"]).failures
+    assert cases(failures) == {
+        kind + name for kind in ("", "depthwise, ") for name in (option, "all options together")
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "diagnosis"),
+    [
+        ("no memory strides", "plain", "it mishandles strides"),
+        ("no last tile", "a partial last tile", "it left points unwritten"),
+        ("one past the end", "plain", "it wrote outside its output"),
+        ("no sub-window", "plain", "it ignores a sub-window"),
+        ("no block offset", "plain", "it mishandles a block's offset"),
+        ("half sums", "a long sum, accumulated in float32", "it is wrong"),
+        ("no NaN", "plain", "it swallowed NaN"),
+    ],
+)
+def test_a_kernels_fault_is_diagnosed(fault, case, diagnosis):
+    validation = hal.validate(planted_device(fault), operators=["conv2d", "relu"])
+    assert not validation
+    assert {failure.subject for failure in validation.failures} == {"conv2d.planted"}
+    assert case in cases(one for one in validation.failures if one.detail.startswith(diagnosis))
+
+
+def test_a_missing_wait_between_queues_is_named():
+    (failure,) = hal.validate(planted_device("no wait")).failures
+    assert failure.subject == "queues"
+    assert "a wait between queues is missing" in failure.detail
+
+
+@pytest.mark.parametrize("operators", [None, ["conv2d"], []])
+def test_a_device_that_runs_nothing_fails(operators):
+    validation = hal.validate(planted_device("no kernels"), operators=operators)
+    assert not validation
+    assert [one.check for one in validation.failures] == ["it runs a kernel"]

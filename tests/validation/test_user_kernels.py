@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import hal
+
+X = np.random.default_rng(0).standard_normal((5, 7), np.float32)
+
+
+def blur(body):
+    return hal.portable_kernel("blur", body, index=("i", "j"), inputs="src", scalars="scale")
+
+
+def blurred(src, scale):
+    return scale * (src + np.pad(src[:, 1:], ((0, 0), (0, 1))))
+
+
+RIGHT = blur("out = scale * (src(i, j) + src(i, j + 1));")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_right_kernel_passes(compiling_device, dtype):
+    arguments = {"src": X.astype(dtype), "scale": 0.5}
+    validation = hal.validate_kernel(RIGHT, blurred, arguments, devices=[compiling_device])
+    assert [one.verdict for one in validation.outcomes] == ["passed"] * 5
+
+
+def test_by_default_every_device_is_asked():
+    validation = hal.validate_kernel(RIGHT, blurred, {"src": X, "scale": 0.5})
+    verdicts = {one.device: one.verdict for one in validation.outcomes}
+    assert set(verdicts) == {info.spec for info in hal.devices()}
+    assert (verdicts["cpu:0"], verdicts["reference:0"]) == ("passed", "unsupported")
+
+
+def test_a_kernel_that_ran_nowhere_does_not_pass():
+    validation = hal.validate_kernel(RIGHT, blurred, {"src": X, "scale": 1}, devices=["reference"])
+    assert not validation
+    assert "cannot compile" in repr(validation)
+
+
+@pytest.mark.parametrize(
+    ("body", "detail"),
+    [
+        ("out = scale * (src(i, j) + src(i + 1, j));", "it is wrong at"),
+        ("out = 1.001f * scale * (src(i, j) + src(i, j + 1));", "it is wrong at"),
+        ("out = misspelt;", "CompileError"),
+    ],
+)
+def test_a_wrong_kernel_fails(body, detail):
+    validation = hal.validate_kernel(blur(body), blurred, {"src": X, "scale": 0.5}, devices=["cpu"])
+    assert not validation
+    assert detail in repr(validation)
+
+
+def test_the_tolerance_is_the_users_to_widen():
+    rough = blur("out = 1.001f * scale * (src(i, j) + src(i, j + 1));")
+    assert hal.validate_kernel(
+        rough, blurred, {"src": X, "scale": 1}, devices="cpu", tolerance=0.01
+    )
+
+
+def test_several_outputs_keep_their_own_dtypes():
+    body = "whole = floor(x); rest = x - whole;"
+    kernel = hal.portable_kernel("parts", body, inputs="x", outputs=("whole", "rest"))
+    arguments = {"x": X, "whole": np.empty(0, np.int8)}
+    assert hal.validate_kernel(kernel, lambda x: divmod(x, 1), arguments, devices="cpu")
+
+
+@pytest.mark.parametrize(
+    ("reference", "arguments", "message"),
+    [
+        (blurred, {"x": X, "scale": 1}, "blur takes src, scale; it got x, scale"),
+        (lambda src, scale: (src, src), {"src": X, "scale": 1}, "must return out"),
+    ],
+)
+def test_bad_arguments_are_refused(reference, arguments, message):
+    with pytest.raises(hal.HalError, match=message):
+        hal.validate_kernel(RIGHT, reference, arguments)
