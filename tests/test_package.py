@@ -40,6 +40,13 @@ def test_manuals_python_runs(tmp_path, page):
     assert run_script(tmp_path, script).endswith("finished")
 
 
+def test_tutorial_quotes_the_minimal_backend():
+    source = "".join(file.read_text() for file in CHECKOUT.glob("plugins/hal-minimal/*/*.py"))
+    quotes = re.findall(r"```py\n(.*?)```", (CHECKOUT / "docs/plugins.md").read_text(), re.DOTALL)
+    assert quotes
+    assert [quote for quote in quotes if quote not in source] == []
+
+
 def test_manual_lists_every_onnx_operator():
     section = (CHECKOUT / "docs/models.md").read_text().partition("## Operators")[2]
     listed = set(re.search(r"```text\n(.*?)```", section, re.DOTALL)[1].split())
