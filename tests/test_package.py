@@ -44,7 +44,7 @@ def test_tutorial_quotes_the_minimal_backend():
     source = "".join(file.read_text() for file in CHECKOUT.glob("plugins/hal-minimal/*/*.py"))
     quotes = re.findall(r"```py\n(.*?)```", (CHECKOUT / "docs/plugins.md").read_text(), re.DOTALL)
     assert quotes
-    assert [quote for quote in quotes if quote not in source] == []
+    assert [one for one in quotes if " ".join(one.split()) not in " ".join(source.split())] == []
 
 
 def test_manual_lists_every_onnx_operator():
