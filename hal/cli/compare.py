@@ -12,8 +12,10 @@ from hal.comparison.baseline import RECORDED
 from hal.comparison.compare import Comparison, compare_imported
 from hal.comparison.measurement import Measurement
 from hal.comparison.report import by_series
+from hal.comparison.reproducer import reproducer_files
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
+from hal.core.files import check_destinations
 from hal.function.model import import_model
 from hal.plugin import selection
 
@@ -42,15 +44,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    place = arguments.reproducer or Path(f"{arguments.model.stem}-reproducer")
+    check_destinations(
+        [arguments.save, arguments.report, *reproducer_files(place)],
+        sources=[arguments.model, *arguments.input, arguments.against],
+    )
     devices = _devices(arguments)
     model = import_model(arguments.model, devices[0].registry.onnx_rules)
     inputs = read_inputs(arguments.input, model.inputs) if arguments.input else None
     comparison = compare_imported(
         model, devices, inputs, against=arguments.against, seed=arguments.seed, progress=True
     )
-    folder = None
-    if comparison.faults and comparison.faults[0].nodes:
-        folder = arguments.reproducer or Path(f"{arguments.model.stem}-reproducer")
+    folder = place if comparison.faults and comparison.faults[0].nodes else None
 
     # The verdict comes first, so that a file that cannot be written does not lose it.
     if arguments.json:
@@ -142,6 +147,6 @@ def _print_faults(faults: tuple[Measurement, ...]) -> None:
 
 def _print_command(folder: Path, fault: Measurement) -> None:
     suspect = fault.suspect.removeprefix(RECORDED)
-    files = [str(folder / "model.onnx"), "--input", str(folder / "inputs.npz")]
-    command = shlex.join(["hal", "compare", *files, "--devices", f"reference,{suspect}"])
+    model, inputs = (shlex.quote(str(file)) for file in reproducer_files(folder))
+    command = f"hal compare {model} --input {inputs} --devices reference,{suspect}"
     print(plain(f"{fault.suspect} is further from the exact value. To see it alone:\n  {command}"))

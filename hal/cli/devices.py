@@ -28,7 +28,9 @@ def execute(arguments: argparse.Namespace) -> int:
                 for info in present
             ],
             absent=[{"backend": name, "cause": cause} for name, cause in here.absent.items()],
-            broken_plugins=list(map(asdict, here.plugins.faults)),
+            broken_plugins=[
+                {"plugin": one.plugin, "cause": one.cause} for one in here.plugins.faults
+            ],
         )
         return 0
     print_table(

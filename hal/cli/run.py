@@ -11,7 +11,7 @@ from hal.cli.inputs import add_model_arguments, read_inputs
 from hal.cli.output import finite, plain, print_json, print_table, working
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
-from hal.core.files import write_arrays
+from hal.core.files import check_destinations, write_arrays
 from hal.function.function import load
 
 _TOP = 5
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.output and arguments.output.suffix.lower() != ".npz":
         raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
+    check_destinations([arguments.output], sources=[arguments.model, *arguments.input])
     with working(f"Running {arguments.model}"):
         function = load(arguments.model, arguments.device)
         outputs = function.evaluate(read_inputs(arguments.input, function.inputs))

@@ -96,10 +96,13 @@ def compare(
     """Compare a model's nodes on devices with those on the first, and check each one's fused plan.
 
     Without `inputs`, they are random. `against` is a recording, which takes the first device's
-    place as the baseline and brings its own inputs.
+    place as the baseline and brings its own inputs. With one device and no recording, only its plan
+    is checked.
     """
     if not (opened := selection.several(devices)):
         raise ArgumentError("compare needs a device")
+    if isinstance(devices, list | tuple) and len(devices) > len(opened) == 1:
+        raise ArgumentError(f"each of these devices is {opened[0].info.spec}; name two that differ")
     imported = import_model(model, opened[0].registry.onnx_rules)
     return compare_imported(imported, opened, inputs, against=against, seed=seed, progress=progress)
 

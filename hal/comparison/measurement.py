@@ -9,7 +9,7 @@ import numpy as np
 from hal.core.dtypes import Array
 from hal.core.integers import ceil_div
 from hal.function.model import Node
-from hal.validation.expectation import Expectation
+from hal.validation.expectation import Expectation, gaps
 from hal.validation.experiment import worst_index
 
 EXACT = "exact"
@@ -80,7 +80,7 @@ class Measurement:
     @property
     def suspect(self) -> str:
         """The side that is further from the exact value."""
-        ours, theirs = (_gaps(x, self.exact) for x in (self.value, self.baseline_value))
+        ours, theirs = (gaps(x, self.exact) for x in (self.value, self.baseline_value))
         return self.baseline if theirs > ours else self.device
 
     def __str__(self) -> str:
@@ -128,8 +128,4 @@ def measure(
 def distance(ours: Array, theirs: Array) -> float:
     """The largest difference, as a fraction of the largest finite value of the second."""
     largest = np.abs(theirs[np.isfinite(theirs)], dtype=float).max(initial=0)
-    return float(_gaps(ours, theirs).max(initial=0) / (largest or 1))
-
-
-def _gaps(ours: Array | float, theirs: Array | float) -> Array:
-    return Expectation(np.asarray(theirs), np.ones(())).excess(np.asarray(ours))
+    return float(gaps(ours, theirs).max(initial=0) / (largest or 1))

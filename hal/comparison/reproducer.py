@@ -14,6 +14,10 @@ from hal.core.files import replacing, write_arrays
 from hal.core.symbol import Symbol
 
 
+def reproducer_files(folder: Path) -> tuple[Path, Path]:
+    return folder / "model.onnx", folder / "inputs.npz"
+
+
 def write_reproducer(
     folder: Path, layers: Iterable[Layer], numbers: Collection[int], tensors: Mapping[str, Array]
 ) -> None:
@@ -37,9 +41,10 @@ def write_reproducer(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder {folder}: {error.strerror}") from error
-    with replacing(folder / "model.onnx") as partial:
+    model_file, inputs_file = reproducer_files(folder)
+    with replacing(model_file) as partial:
         partial.write_bytes(model.SerializeToString())
-    write_arrays(folder / "inputs.npz", inputs)
+    write_arrays(inputs_file, inputs)
 
 
 def _with_views_between(layers: Iterable[Layer], numbers: Collection[int]) -> Iterator[Layer]:

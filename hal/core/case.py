@@ -35,6 +35,6 @@ class Case:
     """A shape stands for seeded random values. An array is used as it is, in its own dtype."""
     _: KW_ONLY
     dtypes: Sequence[DTypeLike] | None = None
-    """Those that it must run in. By default it takes turns among all that the operator accepts."""
+    """Those that it is always posed in, where it would take turns. `full` adds all the others."""
     fused: bool = False
     """Whether a residual and an activation follow it as an epilogue."""

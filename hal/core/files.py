@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,6 +36,17 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def check_destinations(paths: Iterable[Path | None], *, sources: Iterable[Path | None]) -> None:
+    """Raise if writing these files would lose a source, or another of them."""
+    taken = {os.path.realpath(path): "reads" for path in sources if path}
+    for path in filter(None, paths):
+        if use := taken.get(real := os.path.realpath(path)):
+            raise FileError(f"cannot write {path}: this command also {use} it")
+        if path.is_dir():
+            raise FileError(f"cannot write {path}: it is a folder")
+        taken[real] = "writes another result to"
 
 
 @contextmanager

@@ -29,5 +29,8 @@ class Registry(Protocol):
     def candidates(self, device: Device) -> Sequence[Candidate]:
         """For all operators, in no particular order."""
 
+    def kernel_faults(self, device: Device) -> Sequence[str]:
+        """Why each plugin that is missing from the device's candidates is."""
+
     def load_extension(self, device: Device, path: Path) -> Extension | None:
         """The extension from the first plugin that can load it."""

@@ -39,7 +39,11 @@ class Rounding:
 
     def summed(self, magnitude: ArrayLike, length: int) -> Array:
         """The error of a sum in any order, whose terms' absolute values add up to `magnitude`."""
-        return self.computed(magnitude, _SUM_MARGIN * math.sqrt(length))
+        scattered = self.computed(magnitude, _SUM_MARGIN * math.sqrt(length))
+        # Terms of one sign may all be equal, and then their roundings do not cancel.
+        one_sided = np.maximum(np.abs(self.exact) - np.divide(magnitude, 2), 0)
+        may_overflow = np.greater(magnitude, np.finfo(compute_type([self.dtype])).max)
+        return np.where(may_overflow, np.inf, scattered + self.computed(one_sided, length))
 
     def stored(self, value: ArrayLike) -> Array:
         """The error of rounding a value to the output's dtype."""
@@ -47,6 +51,5 @@ class Rounding:
         return np.asarray(float(kept.eps) / 2 * np.abs(value) + float(kept.smallest_subnormal))
 
     def in_total(self, computed: ArrayLike) -> Array:
-        """A tolerance with the final store added. What is not finite has none."""
-        total = self.stored(self.exact) + np.asarray(computed)
-        return np.where(np.isfinite(total), total, 0)
+        """A tolerance with the final store added. NaN and infinity have none."""
+        return np.where(np.isfinite(self.exact), self.stored(self.exact) + np.asarray(computed), 0)

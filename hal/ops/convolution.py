@@ -150,7 +150,11 @@ class Conv2d(Operator):
             dtypes=single,
             fused=True,
         )
-        long = [Uniform(shape, 0.5, 1) for shape in [(2, 700, 4, 3), (3, 700, 3, 2)]]
+        long = [
+            Uniform((2, 700, 4, 3), 0.5, 1),
+            Uniform((3, 700, 3, 2), 0.5, 1),
+            Uniform((3,), 9, 99),
+        ]
         yield Case("a long sum, accumulated in float32", cls(), long, dtypes=half)
 
 

@@ -24,6 +24,8 @@ _log = logging.getLogger("hal")
 class PluginFault:
     plugin: str
     cause: str
+    device: str | None = None
+    """The spec of the device whose kernels it failed to offer, if it did load."""
 
     def __str__(self) -> str:
         return f"the plugin {self.plugin} is broken: {self.cause}"
@@ -53,9 +55,15 @@ class Plugins:
     def candidates(self, device: Device) -> list[Candidate]:
         candidates = []
         for label, relay in self._hooks:
-            with self._guard(label):
-                candidates += _collect(relay.hal_kernels(device=device), Candidate)
+            with self._guard(label, device):
+                offered = _collect(relay.hal_kernels(device=device), Candidate)
+                if unknown := {one.operator for one in offered} - self.operators.keys():
+                    raise ValueError(f"it has a kernel for {min(unknown)!r}, which is no operator")
+                candidates += offered
         return candidates
+
+    def kernel_faults(self, device: Device) -> list[str]:
+        return [str(fault) for fault in self.faults if fault.device == device.info.spec]
 
     def load_extension(self, device: Device, path: Path) -> Extension | None:
         answers = (relay.hal_load_extension(device=device, path=path) for _, relay in self._hooks)
@@ -92,11 +100,12 @@ class Plugins:
         return manager.hook
 
     @contextmanager
-    def _guard(self, plugin: str) -> Iterator[None]:
+    def _guard(self, plugin: str, device: Device | None = None) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.faults.append(PluginFault(plugin, f"{type(error).__name__}: {error}"))
+            cause = f"{type(error).__name__}: {error}"
+            self.faults.append(PluginFault(plugin, cause, device.info.spec if device else None))
             _log.warning("%s", self.faults[-1])
 
 

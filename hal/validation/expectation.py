@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hal.core.dtypes import Array, widened
 from hal.core.rounding import Rounding
@@ -16,7 +17,7 @@ from hal.function.graph import Step
 class Expectation:
     exact: Array
     tolerance: Array
-    """For each element. It is 0 where the result must be exact."""
+    """For each element. It is 0 where the result must be exact, and infinite where any will do."""
 
     def scaled(self, factor: float) -> Self:
         return replace(self, tolerance=self.tolerance * factor)
@@ -27,7 +28,8 @@ class Expectation:
         with np.errstate(all="ignore"):
             is_same = (actual == other.astype(actual.dtype)) | (np.isnan(actual) & np.isnan(other))
             ratio = np.abs(np.subtract(actual, other, dtype=np.float64)) / self.tolerance
-        return np.where(is_same, 0, np.where(np.isnan(ratio), np.inf, ratio))
+        is_fine = is_same | np.isposinf(self.tolerance)
+        return np.where(is_fine, 0, np.where(np.isnan(ratio), np.inf, ratio))
 
 
 class Values:
@@ -97,13 +99,24 @@ def _own_tolerances(step: Step, exact: Values) -> Iterator[tuple[Symbol, Array]]
 def _disturbed(
     later: Sequence[Step], exact: Values, result: Symbol, error: Array
 ) -> Iterator[Values]:
-    """With a result all too high, all too low, and mixed, since a quotient can cancel the first."""
-    for signs in (1, -1, np.random.default_rng(0).choice([-1, 1], error.shape)):
+    """With a result all too high, all too low, and mixed, since a quotient can cancel the first.
+
+    One that is too large for its dtype also overflows, as it does unless a kernel is fused.
+    """
+    value, mixed = exact[result], np.random.default_rng(0).choice([-1, 1], error.shape)
+    variants = [value + signs * error for signs in (1, -1, mixed)]
+    if (overflows := np.abs(value) + error > np.finfo(result.dtype).max).any():
+        variants.append(np.where(overflows, value * np.inf, value))
+    for variant in variants:
         start = exact.copy()
-        start[result] = np.asarray(exact[result] + signs * error)
+        start[result] = np.asarray(variant)
         yield _evaluated(later, start)
 
 
 def _furthest(moved: Sequence[Values], exact: Values, output: Symbol) -> Array:
-    changes = np.abs([np.subtract(one[output], exact[output], dtype=float) for one in moved])
-    return np.asarray(np.where(np.isfinite(changes), changes, 0).max(axis=0))
+    return np.asarray(np.max([gaps(one[output], exact[output]) for one in moved], axis=0))
+
+
+def gaps(ours: ArrayLike, theirs: ArrayLike) -> Array:
+    """Each element's distance. NaN is at 0 from NaN, and infinitely far from all else."""
+    return Expectation(np.asarray(theirs), np.ones(())).excess(np.asarray(ours))

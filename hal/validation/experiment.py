@@ -7,6 +7,7 @@ import numpy as np
 
 from hal.core.device import Device
 from hal.core.dtypes import Array
+from hal.core.errors import UnsupportedError
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.tensor import Tensor
@@ -66,8 +67,11 @@ def _run(
     """Each output's elements, and which of them were written."""
     for output in outputs:
         output.fill()
-    for window in windows:
-        kernel.run(window)
+    try:
+        for window in windows:
+            kernel.run(window)
+    except UnsupportedError as error:
+        raise Fault(f"it took the problem, and then refused to run: {error}") from error
     inspected = [output.inspect() for output in outputs]
     strays = sum(count for _, _, count in inspected)
     require(not strays, f"it wrote outside its output, to {strays} bytes of the guard bands")

@@ -9,6 +9,7 @@ from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.integers import as_integer
 from hal.core.problem import Candidate
 from hal.core.progress import tracked
+from hal.kernels.portable import build_portable
 from hal.kernels.signature import as_names
 from hal.plugin import selection
 from hal.validation.contracts import CONTRACTS
@@ -38,13 +39,18 @@ class Suite:
                 f"there is no operator {unknown[0]!r}; use {', '.join(sorted(known))}"
             )
 
-        checks, posed = [], []
+        checks = []
         if self.operators is None:
             checks += [
                 Check(spec, topic, name, partial(act, device)) for topic, name, act in CONTRACTS
             ]
+        posed: list[tuple[Candidate, Trial]] = []
         for name in dict.fromkeys(names):
-            pairs = list(self._pairs(device, name))
+            try:
+                pairs = list(self._pairs(device, name))
+            except Exception as error:  # Cases are a plugin's code.
+                checks.append(Check(spec, name, "any case", partial(_raise, error)))
+                continue
             posed += pairs
             checks += [
                 Check(
@@ -56,15 +62,16 @@ class Suite:
                 checks.append(Check(spec, name, "any case", partial(_excuse, device, name)))
         return [
             *checks,
+            Check(spec, "device", "its kernels are offered", partial(_try_plugins, device)),
             Check(spec, "device", "it runs a kernel", partial(_try_any, device, posed)),
         ]
 
     def _pairs(self, device: Device, operator: str) -> Iterator[tuple[Candidate, Trial]]:
-        candidates = [one for one in device.candidates if one.operator == operator]
         cases = list(device.registry.operators[operator].cases())
-        for candidate in candidates:
+        for candidate in (one for one in device.candidates if one.operator == operator):
+            is_portable = candidate.build is build_portable
             for case in cases:
-                for trial in trials_of(case, is_tuned=len(candidates) > 1, full=self.full):
+                for trial in trials_of(case, is_portable=is_portable, full=self.full):
                     yield candidate, trial
 
 
@@ -88,6 +95,16 @@ def validate(
 
 def _try(device: Device, candidate: Candidate, trial: Trial, seed: int) -> None:
     trial.experiment(device, candidate, seed).check(trial.arrangement)
+
+
+def _try_plugins(device: Device) -> None:
+    """Kernels that a broken plugin fails to offer would go unchecked."""
+    if faults := device.registry.kernel_faults(device):
+        raise Fault("; ".join(faults))
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _excuse(device: Device, operator: str) -> None:

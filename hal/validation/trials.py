@@ -68,12 +68,12 @@ class Trial:
         return Experiment(device, configure, arrays, layouts, expected)
 
 
-def trials_of(case: Case, *, is_tuned: bool, full: bool) -> Iterator[Trial]:
+def trials_of(case: Case, *, is_portable: bool, full: bool) -> Iterator[Trial]:
     """Each dtype and layout is another program to compile, so by default they take turns.
 
     The turn follows from the operator's name, so that its cases share their programs.
     """
-    first, *others = dtypes = _dtypes(case)
+    first, *others = _accepted_dtypes(case)
     strided = ["gapped", "reversed", "transposed"]
     turn = zlib.crc32(case.operator.name.encode())
     if full:
@@ -81,22 +81,22 @@ def trials_of(case: Case, *, is_tuned: bool, full: bool) -> Iterator[Trial]:
         for number, dtype in enumerate(others, start=turn):
             arrangements = ["dense", "channels-last"] if dtype in FLOATS else []
             pairs += [(dtype, one) for one in (*arrangements, strided[number % 3])]
-    elif case.dtypes is not None:
-        pairs = [(dtype, "channels-last") for dtype in dtypes]
     else:
-        floats = [dtype for dtype in others if dtype in FLOATS]
-        choice = (is_tuned and floats) or others or [first]
-        pairs = [(first, "channels-last"), (choice[turn % len(choice)], strided[turn % 2])]
+        # A portable body cannot tell one layout from another. Any other kernel may.
+        usual = ["channels-last"] if is_portable else ["channels-last", "dense"]
+        pairs = [(as_dtype(dtype), one) for dtype in case.dtypes or [first] for one in usual]
+        if case.dtypes is None:
+            floats = [dtype for dtype in others if dtype in FLOATS and not is_portable]
+            choice = floats or others or [first]
+            pairs.append((choice[turn % len(choice)], strided[turn % 2]))
     for number, (dtype, arrangement) in enumerate(pairs):
         yield Trial(case, dtype, arrangement)
         if dtype in FLOATS and (full or not number):
             yield Trial(case, dtype, arrangement, is_special=True)
 
 
-def _dtypes(case: Case) -> list[DType]:
+def _accepted_dtypes(case: Case) -> list[DType]:
     """float32 comes first if it is among them."""
-    if case.dtypes is not None:
-        return list(map(as_dtype, case.dtypes))
 
     def is_accepted(dtype: DType) -> bool:
         layouts = [

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hal.core.device import Device
 from hal.core.dtypes import Array, as_array, as_dtype, widened
@@ -27,23 +29,18 @@ def validate_kernel(
     arguments: Mapping[str, Any],
     *,
     devices: Sequence[selection.DeviceSpec] | None = None,
+    dtypes: Mapping[str, DTypeLike] | None = None,
     tolerance: float | None = None,
 ) -> Validation:
     """Check a portable kernel in several memory layouts, by default on every device present.
 
     `arguments` has arrays for the inputs, and the scalars. `reference` gets them by keyword, floats
     as float64, and returns the output or a tuple of them. A float output has the dtype of the first
-    float input, unless `arguments` has an array under its name to give one. `tolerance` is a
-    fraction of the largest exact value; by default it is that of 64 roundings.
+    float input, unless `dtypes` has one under its name. `tolerance` is a fraction of the largest
+    exact value; by default it is that of 64 roundings.
     """
-    if not isinstance(kernel, PortableKernel):
-        raise ArgumentError(f"validate_kernel takes a portable kernel, not {kernel!r}")
+    _check(kernel, arguments, dtypes := dtypes or {}, tolerance)
     signature = kernel.signature
-    needed = (*signature.inputs, *signature.scalars)
-    if set(arguments) - set(signature.outputs) != set(needed):
-        raise ArgumentError(
-            f"{kernel.name} takes {', '.join(needed)}; it got {', '.join(arguments) or 'none'}"
-        )
     arrays = {name: _native(arguments[name]) for name in signature.inputs}
     scalars = {name: arguments[name] for name in signature.scalars}
     returned = reference(**{name: np.array(widened(x)) for name, x in arrays.items()}, **scalars)
@@ -55,7 +52,7 @@ def validate_kernel(
     layouts, expected = [], []
     for name, result in zip(signature.outputs, results, strict=True):
         usual = floats[0] if floats and result.dtype.kind == "f" else result
-        layouts.append(Layout.dense(result.shape, as_array(arguments.get(name, usual)).dtype))
+        layouts.append(Layout.dense(result.shape, dtypes.get(name, usual.dtype)))
         expected.append(_expectation(result, layouts[-1], tolerance))
 
     def configure(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Kernel:
@@ -71,6 +68,26 @@ def validate_kernel(
 
     opened = selection.several(selection.devices() if devices is None else devices)
     return Validation(tuple(check.run() for device in opened for check in checks(device)))
+
+
+def _check(
+    kernel: PortableKernel,
+    arguments: Mapping[str, Any],
+    dtypes: Mapping[str, DTypeLike],
+    tolerance: float | None,
+) -> None:
+    if not isinstance(kernel, PortableKernel):
+        raise ArgumentError(f"validate_kernel takes a portable kernel, not {kernel!r}")
+    if not isinstance(arguments, Mapping) or not isinstance(dtypes, Mapping):
+        raise ArgumentError("validate_kernel takes arguments and dtypes as dicts, by name")
+    if set(arguments) != set(needed := (*kernel.signature.inputs, *kernel.signature.scalars)):
+        raise ArgumentError(
+            f"{kernel.name} takes {', '.join(needed)}; it got {', '.join(arguments) or 'none'}"
+        )
+    if unknown := dtypes.keys() - kernel.signature.outputs:
+        raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
+        raise ArgumentError(f"tolerance is a fraction from 0 to below 1, not {tolerance!r}")
 
 
 def _native(value: Any) -> Array:

@@ -123,6 +123,7 @@ def test_run_reads_arrays_as_people_save_them(save):
         ("relu.onnx", "'x' is missing"),
         ("two.onnx --input x.npy", "pass a .npz file"),
         ("relu.onnx --input x.npy --output x.npy", "writes a .npz file"),
+        ("relu.onnx --input old.npz", "also reads it"),
         ("relu.onnx --input x.npy --output none/y.npz", "cannot write"),
     ],
 )

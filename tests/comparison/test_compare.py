@@ -46,6 +46,27 @@ def test_nan_and_empty_inputs_raise_no_alarm(network):
     assert hal.compare(network, ["reference", "cpu"], {"x": x[:0]})
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x", "w"),
+    [
+        ([node("Mul", "x x", "t"), node("Div", "t w")], np.float16([300, 2]), np.float16(300)),
+        ([node("Exp", "x", "t"), node("Mul", "t w")], np.float32([90, 1]), np.float32(1e-10)),
+        ([node("MatMul", "x w")], np.float32([[3e38, 3e38, -3e38]]), np.ones((3, 1), "f")),
+        ([node("MatMul", "x w")], np.full((1, 4096), 0.1, "f"), np.full((4096, 2), 0.02, "f")),
+        ([node("AveragePool", "x", kernel_shape=[56, 56])], np.full((1, 1, 56, 56), 0.7, "f"), 0),
+    ],
+)
+def test_overflow_on_the_way_and_equal_terms_raise_no_alarm(compiling_device, nodes, x, w):
+    dtype = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    proto = model(nodes, {"x": x.shape}, weights={"w": w}, dtype=dtype)
+    assert hal.compare(proto, ["reference", compiling_device], {"x": x})
+
+
+def test_a_device_is_not_compared_with_itself(network):
+    with pytest.raises(hal.ArgumentError, match="each of these devices is cpu:0"):
+        hal.compare(network, ["cpu", hal.device("cpu")])
+
+
 @pytest.mark.parametrize("devices", ["reference,cpu", "cpu,reference"])
 def test_the_node_that_causes_an_error_is_told_from_its_heirs(network, tmp_path, devices):
     install_skew(tmp_path, "cpu", SEVEN_FILTERS)
@@ -78,8 +99,8 @@ def test_the_printed_command_reproduces_the_fault_alone(network, tmp_path):
 
 def test_a_fault_of_the_fused_kernel_alone_is_found(network, tmp_path):
     install_skew(tmp_path, "cpu", f"{SEVEN_FILTERS} and problem.epilogue")
-    for files in ("net.onnx", "small/model.onnx --input small/inputs.npz"):
-        done = command(f"compare {files} --devices reference,cpu --reproducer small --json")
+    for files in ("net.onnx --reproducer small", "small/model.onnx --input small/inputs.npz"):
+        done = command(f"compare {files} --devices reference,cpu --json")
         (fault,) = json.loads(done.stdout)["faults"]
         assert (fault["is_fused"], fault["nodes"]) == (True, [FAULTY, "active"])
 
@@ -138,6 +159,11 @@ def test_the_report_takes_any_shape(tmp_path, shape):
         ("--devices cpu,tpu", "'tpu' is not present"),
         ("--devices reference,cpu --seed -1", "seed"),
         ("--devices reference,cpu --report none/page.html", "cannot write"),
+        ("--report .", "it is a folder"),
+        ("--save ./net.onnx", "also reads it"),
+        ("--against r.npz --report r.npz", "also reads it"),
+        ("--input inputs.npz --reproducer .", "also reads it"),
+        ("--save out --report out", "also writes another result to it"),
     ],
 )
 def test_bad_usage_exits_2(network, capsys, arguments, message):

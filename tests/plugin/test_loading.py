@@ -22,6 +22,11 @@ class Toy(Backend):
 def hal_backends():
     return [Toy()]
 """
+KERNEL = """
+@hookimpl
+def hal_kernels(device):
+    yield Candidate(operator={operator!r}, name="toy", build=print)
+"""
 ONE_DEVICE = "return [hal.DeviceInfo(backend=self.name, name='Toy', memory=1 << 20)]"
 
 
@@ -53,6 +58,7 @@ def opened(machine, spec):
         ("@hookimpl\ndef hal_backends(): return 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef hal_backends(): return ['cpu']", "in place of a Backend"),
         ("@hookimpl\ndef hal_kernels(device): yield 1 / 0", "ZeroDivisionError"),
+        (KERNEL.format(operator="Relu"), "a kernel for 'Relu', which is no operator"),
         (BACKEND.format(name="toy", version=0, devices=ONE_DEVICE), "api_version 0"),
         (BACKEND.format(name="CPU", version=1, devices=ONE_DEVICE), "'cpu' is already in use"),
     ],
@@ -68,6 +74,24 @@ def test_broken_plugin_is_reported_and_stops_nothing(install, caplog, source, ca
     assert cause in fault.cause
     assert cause in caplog.text
     assert "toy" not in machine.plugins.backends
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (KERNEL.format(operator="Relu"), "which is no operator"),
+        (
+            "class Odd(Elementwise): name, cases = 'odd', lambda: 1 / 0\n"
+            "hal_operators = hookimpl(lambda: [Odd])",
+            "ZeroDivisionError",
+        ),
+    ],
+)
+def test_validation_fails_where_a_plugin_keeps_something_from_it(install, source, cause):
+    reference = opened(install(source), "reference")
+    operators = {"relu", "odd"} & reference.registry.operators.keys()
+    (failure,) = hal.validate(reference, operators=sorted(operators)).failures
+    assert cause in failure.detail
 
 
 def test_backend_with_a_failing_driver_is_absent_with_its_cause(install):

@@ -99,6 +99,21 @@ class NoNaN(Sound):
         return np.where(np.isnan(result), 0, result)
 
 
+class WrongWhenDense(Sound):
+    def compute(self, x, *others):
+        return super().compute(x, *others) + (x.flags.c_contiguous and x.shape[1] > 1)
+
+
+class NoHalfBias(Sound):
+    def compute(self, x, w, *bias):
+        return super().compute(x, w, *(() if x.dtype == np.float16 else bias))
+
+
+class LateRefusal(Sound):
+    def enqueue(self, window, queue):
+        raise hal.UnsupportedError("not today")
+
+
 class LazyQueue(hal.Queue):
     def __init__(self, device):
         super().__init__(device)
@@ -165,6 +180,9 @@ CONVOLUTIONS = {
     "no block offset": NoBlockOffset,
     "half sums": HalfSums,
     "no NaN": NoNaN,
+    "wrong when dense": WrongWhenDense,
+    "no half bias": NoHalfBias,
+    "late refusal": LateRefusal,
 }
 """By the device's name."""
 

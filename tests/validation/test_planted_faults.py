@@ -40,6 +40,9 @@ def test_a_mishandled_option_fails_the_cases_with_its_name(fault, option):
         ("no block offset", "plain", "it mishandles a block's offset"),
         ("half sums", "a long sum, accumulated in float32", "it is wrong"),
         ("no NaN", "plain", "it swallowed NaN"),
+        ("wrong when dense", "plain", "it is wrong"),
+        ("no half bias", "a long sum, accumulated in float32", "it is wrong"),
+        ("late refusal", "plain", "it took the problem, and then refused"),
     ],
 )
 def test_a_kernels_fault_is_diagnosed(fault, case, diagnosis):

@@ -61,17 +61,21 @@ def test_the_tolerance_is_the_users_to_widen():
 def test_several_outputs_keep_their_own_dtypes():
     body = "whole = floor(x); rest = x - whole;"
     kernel = hal.portable_kernel("parts", body, inputs="x", outputs=("whole", "rest"))
-    arguments = {"x": X, "whole": np.empty(0, np.int8)}
-    assert hal.validate_kernel(kernel, lambda x: divmod(x, 1), arguments, devices="cpu")
+    options = {"devices": "cpu", "dtypes": {"whole": np.int8}}
+    assert hal.validate_kernel(kernel, lambda x: divmod(x, 1), {"x": X}, **options)
 
 
 @pytest.mark.parametrize(
-    ("reference", "arguments", "message"),
+    ("change", "message"),
     [
-        (blurred, {"x": X, "scale": 1}, "blur takes src, scale; it got x, scale"),
-        (lambda src, scale: (src, src), {"src": X, "scale": 1}, "must return out"),
+        ({"arguments": {"x": X, "scale": 1}}, "blur takes src, scale; it got x, scale"),
+        ({"arguments": [X, 1]}, "as dicts"),
+        ({"reference": lambda src, scale: (src, src)}, "must return out"),
+        ({"dtypes": {"src": "float16"}}, "no output 'src'"),
+        *(({"tolerance": bad}, "tolerance is a fraction") for bad in (-1, np.nan, np.inf, "0.1")),
     ],
 )
-def test_bad_arguments_are_refused(reference, arguments, message):
+def test_bad_arguments_are_refused(change, message):
+    right = {"reference": blurred, "arguments": {"src": X, "scale": 1}}
     with pytest.raises(hal.HalError, match=message):
-        hal.validate_kernel(RIGHT, reference, arguments)
+        hal.validate_kernel(RIGHT, **right | change)
