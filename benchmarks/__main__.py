@@ -12,7 +12,7 @@ import hal
 from benchmarks import contests
 from benchmarks.timing import Result, hold
 
-SUITES = {"models": contests.models, "patches": contests.patches}
+SUITES = {"models": contests.models, "patches": contests.patches, "callers": contests.callers}
 
 
 def main() -> None:
@@ -24,15 +24,20 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
 
-    device, results = hal.device(arguments.device), []
+    device = hal.device(arguments.device)
+    suites: dict[str, list[Result]] = {
+        name: [] for name in SUITES if arguments.only in (None, name)
+    }
     with Console(stderr=True).status("Starting") as status:
-        for suite in [SUITES[arguments.only]] if arguments.only else SUITES.values():
-            for contest in suite(device, arguments.folder):
+        for name, results in suites.items():
+            for contest in SUITES[name](device, arguments.folder):
                 status.update(contest.work)
                 results.append(hold(contest, arguments.rounds))
     if arguments.json:
-        print(json.dumps({"device": device.info.name, "results": list(map(asdict, results))}))
-    else:
+        listed = [asdict(result) for results in suites.values() for result in results]
+        print(json.dumps({"device": device.info.name, "results": listed}))
+        return
+    for results in suites.values():
         Console(width=120).print(_table(results, f"{device.info.spec}, {device.info.name}"))
 
 

@@ -1,6 +1,8 @@
 """The work that is timed. Everything is float32."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +21,36 @@ CPU_LAYER_BATCH, GPU_BATCH = 8, 32
 def models(device: hal.Device, folder: Path) -> Iterator[Contest]:
     """Whole networks, from a host array to a host array."""
     for name in networks.TIMM_NAMES:
-        path = folder / f"{name}.onnx"
-        if not path.exists():
-            networks.export(name, folder)
         for batch in (1, GPU_BATCH) if device.info.is_gpu else (1,):
-            yield _model(device, name, path, batch)
+            yield _model(device, name, _exported(name, folder), batch)
+
+
+def callers(device: hal.Device, folder: Path) -> Iterator[Contest]:
+    """The same evaluations shared out over `optimal_thread_count` threads, and over other counts."""
+    feeds = {"image": networks.photograph()}
+    with hal.load(_exported("resnet18", folder), device) as function, ExitStack() as stack:
+        advised = function.optimal_thread_count
+        counts = sorted({1, 2, 4, 8, advised, 2 * advised})
+        evaluations = [feeds] * (counts[-1] * (16 if device.info.is_gpu else 2))
+
+        def serving(count: int) -> Callable[[], object]:
+            threads = stack.enter_context(ThreadPoolExecutor(count))
+            return lambda: list(threads.map(function.evaluate, evaluations))[-1]["logits"]
+
+        contestants = {OURS if n == advised else f"by {n}": serving(n) for n in counts}
+        yield Contest(f"resnet18, {len(evaluations)} calls by {advised} threads", contestants, 0)
 
 
 def patches(device: hal.Device, folder: Path) -> Iterator[Contest]:
     """im2col and col2im as a user calls them, allocating their results."""
     for layer in LAYERS:
         yield from _patches(device, *layer)
+
+
+def _exported(name: str, folder: Path) -> Path:
+    if not (path := folder / f"{name}.onnx").exists():
+        networks.export(name, folder)
+    return path
 
 
 def _model(device: hal.Device, name: str, path: Path, batch: int) -> Contest:

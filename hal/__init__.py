@@ -8,16 +8,19 @@ from hal.core.device import Device, DeviceInfo
 from hal.core.errors import (
     ArgumentError,
     BoundsError,
+    CancelledError,
     CompileError,
     ConfigError,
     DeviceError,
     DTypeError,
+    ExtensionError,
     FileError,
     HalError,
     ModelError,
     OutOfMemoryError,
     ShapeError,
     StateError,
+    TimedOutError,
     UnsupportedError,
 )
 from hal.core.extension import Extension
@@ -28,7 +31,9 @@ from hal.core.pool import MemoryStats
 from hal.core.queue import Event, Queue
 from hal.core.tensor import Tensor
 from hal.core.window import Window
-from hal.function.field import Field
+from hal.extension.abi import get_include
+from hal.extension.build import build_extension
+from hal.function.field import Field, FieldType
 from hal.function.function import Function, load
 from hal.kernels.native import NativeKernel, native_kernel
 from hal.kernels.user import PortableKernel, portable_kernel
@@ -36,6 +41,10 @@ from hal.plugin.selection import device, devices
 from hal.validation.outcomes import Outcome, Validation
 from hal.validation.suite import Suite, validate
 from hal.validation.user import validate_kernel
+from hal.worker.cancel import CancelEvent
+from hal.worker.context import WorkerContext, WorkerLog
+from hal.worker.shutdown import shutdown
+from hal.worker.worker import Worker
 
 __version__ = "0.1.0"
 
@@ -45,6 +54,8 @@ __all__ = [
     "Block",
     "Border",
     "BoundsError",
+    "CancelEvent",
+    "CancelledError",
     "Comparison",
     "CompileError",
     "ConfigError",
@@ -54,7 +65,9 @@ __all__ = [
     "DeviceInfo",
     "Event",
     "Extension",
+    "ExtensionError",
     "Field",
+    "FieldType",
     "FileError",
     "Function",
     "HalError",
@@ -72,16 +85,23 @@ __all__ = [
     "StateError",
     "Suite",
     "Tensor",
+    "TimedOutError",
     "UnsupportedError",
     "Validation",
     "Window",
+    "Worker",
+    "WorkerContext",
+    "WorkerLog",
+    "build_extension",
     "compare",
     "device",
     "devices",
+    "get_include",
     "load",
     "native_kernel",
     "ops",
     "portable_kernel",
+    "shutdown",
     "validate",
     "validate_kernel",
 ]

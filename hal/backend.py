@@ -17,10 +17,12 @@ from hal.core.queue import BlockingQueue
 from hal.core.registry import Registry
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
+from hal.extension.native import NativeExtension
 from hal.kernels.binder import Binding
 from hal.kernels.cache import cached_build
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import C_PRELUDE, read_source
+from hal.kernels.tools import C_COMPILER, environment_words
 from hal.ops.convolution import Conv2d, ReshapeWeights
 from hal.ops.elementwise import Elementwise
 from hal.ops.filters import Sliding, onnx_geometry
@@ -39,6 +41,7 @@ from hal.tuned.products import ProductScheme
 
 __all__ = [
     "API_VERSION",
+    "C_COMPILER",
     "C_PRELUDE",
     "DTYPES",
     "FLOATS",
@@ -61,6 +64,7 @@ __all__ = [
     "Launch",
     "Lock",
     "Matmul",
+    "NativeExtension",
     "OnnxNode",
     "OnnxRule",
     "Operator",
@@ -83,6 +87,7 @@ __all__ = [
     "cached_build",
     "ceil_div",
     "compute_type",
+    "environment_words",
     "hookimpl",
     "host_memory",
     "needs_depthwise",

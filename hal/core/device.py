@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -68,6 +69,8 @@ class Backend(ABC):
     name: ClassVar[str]
     api_version: ClassVar[int]
     """The `API_VERSION` that the backend was written for, as a literal."""
+    extension_flags: ClassVar[tuple[str, ...]] = ()
+    """What `hal.build_extension` adds to the compiler's command for this backend."""
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
@@ -93,6 +96,8 @@ class Device(ABC):
     """Whether a plan should store images as NHWC."""
     dlpack_device: tuple[int, int] | None = None
     """DLPack's device type and number, if tensors can be shared."""
+    optimal_thread_count = 1
+    """How many threads that each evaluate a model keep the device busiest."""
 
     def __init__(self, info: DeviceInfo, registry: Registry) -> None:
         self.info = info
@@ -136,6 +141,10 @@ class Device(ABC):
     def queue(self) -> Queue:
         """A new in-order queue."""
         return BlockingQueue(self)
+
+    def current(self, queue: Queue) -> AbstractContextManager[object]:
+        """While entered, other code in this thread finds the driver set to the device and queue."""
+        return nullcontext()
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """Prepare launches that will be enqueued together many times."""

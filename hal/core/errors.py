@@ -51,3 +51,19 @@ class ConfigError(HalError, ValueError):
 
 class FileError(HalError, OSError):
     """A file cannot be read or written."""
+
+
+class ExtensionError(HalError, RuntimeError):
+    """A file is not a usable extension, or one of its calls returned a code."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class CancelledError(HalError, RuntimeError):
+    """A worker was cancelled before its work began."""
+
+
+class TimedOutError(HalError, TimeoutError):
+    """A worker has not finished in the time given. It goes on running."""

@@ -7,14 +7,14 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from hal.core.dtypes import Array
+from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 
 
 class Extension(ABC):
     """A library of named functions on one device, from `Device.load_extension`.
 
-    The caller owns the extension and closes it. Each load has its own state. Any thread may call
-    it, and `close` waits for running calls.
+    Each load has its own state, and any thread may call it. The caller closes it.
     """
 
     @property
@@ -23,12 +23,23 @@ class Extension(ABC):
         """The names of the functions, by index."""
 
     @abstractmethod
-    def run(self, function: int | str, params: ArrayLike, tensors: Sequence[Tensor] = ()) -> Array:
-        """Call a function. The result has the precision of `params`: float32 or float64."""
+    def run(
+        self,
+        function: int | str,
+        params: ArrayLike = (),
+        tensors: Sequence[Tensor] = (),
+        *,
+        queue: Queue | None = None,
+    ) -> Array:
+        """Call a function, by default on the device's default queue.
+
+        The result has the precision of `params`: float32 or float64. It is empty if the function
+        gives none, and then its work may still be in the queue.
+        """
 
     @abstractmethod
     def close(self) -> None:
-        """Wait for calls and queued work, then unload. Later calls of `run` raise."""
+        """Wait for running calls and the work they enqueued, and clean up. Later calls raise."""
 
     def __enter__(self) -> Self:
         return self

@@ -1,88 +1,170 @@
 """A model that is ready to be evaluated on a device."""
 
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from hal.core.closing import Closeable
 from hal.core.device import Device
 from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, StateError
 from hal.core.layout import Layout
-from hal.core.locks import Lock
 from hal.core.problem import check_tensors
-from hal.core.queue import Queue
 from hal.core.tensor import Tensor
-from hal.function.constants import Constants
+from hal.function.buffers import Buffers, read_fields, writable_fields
 from hal.function.field import Field
 from hal.function.model import Model, ModelSource, import_model
 from hal.function.plan import Plan
-from hal.function.tracing import trace
+from hal.function.plans import Plans
+from hal.function.state import State
 from hal.plugin import selection
 
-_Signature: TypeAlias = frozenset[tuple[str, Layout]]
-_SIGNATURES_KEPT = 8
+_Feeds: TypeAlias = Mapping[str, Array | Tensor]
+_Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
-class Function:
+class _LastEvaluation(threading.local):
+    feeds: _Feeds | None = None
+
+
+class Function(Closeable):
     """A model on a device, from `hal.load`.
 
-    A plan is made for each set of input shapes, and those of the last few are kept. Threads may
-    evaluate at the same time: each gets a plan of its own, and all share the weights.
+    Threads may evaluate at the same time: each gets a plan of its own, and all share the weights.
+    With state, they take turns. Its memory is freed by `close`, by `with`, or with the object.
     """
 
-    def __init__(self, model: Model, device: Device) -> None:
+    def __init__(self, model: Model, device: Device, state: Mapping[str, str]) -> None:
+        self._state = State(model, state)
+        self._model = self._state.optional_in(model)
+        self._plans, self._last = Plans(self._model, device), _LastEvaluation()
         self.name = model.name
         self.device = device
-        self.inputs: tuple[Field, ...] = model.inputs
+        self.inputs: tuple[Field, ...] = self._model.inputs
+        """Those that the caller must feed, which those of the state are not."""
         self.outputs: tuple[Field, ...] = model.outputs
-        self._model, self._constants = model, Constants(device)
-        self._idle: OrderedDict[_Signature, list[Plan]] = OrderedDict()
-        self._spare_queues: list[Queue] = []  # Weights remember every queue, so these are reused.
-        self._lending, self._planning = Lock(), Lock()
-        if (layouts := _fixed_layouts(model.inputs)) is not None:
-            trace(model, layouts, self._constants)  # So that a faulty model fails at load.
+        self.optimal_thread_count = 1 if state else device.optimal_thread_count
+        """How many concurrent callers give the most evaluations per second."""
+        self._is_fixed = all(field.fixed_shape is not None for field in model.inputs)
+        if self._is_fixed:  # Then a faulty model can fail at load.
+            results = self._plans.results(self._layouts_for({}))
+            self._state.check_results({name: layout.shape for name, layout in results.items()})
+        super().__init__()
 
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
-        feeds = self._model.checked_feeds(inputs)
-        tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
-        check_tensors("this function", self.device, *tensors)
-        with self._plan_for(feeds) as plan:
-            return plan.run(feeds)
+        with self._calling():
+            feeds = self._checked(self._model.checked_feeds(inputs))
+            stay = any(isinstance(feed, Tensor) for feed in feeds.values())
+            with self._evaluation(feeds) as plan:
+                return {n: plan.copy(y) if stay else y.numpy() for n, y in plan.outputs.items()}
+
+    def evaluate_into(
+        self, inputs: Buffers, outputs: Buffers, *, shapes: _Shapes | None = None
+    ) -> None:
+        """Evaluate from the caller's little-endian buffers into others.
+
+        Each side is one buffer with all its fields in order, or a list or dict with one for each.
+        `shapes` gives those of dynamic inputs, by name.
+        """
+        with self._calling():
+            feeds = read_fields(inputs, self._model.input_layouts(shapes or {}))
+            with self._evaluation(feeds) as plan:
+                names = [field.name for field in self.outputs]
+                targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
+                for name, target in targets.items():
+                    target[...] = plan.outputs[name].numpy()
+
+    def read(self, name: str) -> Array:
+        """Any named tensor of this thread's last evaluation, even one that was fused away.
+
+        It is computed again from that evaluation's inputs, which must not have changed since. The
+        state does not advance.
+        """
+        with self._calling():
+            self._model.check_tensor_name(name)
+            if (feeds := self._last.feeds) is None:
+                raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
+            only = None if any(field.name == name for field in self.outputs) else name
+            with self._plans.lend(_layouts_of(feeds), only) as plan:
+                plan.start(feeds)
+                return plan.outputs[name].numpy()
+
+    def field(self, name: str, *, shapes: _Shapes | None = None) -> Field:
+        """Any named tensor's dtype and shape, for inputs of these `shapes` if they are dynamic.
+
+        Without them, a dynamic model's inputs and outputs are as it declares them, and its other
+        tensors as in this thread's last evaluation.
+        """
+        with self._calling():
+            self._model.check_tensor_name(name)
+            if shapes is not None or self._is_fixed:
+                layouts = self._layouts_for(shapes or {})
+            elif declared := self._model.declared(name):
+                return declared
+            else:
+                feeds = self._last.feeds
+                layouts = self._layouts_for({}) if feeds is None else _layouts_of(feeds)
+            layout = self._plans.results(layouts, name)[name]
+            return Field(name, layout.dtype, layout.shape)
+
+    def reset(self, values: Mapping[str, Any] | None = None) -> None:
+        """Put the state back to its start, or to copies of `values`, keyed by input name."""
+        with self._calling():
+            names = [field.name for field in self._state.fields.values()]
+            given = self._checked(self._model.checked_values(values or {}))
+            if unknown := [name for name in given if name not in names]:
+                raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
+            for value in given.values():
+                if isinstance(value, Tensor):
+                    value.allocation.synchronize()
+            self._state.reset({name: value.copy() for name, value in given.items()})
 
     @contextmanager
-    def _plan_for(self, feeds: Mapping[str, Array | Tensor]) -> Iterator[Plan]:
-        layouts = {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
-        signature = frozenset(layouts.items())
-        with self._lending:
-            plan = idle.pop() if (idle := self._idle.get(signature)) else None
-        if plan is None:
-            with self._planning:
-                queue = self._spare_queues.pop() if self._spare_queues else self.device.queue()
-                plan = Plan.of(self._model, layouts, queue, self._constants)
-        yield plan
-        with self._lending:
-            self._idle.setdefault(signature, []).append(plan)
-            self._idle.move_to_end(signature)
-            if len(self._idle) > _SIGNATURES_KEPT:
-                _, evicted = self._idle.popitem(last=False)
-                self._spare_queues += [plan.queue for plan in evicted]
+    def _evaluation(self, given: _Feeds) -> Iterator[Plan]:
+        """A plan whose run has started. Nothing is remembered of an evaluation that raises."""
+        with self._state.turn:
+            feeds = {**self._state.values, **given}
+            self._state.check_fed(feeds)
+            with self._plans.lend(_layouts_of(feeds)) as plan:
+                plan.start(feeds)
+                following = self._state.following(plan)
+                yield plan
+            self._state.values, self._last.feeds = following, feeds
+
+    def _checked(self, feeds: _Feeds) -> _Feeds:
+        tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
+        check_tensors("this function", self.device, *tensors)
+        return feeds
+
+    def _layouts_for(self, shapes: _Shapes) -> dict[str, Layout]:
+        layouts = {**_layouts_of(self._state.values), **self._model.input_layouts(shapes)}
+        self._state.check_fed(layouts)
+        return layouts
+
+    def _release(self) -> None:
+        del self._model, self._plans, self._state, self._last
+        self.device.trim()
 
     def __repr__(self) -> str:
         return f"<Function {self.name!r} on {self.device.info.spec}>"
 
 
-def _fixed_layouts(fields: tuple[Field, ...]) -> dict[str, Layout] | None:
-    layouts = {}
-    for field in fields:
-        fixed = [extent for extent in field.shape or () if isinstance(extent, int)]
-        if tuple(fixed) != field.shape:
-            return None
-        layouts[field.name] = Layout.dense(fixed, field.dtype)
-    return layouts
+def _layouts_of(feeds: _Feeds) -> dict[str, Layout]:
+    return {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
 
 
-def load(model: ModelSource, device: selection.DeviceSpec = None) -> Function:
-    """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`."""
+def load(
+    model: ModelSource,
+    device: selection.DeviceSpec = None,
+    *,
+    state: Mapping[str, str] | None = None,
+) -> Function:
+    """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
+
+    `state` maps outputs to the inputs that they feed in the next evaluation. Those start at their
+    stored weights, or else at zeros.
+    """
     opened = selection.device(device)
-    return Function(import_model(model, opened.registry.onnx_rules), opened)
+    return Function(import_model(model, opened.registry.onnx_rules), opened, state or {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from google.protobuf.message import DecodeError
 
 from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError, FileError, ModelError, UnsupportedError
+from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
@@ -48,7 +50,7 @@ class Model:
     name: str
     inputs: tuple[Field, ...]
     overridable: tuple[Field, ...]
-    """Weights that the caller may feed in place of the stored ones."""
+    """Inputs that the caller may leave out, such as stored weights."""
     outputs: tuple[Field, ...]
     constants: Mapping[str, Symbol]
     nodes: tuple[Node, ...]
@@ -56,18 +58,50 @@ class Model:
 
     def checked_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
         """What a caller passed, as arrays or tensors that fit the model's inputs."""
+        feeds, names = self.checked_values(inputs), [field.name for field in self.inputs]
+        if missing := [name for name in names if name not in feeds]:
+            raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
+        return feeds
+
+    def checked_values(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
+        """The same, for any number of the inputs."""
         names = [field.name for field in self.inputs]
         feedable = {field.name: field for field in (*self.inputs, *self.overridable)}
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"the model takes a dict with the inputs {names}")
         if unknown := [name for name in inputs if name not in feedable]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
-        if missing := [name for name in names if name not in inputs]:
-            raise ArgumentError(f"the input {missing[0]!r} is missing; the model takes {names}")
         feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
         for name, feed in feeds.items():
             feedable[name].check(feed.shape, feed.dtype)
         return feeds
+
+    def input_layouts(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Layout]:
+        """Those of the inputs, in order. `shapes` must give each that is dynamic."""
+        names, layouts = [field.name for field in self.inputs], {}
+        if not isinstance(shapes, Mapping) or any(name not in names for name in shapes):
+            raise ArgumentError(f"shapes is a dict keyed by the inputs {names}, not {shapes!r}")
+        for field in self.inputs:
+            if (shape := shapes.get(field.name, field.fixed_shape)) is None:
+                raise ArgumentError(
+                    f'the input "{field.name}" has a dynamic shape; '
+                    f'give it with shapes={{"{field.name}": (...)}}'
+                )
+            layouts[field.name] = layout = Layout.dense(shape, field.dtype)
+            field.check(layout.shape, layout.dtype)
+        return layouts
+
+    def declared(self, name: str) -> Field | None:
+        fields = (*self.inputs, *self.overridable, *self.outputs)
+        return next((field for field in fields if field.name == name), None)
+
+    def check_tensor_name(self, name: str) -> None:
+        made = [output for node in self.nodes for output in node.outputs if output]
+        names = [*(one.name for one in (*self.inputs, *self.overridable)), *self.constants, *made]
+        if name not in names:
+            nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))
+            hint = f"; the nearest are {nearest}" if nearest else ""
+            raise ArgumentError(f"the model has no tensor {name!r}{hint}")
 
 
 def import_model(source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule]) -> Model:

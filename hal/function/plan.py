@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 from hal.core.dtypes import Array
 from hal.core.kernel import Kernel, Recording
@@ -46,7 +46,7 @@ class Plan:
                 return device.configure(problem)
 
         self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
-        self._outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
+        self.outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
         # Compilers run outside the GIL, so the plan's programs compile side by side. But once the
         # main thread has returned, Python starts no more threads.
         with ThreadPoolExecutor(os.cpu_count()) as threads:
@@ -62,10 +62,15 @@ class Plan:
 
     @classmethod
     def of(
-        cls, model: Model, layouts: Mapping[str, Layout], queue: Queue, constants: Constants
+        cls,
+        model: Model,
+        layouts: Mapping[str, Layout],
+        queue: Queue,
+        constants: Constants,
+        only: str | None = None,
     ) -> Self:
-        """The optimised plan of a model for inputs of these layouts."""
-        return cls(optimize(trace(model, layouts, constants), constants), queue, constants)
+        """The optimised plan of a model, or of one tensor in it, for inputs of these layouts."""
+        return cls(optimize(trace(model, layouts, constants, only), constants), queue, constants)
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""
@@ -73,21 +78,24 @@ class Plan:
             return Tensor(self._blocks[symbol.storage], symbol.layout)
         return self._constants.tensor(symbol)
 
-    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Any]:
-        """The outputs, complete and in memory of their own: tensors if any input is one."""
+    def start(self, feeds: Mapping[str, Array | Tensor]) -> None:
+        """Enqueue a run, which overwrites `outputs`. The one before it must have finished."""
         for name, feed in feeds.items():
             if isinstance(feed, Tensor):
                 feed.allocation.synchronize()
-                self._copy(feed, self._inputs[name])
+                self.copy(feed, self._inputs[name])
             else:
                 self._uploaders[name](feed)
         self._recording.replay()
-        stay = any(isinstance(feed, Tensor) for feed in feeds.values())
-        results = {name: self._copy(y) if stay else y.numpy() for name, y in self._outputs.items()}
-        self.queue.synchronize()
-        return results
 
-    def _copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
+    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
+        """The outputs of a finished run, on the host."""
+        self.start(feeds)
+        self.queue.synchronize()
+        return {name: y.numpy() for name, y in self.outputs.items()}
+
+    def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
+        """Enqueue a copy, by default into new memory."""
         kernel = self.queue.device.kernel("copy", source, out=target)
         kernel.run(queue=self.queue)
         return kernel.outputs[0]

@@ -16,17 +16,22 @@ from hal.function.model import Model, Node
 from hal.ops.elementwise import Copy
 
 
-def trace(model: Model, layouts: Mapping[str, Layout], constants: Constants) -> Graph:
-    """The graph of a whole model, with images in the order that the constants' device prefers."""
+def trace(
+    model: Model, layouts: Mapping[str, Layout], constants: Constants, only: str | None = None
+) -> Graph:
+    """The graph of a whole model, with images in the order that the constants' device prefers.
+
+    Its outputs are the model's, or the one tensor that `only` names.
+    """
     graph = trace_nodes(
         model.nodes,
         model.constants,
         layouts,
-        [field.name for field in model.outputs],
+        [field.name for field in model.outputs] if only is None else [only],
         constants,
         channels_last=constants.device.prefers_channels_last,
     )
-    for field in model.outputs:
+    for field in model.outputs if only is None else ():
         if (dtype := graph.outputs[field.name].dtype) != field.dtype:
             raise ModelError(f'the output "{field.name}" is {dtype}, but is declared {field.dtype}')
     return graph

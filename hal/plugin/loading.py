@@ -66,7 +66,9 @@ class Plugins:
         return [str(fault) for fault in self.faults if fault.device == device.info.spec]
 
     def load_extension(self, device: Device, path: Path) -> Extension | None:
-        answers = (relay.hal_load_extension(device=device, path=path) for _, relay in self._hooks)
+        # Our backends come last, since they raise for a format that is not theirs.
+        relays = [relay for _, relay in reversed(self._hooks)]
+        answers = (relay.hal_load_extension(device=device, path=path) for relay in relays)
         return next((answer for answer in answers if answer is not None), None)
 
     def _load(self, entry: EntryPoint) -> pluggy.HookRelay:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import entry_points
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from hal.plugin.loading import Plugins
 DeviceSpec: TypeAlias = str | DeviceInfo | Device | None
 
 _lock = Lock()
+_preferred: ContextVar[Device | None] = ContextVar("preferred_device", default=None)
 
 
 class Machine:
@@ -45,6 +47,10 @@ class Machine:
                 with _as_device_error(backend):
                     self._opened[info] = backend.open(info, self.plugins)
             return self._opened[info]
+
+    def opened(self) -> list[Device]:
+        with _lock:
+            return list(self._opened.values())
 
     def _devices_of(self, name: str) -> Sequence[DeviceInfo]:
         with _lock:
@@ -110,13 +116,26 @@ def device(spec: DeviceSpec = None) -> Device:
 
     Without a spec, `HAL_DEVICE` chooses, then `device` in the nearest hal.toml or `[tool.hal]`,
     then the user's hal.toml. Failing those it is the best present: CUDA, an OpenCL GPU, `cpu`.
-    A device that was named opens or raises; another never stands in for it.
+    A device that was named opens or raises; another never stands in for it. In a worker's thread,
+    no spec means the worker's device.
     """
+    if spec is None:
+        spec = _preferred.get()
     if isinstance(spec, Device):
         return spec
     if not isinstance(spec, str | DeviceInfo | None):
         raise ArgumentError(f'a device is named by a string such as "cpu", not {spec!r}')
     return machine().open(machine().find(spec.spec if isinstance(spec, DeviceInfo) else spec))
+
+
+@contextmanager
+def preferring(chosen: Device) -> Iterator[None]:
+    """Meanwhile, in this thread, it is the device of every call that names none."""
+    token = _preferred.set(chosen)
+    try:
+        yield
+    finally:
+        _preferred.reset(token)
 
 
 def several(specs: DeviceSpec | Sequence[DeviceSpec]) -> list[Device]:

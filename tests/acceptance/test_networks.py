@@ -1,5 +1,7 @@
 import json
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -64,3 +66,21 @@ def test_compare_names_a_planted_error_and_no_other(compiling_device, exported, 
         assert done.returncode == 1, done.stderr
         assert [fault["nodes"] for fault in json.loads(done.stdout)["faults"]] == [[culprit]]
     assert len(onnx.load(tmp_path / "one/model.onnx").graph.node) == 1
+
+
+def test_eight_threads_get_the_bits_of_a_serial_run(compiling_device, exported, random):
+    batches = [random.standard_normal((1 + k % 3, 3, 224, 224), np.float32) for k in range(8)]
+    together = threading.Barrier(8)
+
+    def evaluate(images):
+        return function.evaluate({"image": images})["logits"].tobytes()
+
+    def serve(images):
+        together.wait()
+        return {evaluate(images) for _ in range(3)}
+
+    with hal.load(exported("dynamo") / "resnet18.onnx", compiling_device) as function:
+        with ThreadPoolExecutor(8) as threads:
+            concurrent = list(threads.map(serve, batches))
+        assert concurrent == [{evaluate(images)} for images in batches]
+    assert len(set.union(*concurrent)) == 8

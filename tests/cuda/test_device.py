@@ -73,7 +73,7 @@ def test_plan_replays_as_one_graph_that_outlives_the_garbage(cuda, image, monkey
     monkeypatch.delattr(CudaProgram, "launch")
     np.testing.assert_array_equal(scores(function, image), expected)
     assert all(np.isnan(x.numpy()).all() for x in clutter)
-    ((plan,),) = function._idle.values()
+    ((plan,),) = function._plans._idle.values()
     assert len(plan._recording._replays) == 1
 
 
@@ -188,3 +188,11 @@ def test_fork_works_until_cuda_is_used_and_then_raises(tmp_path, before, expecte
         os.wait()
     """
     assert expected in run_script(tmp_path, script)
+
+
+def test_worker_has_its_card_and_stream_current():
+    def work(context):
+        return cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr
+
+    worker = hal.Worker(work, "cuda").start()
+    assert worker.result() == (worker.context.device_id, worker.context.queue.native.ptr)

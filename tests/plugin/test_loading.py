@@ -166,7 +166,9 @@ def test_extension_comes_from_the_plugin_that_takes_it(install, tmp_path):
     with cpu.load_extension(tmp_path / "one.toy") as extension:
         assert extension.run("double", [2.0]).tolist() == [4]
     assert extension.closed
-    with pytest.raises(hal.UnsupportedError, match="no plugin can load"):
+    with pytest.raises(hal.ExtensionError, match="not a library"):
         cpu.load_extension(tmp_path / "other.txt")
+    with pytest.raises(hal.UnsupportedError, match="no plugin can load"):
+        opened(machine, "reference").load_extension(tmp_path / "other.txt")
     with pytest.raises(hal.FileError, match="does not exist"):
         cpu.load_extension(tmp_path / "missing.toy")

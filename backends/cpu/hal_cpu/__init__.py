@@ -1,9 +1,10 @@
 """The CPU backend: C, compiled for this processor by the system's compiler."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import hal
-from hal.backend import Backend, Candidate, hookimpl
+from hal.backend import Backend, Candidate, NativeExtension, hookimpl
 from hal_cpu.device import CpuBackend, CpuDevice
 from hal_cpu.kernels import CANDIDATES
 
@@ -16,3 +17,8 @@ def hal_backends() -> Iterable[Backend]:
 @hookimpl
 def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
     return CANDIDATES if isinstance(device, CpuDevice) else ()
+
+
+@hookimpl
+def hal_load_extension(device: hal.Device, path: Path) -> hal.Extension | None:
+    return NativeExtension(device, path) if isinstance(device, CpuDevice) else None

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import platform
-import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import hal
-from hal.backend import cached_build
+from hal.backend import C_COMPILER, cached_build, environment_words
 
 _FLAGS = (
     "-std=gnu11",
@@ -31,10 +27,6 @@ _GCC_FLAGS = (
     # A body vectorises only if the tests that its last axis cannot change leave its loop.
     "--param=max-unswitch-insns=400",
 )
-_REMEDY = (
-    "Install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
-    "or set CC to a compiler's path"
-)
 
 
 @dataclass(frozen=True)
@@ -46,16 +38,14 @@ class Compiler:
     @classmethod
     def find(cls) -> Compiler:
         """`CC`, or else the first usual name on the path. `HAL_CFLAGS` follows our own flags."""
-        chosen = _words("CC")
-        names = chosen[:1] or ["cc", "gcc", "clang"]
-        if not (program := next(filter(None, map(shutil.which, names)), None)):
-            raise hal.CompileError(f"no C compiler was found as {' or '.join(names)}. {_REMEDY}")
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
         target = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
-        command = (program, *chosen[1:], *_FLAGS, *target, *_words("HAL_CFLAGS"))
-        macros = _run([*command, "-dM", "-E", "-x", "c", "-"], "")
+        command = (*C_COMPILER.find(), *_FLAGS, *target, *environment_words("HAL_CFLAGS"))
+        macros = C_COMPILER.run([*command, "-dM", "-E", "-x", "c", "-"])
         if "__GNUC__" not in macros:
-            raise hal.CompileError(f"{program} is not a C compiler like GCC. {_REMEDY}")
+            raise hal.CompileError(
+                f"{command[0]} is not a C compiler like GCC. {C_COMPILER.remedy}"
+            )
         if "__clang__" not in macros:
             command += _GCC_FLAGS
         return cls(command, "\n".join(sorted(macros.splitlines())))
@@ -68,33 +58,6 @@ class Compiler:
 
         def compile_to(path: Path) -> None:
             link = ["-shared", "-pthread", "-o", str(path), "-lm"]
-            _run([*self.command, "-x", "c", "-", *link], source)
+            C_COMPILER.run([*self.command, "-x", "c", "-", *link], source)
 
         return cached_build(f"{self.command}\n{self.macros}", source, compile_to)
-
-
-def _words(variable: str) -> list[str]:
-    try:
-        return shlex.split(os.environ.get(variable, ""))
-    except ValueError as error:
-        raise hal.ConfigError(f"cannot split {variable} into words: {error}") from None
-
-
-def _run(command: list[str], source: str) -> str:
-    try:
-        done = subprocess.run(
-            command,
-            input=source,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
-    except OSError as error:
-        raise hal.CompileError(f"cannot run the C compiler {command[0]}: {error}") from error
-    if done.returncode:
-        raise hal.CompileError(
-            f"the C compiler {command[0]} failed with status {done.returncode}:\n"
-            f"{done.stderr.strip()}"
-        )
-    return done.stdout

@@ -39,7 +39,7 @@ class CpuDevice(HostDevice):
     ) -> None:
         super().__init__(info, registry)
         self.vectors = Vectors.of(compiler)
-        self.threads = threads
+        self.threads = self.optimal_thread_count = threads
         self._thread_pool = ThreadPool(compiler, threads)
 
     def compile(self, source: str, entry: str) -> Program:

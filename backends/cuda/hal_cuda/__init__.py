@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 
 import hal
 from hal.backend import Backend, Registry, hookimpl
+from hal_cuda.extension import CudaExtension
 
 
 class CudaBackend(Backend):
@@ -30,3 +32,8 @@ class CudaBackend(Backend):
 @hookimpl
 def hal_backends() -> Iterable[Backend]:
     return [CudaBackend()]
+
+
+@hookimpl
+def hal_load_extension(device: hal.Device, path: Path) -> hal.Extension | None:
+    return CudaExtension(device, path) if device.info.backend == CudaBackend.name else None

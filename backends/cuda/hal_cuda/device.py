@@ -1,6 +1,7 @@
 """A CUDA device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -50,6 +51,7 @@ class CudaDevice(hal.Device):
     prelude = nvrtc.PRELUDE
     work_groups = WORK_GROUPS
     prefers_channels_last = True
+    optimal_thread_count = 4
 
     def __init__(self, info: hal.DeviceInfo, registry: Registry) -> None:
         super().__init__(info, registry)
@@ -85,6 +87,11 @@ class CudaDevice(hal.Device):
 
     def queue(self) -> hal.Queue:
         return CudaQueue(self)
+
+    @contextmanager
+    def current(self, queue: hal.Queue) -> Iterator[None]:
+        with current(self), queue.native:
+            yield
 
     def compile(self, source: str, entry: str) -> Program:
         with current(self):

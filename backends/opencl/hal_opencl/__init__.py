@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 
 import hal
 from hal.backend import Backend, Candidate, Registry, hookimpl
+from hal_opencl.extension import OpenClExtension
 
 
 class OpenClBackend(Backend):
     name = "opencl"
     api_version = 1
+    extension_flags = ("-DCL_TARGET_OPENCL_VERSION=120", "-lOpenCL")
 
     def devices(self) -> list[hal.DeviceInfo]:
         if not find_spec("pyopencl"):
@@ -38,3 +41,8 @@ def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
 
     assert isinstance(device, OpenClDevice)
     return device.vector_kernels()
+
+
+@hookimpl
+def hal_load_extension(device: hal.Device, path: Path) -> hal.Extension | None:
+    return OpenClExtension(device, path) if device.info.backend == OpenClBackend.name else None

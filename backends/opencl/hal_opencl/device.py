@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import pyopencl as cl
@@ -76,6 +77,10 @@ class OpenClDevice(hal.Device):
         queue = OpenClQueue(self, self.context)
         self._queues.append(weakref.ref(queue, self._queues.remove))
         return queue
+
+    def current(self, queue: hal.Queue) -> AbstractContextManager[None]:
+        """OpenCL has no current device, but a forked child must not reach the driver."""
+        return DRIVER.calling()
 
     def compile(self, source: str, entry: str) -> Program:
         group_size = _CPU_GROUP_SIZE if self._uses_vectors else _GPU_GROUP_SIZE

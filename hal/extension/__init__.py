@@ -1,0 +1,1 @@
+"""Native libraries behind one C header: building, loading and calling them."""

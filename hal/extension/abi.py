@@ -1,0 +1,41 @@
+"""The header, as Python sees it."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from hal.core.locks import Lock
+
+_RULE = "// --- hal reads the declarations between these rules. ---"
+_parsing = Lock()
+
+
+def get_include() -> str:
+    """The folder that holds hal_extension.h."""
+    return str(Path(__file__).parent / "include")
+
+
+def ffi() -> Any:
+    """The one parse of the header. Structures from two would not be of the same type."""
+    with _parsing:
+        return _parse()
+
+
+@functools.cache
+def _parse() -> cffi.FFI:
+    parsed = cffi.FFI()
+    parsed.cdef(Path(get_include(), "hal_extension.h").read_text("utf-8").split(_RULE)[1])
+    return parsed
+
+
+@functools.cache
+def constant(name: str) -> int:
+    """The value of `HAL_<name>`."""
+    return int(getattr(ffi().dlopen(None), f"HAL_{name.upper()}"))
+
+
+def text(pointer: Any) -> str:
+    """A library's C string. NULL is empty."""
+    return bytes(ffi().string(pointer)).decode(errors="replace") if pointer else ""

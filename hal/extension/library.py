@@ -1,0 +1,109 @@
+"""Opening an extension's file, and checking what it declares."""
+
+import ctypes
+import hashlib
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from hal.core.errors import ArgumentError, ExtensionError, FileError, UnsupportedError
+from hal.extension.abi import constant, ffi, text
+from hal.kernels.cache import cached_build
+
+
+@dataclass(frozen=True)
+class Export:
+    """One of a library's functions. A count of None allows any."""
+
+    name: str
+    run: Any
+    params: int | None
+    inputs: int | None
+    outputs: int
+
+    def check_counts(self, params: int, tensors: int) -> None:
+        if self.params not in (None, params):
+            raise ArgumentError(f"{self.name} takes {self.params} parameters, not {params}")
+        if tensors < self.outputs or self.inputs not in (None, tensors - self.outputs):
+            inputs = "any" if self.inputs is None else self.inputs
+            raise ArgumentError(
+                f"{self.name} takes {inputs} input and {self.outputs} output tensors, "
+                f"but was given {tensors} in all"
+            )
+
+
+@dataclass(frozen=True)
+class Library:
+    init: Any
+    clean_up: Any
+    exports: tuple[Export, ...]
+
+
+def open_library(path: Path, backend: str) -> Library:
+    declared = _declaration(path)
+    if declared.abi_version != (ours := constant("ABI_VERSION")):
+        raise UnsupportedError(
+            f"the extension {path} has ABI version {declared.abi_version}, but this hal has "
+            f"{ours}; rebuild it against the header in hal.get_include()"
+        )
+    if backend not in (backends := text(declared.backends).split()):
+        raise UnsupportedError(
+            f"the extension {path} is for {' and '.join(backends) or 'no backend'}, not {backend}"
+        )
+    count = declared.function_count if declared.functions else 0
+    exports = tuple(_export(declared.functions[index]) for index in range(count))
+    names = [export.name for export in exports]
+    for index, export in enumerate(exports):
+        if not export.name or not export.run or export.outputs < 0 or export.name in names[:index]:
+            raise ExtensionError(
+                f"function {index} of the extension {path} needs a name of its own, "
+                f"code to run, and a fixed count of outputs"
+            )
+    return Library(declared.init, declared.clean_up, exports)
+
+
+def _export(function: Any) -> Export:
+    params, inputs = (None if n < 0 else n for n in (function.params, function.inputs))
+    return Export(text(function.name), function.run, params, inputs, function.outputs)
+
+
+def _declaration(path: Path) -> Any:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot read the extension {path}: {error.strerror}") from error
+    if _is_truncated(content):
+        raise ExtensionError(f"the extension {path} is truncated or damaged; build it again")
+    # The loader knows a library by its path, and maps the file itself. A copy named by its
+    # contents makes a rebuilt library a new one, and leaves the code that is running intact.
+    digest = hashlib.sha256(content).hexdigest()
+    copy = cached_build("extension", digest, lambda target: target.write_bytes(content))
+    try:
+        # Never unloaded: a library's threads and exit handlers may outlive every load of it.
+        symbol = ctypes.c_char.in_dll(ctypes.CDLL(str(copy)), "hal_extension")
+    except OSError as error:
+        cause = str(error).removeprefix(f"{copy}: ")
+        raise ExtensionError(f"{path} is not a library that can be loaded: {cause}") from None
+    except ValueError:
+        raise ExtensionError(
+            f"{path} is not a hal extension: it lacks the symbol hal_extension, "
+            f"which hal_extension.h declares"
+        ) from None
+    return ffi().cast("hal_library*", ctypes.addressof(symbol))
+
+
+def _is_truncated(content: bytes) -> bool:
+    """The loader does not check this, and the first touch of a missing page kills the process."""
+    if not content.startswith(b"\x7fELF"):
+        return False
+    try:
+        file = ELFFile(io.BytesIO(content))
+        ends = [segment["p_offset"] + segment["p_filesz"] for segment in file.iter_segments()]
+    except ELFError:
+        return True
+    sections_end = file["e_shoff"] + file["e_shnum"] * file["e_shentsize"]
+    return bool(max(sections_end, *ends, 0) > len(content))

@@ -1,0 +1,173 @@
+"""A loaded library that follows hal_extension.h."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hal.core.closing import Closeable
+from hal.core.device import Device
+from hal.core.dtypes import Array, as_array
+from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from hal.core.extension import Extension
+from hal.core.integers import as_integer
+from hal.core.kernel import claim
+from hal.core.locks import Lock
+from hal.core.pool import Allocation
+from hal.core.problem import check_tensors
+from hal.core.queue import Event, Queue
+from hal.core.tensor import Tensor
+from hal.extension.abi import constant, ffi
+from hal.extension.call import Call
+from hal.extension.library import Export, open_library
+
+
+class NativeExtension(Closeable, Extension):
+    """What a backend's `hal_load_extension` returns.
+
+    As it stands, it suits a device whose buffers have addresses and which has no queue to hand
+    over. Any other overrides the two methods that give pointers.
+    """
+
+    def __init__(self, device: Device, path: Path) -> None:
+        self.device, self.path = device, path
+        self._library = open_library(path, device.info.backend)
+        self._state: Any = ffi().NULL
+        self._lasting: list[Allocation] = []
+        self._pending: list[Event] = []
+        self._turn = Lock()
+        if self._library.init:
+            self._state = self._call("init", self._library.init, device.default_queue).struct.state
+        super().__init__()
+        _unclosed.add(self)
+
+    def buffer_pointer(self, handle: Any) -> int:
+        """What a library gets for one of the device's native buffers."""
+        address = self.device.address(handle)
+        assert address is not None, "buffers without an address need their own buffer_pointer"
+        return address
+
+    def driver_pointers(self, queue: Queue) -> tuple[int, int, int]:
+        """A call's `queue`, `context` and `device`."""
+        return (0, 0, 0)
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        return tuple(export.name for export in self._library.exports)
+
+    def run(
+        self,
+        function: int | str,
+        params: ArrayLike = (),
+        tensors: Sequence[Tensor] = (),
+        *,
+        queue: Queue | None = None,
+    ) -> Array:
+        with self._calling():
+            export, values = self._export(function), _parameters(params)
+            if not isinstance(tensors, Sequence):
+                raise ArgumentError(f"{export.name} takes a list of tensors, not {tensors!r}")
+            check_tensors(export.name, self.device, *tensors)
+            export.check_counts(len(values), len(tensors))
+            queue = queue or self.device.default_queue
+            if not isinstance(queue, Queue) or queue.device is not self.device:
+                raise ArgumentError(f"{export.name} needs a queue of {self.device.info.spec}")
+            input_count = len(tensors) - export.outputs
+            claim(tensors[:input_count], tensors[input_count:], queue)
+            results = self._call(export.name, export.run, queue, values, tensors).results
+            return results[-1] if results else values[:0].copy()
+
+    def _export(self, function: int | str) -> Export:
+        names = self.functions
+        if isinstance(function, str):
+            if function not in names:
+                raise ArgumentError(f"{self.path.name} has no function {function!r}, only {names}")
+            return self._library.exports[names.index(function)]
+        if not 0 <= (index := as_integer(function, "a function's index")) < len(names):
+            raise BoundsError(
+                f"{self.path.name} has no function {index}, only the {len(names)} in {names}"
+            )
+        return self._library.exports[index]
+
+    def _call(
+        self,
+        name: str,
+        function: Any,
+        queue: Queue,
+        params: Array | None = None,
+        tensors: Sequence[Tensor] = (),
+    ) -> Call:
+        params = np.zeros(0) if params is None else params
+        call = Call(f"{name} in {self.path.name}", queue, params.dtype, self.buffer_pointer)
+        struct, info = call.struct, self.device.info
+        # A structure does not keep alive what it points to, so each pointee has a local name.
+        extents = [[ffi().new("int64_t[]", one) for one in (x.shape, x.strides)] for x in tensors]
+        described = [
+            (self._handle(x), x.offset, constant(x.dtype.name), x.ndim, shape, strides)
+            for x, (shape, strides) in zip(tensors, extents, strict=True)
+        ]
+        struct.tensors = _tensors = ffi().new("hal_tensor[]", described)
+        struct.backend = _backend = ffi().new("char[]", info.backend.encode())
+        struct.params, struct.param_count = _pointer(params.ctypes.data), len(params)
+        struct.precision, struct.tensor_count = constant(params.dtype.name), len(tensors)
+        struct.queue, struct.context, struct.device = map(_pointer, self.driver_pointers(queue))
+        struct.state, struct.device_index = self._state, info.index
+        with self._turn:
+            try:
+                call.make(function)
+            finally:
+                self._lasting += call.lasting
+                self._pending = [*(one for one in self._pending if not one.done), queue.record()]
+        return call
+
+    def _handle(self, tensor: Tensor) -> Any:
+        return _pointer(self.buffer_pointer(tensor.allocation.handle))
+
+    def _release(self) -> None:
+        _unclosed.discard(self)
+        self._wait()
+        try:
+            if self._library.clean_up:
+                self._call("clean_up", self._library.clean_up, self.device.default_queue)
+                self._wait()
+        finally:
+            self._lasting.clear()
+
+    def _wait(self) -> None:
+        while self._pending:
+            self._pending.pop().synchronize()
+
+    def __repr__(self) -> str:
+        return f"<Extension {self.path.name} on {self.device.info.spec}>"
+
+
+def _parameters(params: ArrayLike) -> Array:
+    values = as_array(params)
+    if values.dtype.kind in "biu":
+        values = values.astype(np.float64)
+    if (dtype := values.dtype.newbyteorder("=")) not in (np.float32, np.float64):
+        raise DTypeError(f"parameters are float32 or float64, not {values.dtype}")
+    if values.ndim > 1:
+        raise ShapeError(f"parameters are a flat list, not of shape {values.shape}")
+    return np.array(values, dtype, ndmin=1)
+
+
+def _pointer(address: int) -> Any:
+    return ffi().cast("void*", address)
+
+
+_unclosed: set[NativeExtension] = set()
+"""Held, so that each one's clean-up runs even if its owner forgets it."""
+
+
+def close_extensions() -> None:
+    """Close those that this process loaded."""
+    for extension in list(_unclosed):
+        extension.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unclosed.clear)

@@ -1,0 +1,69 @@
+"""Finding and running the system's compilers."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hal.core.errors import CompileError, ConfigError
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    variable: str
+    """Of the environment. It names the program, and may add flags."""
+    names: tuple[str, ...]
+    """Looked for on the path, in this order, if the variable is not set."""
+    source: str
+    """Where to get one."""
+
+    @property
+    def remedy(self) -> str:
+        return f"Install one ({self.source}), or set {self.variable} to its path"
+
+    def find(self) -> list[str]:
+        """The start of a command."""
+        chosen = environment_words(self.variable)
+        names = chosen[:1] or self.names
+        if not (program := next(filter(None, map(shutil.which, names)), None)):
+            raise CompileError(f"no {self.title} was found as {' or '.join(names)}. {self.remedy}")
+        return [program, *chosen[1:]]
+
+    def run(self, command: Sequence[str], text: str = "") -> str:
+        """What a command prints when it is given `text`."""
+        try:
+            done = subprocess.run(
+                command,
+                input=text,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise CompileError(f"cannot run the {self.title} {command[0]}: {error}") from error
+        if done.returncode:
+            raise CompileError(
+                f"the {self.title} {command[0]} failed with status {done.returncode}:\n"
+                f"{done.stderr.strip()}"
+            )
+        return done.stdout
+
+
+C_COMPILER = Tool(
+    "C compiler",
+    "CC",
+    ("cc", "gcc", "clang"),
+    "`apt install gcc`, `dnf install gcc`, `xcode-select --install`",
+)
+
+
+def environment_words(variable: str) -> list[str]:
+    """A variable's value, split as a shell would."""
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise ConfigError(f"cannot split {variable} into words: {error}") from None

@@ -1,0 +1,1 @@
+"""Cancellable threads that are bound to a device, and shutting them down."""

@@ -1,0 +1,48 @@
+"""Each runs in a process of its own, where there is nothing of other tests to shut down."""
+
+from pathlib import Path
+
+import onnx
+
+import hal
+from models import model, node
+from processes import run_script
+
+
+def test_shutdown_ends_everything_and_frees_its_memory(compiling_device, tmp_path):
+    onnx.save(model([node("Relu", "x")], {"x": [1000]}), tmp_path / "relu.onnx")
+    probe = Path(__file__).parents[1] / "extension/probe.c"
+    hal.build_extension(probe, tmp_path / "probe.so", backend="cpu")
+    script = """
+        import threading, numpy as np, pytest, hal
+        function, feeds = hal.load("relu.onnx"), {"x": np.ones(1000, np.float32)}
+        extension = function.device.load_extension("probe.so")
+        extension.run("allocate", [4096, 1])
+
+        def serve(context):
+            while not context.cancel.is_set():
+                function.evaluate(feeds)
+                context.arg.set()
+            return function.evaluate(feeds)["y"].sum()
+
+        worker = hal.Worker(serve, arg=(serving := threading.Event())).start()
+        serving.wait()
+        hal.shutdown()
+        for use in (lambda: function.evaluate(feeds), lambda: extension.run("count")):
+            pytest.raises(hal.StateError, use)
+        stats = function.device.memory_stats()
+        again = hal.load("relu.onnx").evaluate(feeds)["y"].sum()
+        print(worker.result(0), stats.in_use, stats.cached, again)
+    """
+    assert (
+        run_script(tmp_path, script, HAL_DEVICE=compiling_device.info.spec) == "1000.0 0 0 1000.0"
+    )
+
+
+def test_worker_may_call_shutdown(tmp_path):
+    script = """
+        import hal
+        other = hal.Worker(lambda context: context.cancel.wait(), "cpu").start()
+        print(hal.Worker(lambda context: hal.shutdown() or other.done, "cpu").start().result())
+    """
+    assert run_script(tmp_path, script) == "True"
