@@ -26,7 +26,7 @@ def models(device: hal.Device, folder: Path) -> Iterator[Contest]:
 
 
 def callers(device: hal.Device, folder: Path) -> Iterator[Contest]:
-    """The same evaluations shared out over `optimal_thread_count` threads, and over other counts."""
+    """The same evaluations shared by `optimal_thread_count` threads, and by other counts."""
     feeds = {"image": networks.photograph()}
     with hal.load(_exported("resnet18", folder), device) as function, ExitStack() as stack:
         advised = function.optimal_thread_count
