@@ -25,6 +25,7 @@ typedef struct {
 
 // For a tensor x: x_element is what memory holds, and x_value what arithmetic sees. `data` points
 // at the element whose index is all zeros, and strides count elements.
+// An offset's loop must unroll early, or PoCL vectorises it in place of the loop over points.
 #define HAL_TENSOR(x, rank, element, value, format, qualifier)                                    \
   enum { x##_rank = rank };                                                                       \
   typedef element x##_element;                                                                    \
@@ -35,7 +36,7 @@ typedef struct {
   } x##_tensor;                                                                                   \
   HAL_FUNCTION hal_index x##_offset(const x##_tensor* tensor, const hal_index* at) {              \
     hal_index offset = 0;                                                                         \
-    for (int axis = 0; axis < rank; ++axis) offset += at[axis] * tensor->stride[axis];            \
+    HAL_UNROLL for (int axis = 0; axis < rank; ++axis) offset += at[axis] * tensor->stride[axis]; \
     return offset;                                                                                \
   }                                                                                               \
   HAL_FUNCTION value x##_load(HAL_GLOBAL const element* from) { return HAL_LOAD_##format(from); } \
