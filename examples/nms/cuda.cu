@@ -24,14 +24,14 @@ static void launch(hal_call* call, int count, unsigned* rows) {
 }
 
 static int32_t fill_table(hal_call* call, int count, unsigned* table, size_t nbytes) {
-  unsigned* rows = (unsigned*)call->allocate(call, nbytes, HAL_UNTIL_RETURN);
+  unsigned* rows = (unsigned*)hal_allocate(call, nbytes, HAL_UNTIL_RETURN);
   if (!rows) return NO_MEMORY;
   (call->precision == HAL_FLOAT32 ? launch<float> : launch<double>)(call, count, rows);
   cudaStream_t stream = (cudaStream_t)call->queue;
   cudaError_t error = cudaGetLastError();
   if (!error) error = cudaMemcpyAsync(table, rows, nbytes, cudaMemcpyDeviceToHost, stream);
   if (!error) error = cudaStreamSynchronize(stream);
-  return error ? call->fail(call, DRIVER_FAILED, cudaGetErrorString(error)) : HAL_OK;
+  return error ? hal_fail(call, DRIVER_FAILED, cudaGetErrorString(error)) : HAL_OK;
 }
 
 const hal_library hal_extension = {HAL_ABI_VERSION, "cuda", NULL, NULL, 1, functions};

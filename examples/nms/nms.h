@@ -31,22 +31,22 @@ static int sweep(const unsigned* table, int count, unsigned* order, unsigned* re
 static int32_t nms(hal_call* call) {
   const hal_tensor *boxes = &call->tensors[0], *scores = &call->tensors[1];
   if (boxes->dtype != call->precision || scores->dtype != call->precision)
-    return call->fail(call, BAD_TENSORS, "boxes and scores must have the threshold's dtype");
+    return hal_fail(call, BAD_TENSORS, "boxes and scores must have the threshold's dtype");
   if (boxes->rank != 2 || boxes->shape[1] != 4 || scores->rank != 1 ||
       scores->shape[0] != boxes->shape[0])
-    return call->fail(call, BAD_TENSORS, "boxes must be (count, 4), and scores (count,)");
-  if (boxes->shape[0] > 1 << 16) return call->fail(call, BAD_TENSORS, "at most 65,536 boxes fit");
+    return hal_fail(call, BAD_TENSORS, "boxes must be (count, 4), and scores (count,)");
+  if (boxes->shape[0] > 1 << 16) return hal_fail(call, BAD_TENSORS, "at most 65,536 boxes fit");
   const int count = (int)boxes->shape[0];
   if (!count) return HAL_OK;
 
   const size_t words = count * row_words(count);
   unsigned* table = (unsigned*)calloc(words + count + row_words(count), sizeof(unsigned));
-  if (!table) return call->fail(call, NO_MEMORY, "the host has no memory for the table");
+  if (!table) return hal_fail(call, NO_MEMORY, "the host has no memory for the table");
   int32_t code = fill_table(call, count, table, words * sizeof(unsigned));
   if (code == HAL_OK) {
     unsigned* order = table + words;
     const int64_t kept = sweep(table, count, order, order + count);
-    void* result = call->result(call, 1, &kept);
+    void* result = hal_result(call, 1, &kept);
     for (int i = 0; result && i < kept; ++i) hal_store(call, result, i, order[i]);
   }
   free(table);

@@ -23,11 +23,11 @@ static int32_t report(hal_call* call, cl_int error) {
   if (error == CL_SUCCESS) return HAL_OK;
   char message[64];
   snprintf(message, sizeof message, "OpenCL gave the error %d", error);
-  return call->fail(call, DRIVER_FAILED, message);
+  return hal_fail(call, DRIVER_FAILED, message);
 }
 
 static cl_int compile(hal_call* call, const char* options, cl_kernel* kernel) {
-  call->log(call, HAL_DEBUG, "compiling the kernel");
+  hal_log(call, HAL_DEBUG, "compiling the kernel");
   cl_int error;
   const char* text = source;
   cl_program program = clCreateProgramWithSource(call->context, 1, &text, NULL, &error);
@@ -44,7 +44,7 @@ static int32_t fill_table(hal_call* call, int count, unsigned* table, size_t nby
       is_double ? "-DGLOBAL=global -Dreal=double" : "-DGLOBAL=global -Dreal=float";
   cl_kernel* kernel = &((state*)call->state)->kernels[is_double];
   cl_int error = *kernel ? CL_SUCCESS : compile(call, options, kernel);
-  cl_mem rows = call->allocate(call, nbytes, HAL_UNTIL_RETURN);
+  cl_mem rows = hal_allocate(call, nbytes, HAL_UNTIL_RETURN);
   if (!rows) return NO_MEMORY;
 
   const hal_tensor *boxes = &call->tensors[0], *scores = &call->tensors[1];
@@ -65,7 +65,7 @@ static int32_t fill_table(hal_call* call, int count, unsigned* table, size_t nby
 
 static int32_t init(hal_call* call) {
   call->state = calloc(1, sizeof(state));
-  return call->state ? HAL_OK : call->fail(call, NO_MEMORY, "the host has no memory");
+  return call->state ? HAL_OK : hal_fail(call, NO_MEMORY, "the host has no memory");
 }
 
 static void clean_up(hal_call* call) {

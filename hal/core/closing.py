@@ -4,8 +4,8 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from hal.core.errors import StateError
@@ -69,6 +69,13 @@ _listing = Lock()
 def still_open() -> list[Closeable]:
     with _listing:
         return list(_open)
+
+
+def close_all(some: Iterable[Closeable]) -> None:
+    """Close each, even if another raises."""
+    with ExitStack() as stack:
+        for one in some:
+            stack.callback(one.close)
 
 
 def _forget_other_threads() -> None:

@@ -18,7 +18,7 @@ from hal.core import dispatch
 from hal.core.block import Block
 from hal.core.caching import cached_property
 from hal.core.dtypes import DTYPES, Array, DType, as_array
-from hal.core.errors import FileError, UnsupportedError
+from hal.core.errors import ArgumentError, FileError, UnsupportedError
 from hal.core.extension import Extension
 from hal.core.integers import as_integer
 from hal.core.kernel import Kernel
@@ -269,6 +269,8 @@ class Device(ABC):
 
     def load_extension(self, path: str | os.PathLike[str]) -> Extension:
         """Load a native library. It is trusted code, and runs with this process's rights."""
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"an extension is loaded by its path, not by {path!r:.60}")
         if not Path(path).is_file():
             raise FileError(f"the extension {path} does not exist")
         extension = self.registry.load_extension(self, Path(path).absolute())

@@ -36,6 +36,10 @@ def constant(name: str) -> int:
     return int(getattr(ffi().dlopen(None), f"HAL_{name.upper()}"))
 
 
-def text(pointer: Any) -> str:
+def pointer(address: int) -> Any:
+    return ffi().cast("void*", address)
+
+
+def text(start: Any) -> str:
     """A library's C string. NULL is empty."""
-    return bytes(ffi().string(pointer)).decode(errors="replace") if pointer else ""
+    return bytes(ffi().string(ffi().cast("char*", start))).decode(errors="replace") if start else ""

@@ -1,31 +1,33 @@
 """One call into a library, and the services that it may use meanwhile."""
 
 import ctypes
-import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from hal.core.dtypes import Array, DType
-from hal.core.errors import ArgumentError, ExtensionError, OutOfMemoryError
+from hal.core.errors import ArgumentError, ExtensionError, OutOfMemoryError, ShapeError
 from hal.core.layout import Layout
 from hal.core.pool import Allocation
 from hal.core.queue import Queue
-from hal.extension.abi import constant, ffi, text
+from hal.extension.abi import constant, ffi, pointer, text
 
 _log = logging.getLogger("hal.extension")
+_MAX_RANK = 64  # NumPy's.
+_Callback = ctypes.CFUNCTYPE(None)  # cffi's need writable code, which hardened systems refuse.
 
 
 class Call:
     """Answers a library's requests, and holds what they gave it."""
 
     def __init__(
-        self, label: str, queue: Queue, precision: DType, pointer: Callable[[Any], int]
+        self, label: str, queue: Queue, precision: DType, address: Callable[[Any], int]
     ) -> None:
-        self._label, self._queue, self._precision, self._pointer = label, queue, precision, pointer
-        self.struct = ffi().new("hal_call*", _services())
+        self._label, self._queue, self._precision, self._address = label, queue, precision, address
+        self.struct = ffi().new("hal_call*")
         self.lasting: list[Allocation] = []
         """What was allocated until the extension closes."""
         self.results: list[Array] = []
@@ -35,12 +37,13 @@ class Call:
 
     def make(self, function: Any) -> None:
         """Call a C function with `struct`, and raise if it or a request of its failed."""
-        _calls[key := _address(self.struct)] = self
         try:
-            with self._queue.device.current(self._queue):
+            with closing(self._server()) as server, self._queue.device.current(self._queue):
+                next(server)
+                callback = _Callback(server.__next__)
+                self.struct.serve = pointer(ctypes.cast(callback, ctypes.c_void_p).value or 0)
                 code = function(self.struct)
         finally:
-            del _calls[key]
             self._scratch.clear()
             if self.results:
                 self._queue.synchronize()
@@ -49,62 +52,50 @@ class Call:
         if code:
             raise ExtensionError(f"{self._label} failed with code {code}: {self._message}", code)
 
-    def _allocate(self, nbytes: int, lifetime: int) -> int:
+    def _server(self) -> Generator[None, None, None]:
+        """Answers one request for each `next`, and keeps an exception until C has returned.
+
+        A Ctrl-C that came while C ran is raised as soon as Python runs again. In a function that
+        is before any `try`, and ctypes would swallow it. A generator wakes up inside one.
+        """
+        services = {
+            constant("ASK_ALLOCATE"): self._allocate,
+            constant("ASK_RESULT"): self._result,
+            constant("ASK_LOG"): self._write_log,
+            constant("ASK_FAIL"): self._fail,
+        }
+        while True:
+            try:
+                while True:
+                    yield
+                    services[self.struct.request.service](self.struct.request)
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                self._error = self._error or error
+
+    def _allocate(self, request: Any) -> None:
         owners = {constant("UNTIL_RETURN"): self._scratch, constant("UNTIL_CLOSE"): self.lasting}
-        if lifetime not in owners:
+        if (lifetime := request.option) not in owners:
             raise ArgumentError(f"{self._label} asked for memory with the lifetime {lifetime}")
-        allocation = self._queue.device.new_block(nbytes).allocation
+        allocation = self._queue.device.new_block(request.count).allocation
         allocation.use_on(self._queue)
         owners[lifetime].append(allocation)
-        return self._pointer(allocation.handle)
+        request.answer = pointer(self._address(allocation.handle))
 
-    def _result(self, rank: int, shape: int) -> int:
-        extents = ffi().unpack(ffi().cast("int64_t*", shape), rank) if rank else []
+    def _result(self, request: Any) -> None:
+        if not 0 <= (rank := request.count) <= _MAX_RANK:
+            raise ShapeError(f"{self._label} asked for a result of rank {rank}")
+        extents = ffi().unpack(ffi().cast("int64_t*", request.data), rank) if rank else []
         layout = Layout.dense(list(extents), self._precision)
         try:
             self.results.append(np.zeros(layout.shape, layout.dtype))
         except MemoryError as error:
             raise OutOfMemoryError(f"{self._label} asked for too large a result: {error}") from None
-        return int(self.results[-1].ctypes.data)
+        request.answer = pointer(self.results[-1].ctypes.data)
 
-    def _write_log(self, level: int, message: int) -> None:
-        _log.log(level, "%s: %s", self._label, text(ffi().cast("char*", message or 0)))
+    def _write_log(self, request: Any) -> None:
+        _log.log(request.option, "%s: %s", self._label, text(request.data))
 
-    def _fail(self, code: int, message: int) -> int:
-        self._message = text(ffi().cast("char*", message or 0)) or self._message
-        return code
-
-
-_calls: dict[int, Call] = {}
-"""Those that are running, by the address of their structure."""
-_callbacks: list[object] = []
-
-
-@functools.cache
-def _services() -> dict[str, Any]:
-    pointer, int32, int64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
-    return {
-        "allocate": _callback(Call._allocate, pointer, int64, int32),
-        "result": _callback(Call._result, pointer, int32, pointer),
-        "log": _callback(Call._write_log, None, int32, pointer),
-        "fail": _callback(Call._fail, int32, int32, pointer),
-    }
-
-
-def _callback(method: Callable[..., int | None], returns: Any, *takes: Any) -> Any:
-    """A C function. cffi's own need writable code, which hardened systems refuse."""
-
-    def answer(address: int, *arguments: int) -> int | None:
-        call = _calls[address]
-        try:
-            return method(call, *arguments)
-        except BaseException as error:  # It cannot pass through C, and is raised afterwards.
-            call._error = call._error or error
-            return None if returns is None else 0
-
-    _callbacks.append(callback := ctypes.CFUNCTYPE(returns, ctypes.c_void_p, *takes)(answer))
-    return ffi().cast("void*", ctypes.cast(callback, ctypes.c_void_p).value or 0)
-
-
-def _address(pointer: Any) -> int:
-    return int(ffi().cast("uintptr_t", pointer))
+    def _fail(self, request: Any) -> None:
+        self._message = text(request.data) or self._message

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.core.closing import Closeable
+from hal.core.closing import Closeable, close_all
 from hal.core.device import Device
 from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError
@@ -16,11 +16,12 @@ from hal.core.extension import Extension
 from hal.core.integers import as_integer
 from hal.core.kernel import claim
 from hal.core.locks import Lock
+from hal.core.overlap import check_writable
 from hal.core.pool import Allocation
 from hal.core.problem import check_tensors
 from hal.core.queue import Event, Queue
 from hal.core.tensor import Tensor
-from hal.extension.abi import constant, ffi
+from hal.extension.abi import constant, ffi, pointer
 from hal.extension.call import Call
 from hal.extension.library import Export, open_library
 
@@ -41,6 +42,7 @@ class NativeExtension(Closeable, Extension):
         self._turn = Lock()
         if self._library.init:
             self._state = self._call("init", self._library.init, device.default_queue).struct.state
+            self._wait()
         super().__init__()
         _unclosed.add(self)
 
@@ -76,7 +78,9 @@ class NativeExtension(Closeable, Extension):
             if not isinstance(queue, Queue) or queue.device is not self.device:
                 raise ArgumentError(f"{export.name} needs a queue of {self.device.info.spec}")
             input_count = len(tensors) - export.outputs
-            claim(tensors[:input_count], tensors[input_count:], queue)
+            inputs, outputs = tensors[:input_count], tensors[input_count:]
+            check_writable(outputs, (), pointwise=inputs)
+            claim(inputs, outputs, queue)
             results = self._call(export.name, export.run, queue, values, tensors).results
             return results[-1] if results else values[:0].copy()
 
@@ -111,9 +115,9 @@ class NativeExtension(Closeable, Extension):
         ]
         struct.tensors = _tensors = ffi().new("hal_tensor[]", described)
         struct.backend = _backend = ffi().new("char[]", info.backend.encode())
-        struct.params, struct.param_count = _pointer(params.ctypes.data), len(params)
+        struct.params, struct.param_count = pointer(params.ctypes.data), len(params)
         struct.precision, struct.tensor_count = constant(params.dtype.name), len(tensors)
-        struct.queue, struct.context, struct.device = map(_pointer, self.driver_pointers(queue))
+        struct.queue, struct.context, struct.device = map(pointer, self.driver_pointers(queue))
         struct.state, struct.device_index = self._state, info.index
         with self._turn:
             try:
@@ -124,7 +128,7 @@ class NativeExtension(Closeable, Extension):
         return call
 
     def _handle(self, tensor: Tensor) -> Any:
-        return _pointer(self.buffer_pointer(tensor.allocation.handle))
+        return pointer(self.buffer_pointer(tensor.allocation.handle))
 
     def _release(self) -> None:
         _unclosed.discard(self)
@@ -155,18 +159,13 @@ def _parameters(params: ArrayLike) -> Array:
     return np.array(values, dtype, ndmin=1)
 
 
-def _pointer(address: int) -> Any:
-    return ffi().cast("void*", address)
-
-
 _unclosed: set[NativeExtension] = set()
 """Held, so that each one's clean-up runs even if its owner forgets it."""
 
 
 def close_extensions() -> None:
     """Close those that this process loaded."""
-    for extension in list(_unclosed):
-        extension.close()
+    close_all(list(_unclosed))
 
 
 if hasattr(os, "register_at_fork"):

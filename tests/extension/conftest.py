@@ -25,6 +25,11 @@ def build_probe(tmp_path_factory):
 
 
 @pytest.fixture
+def cpu():
+    return hal.device("cpu")
+
+
+@pytest.fixture
 def probe(compiling_device, build_probe):
     with compiling_device.load_extension(build_probe()) as extension:
         yield extension

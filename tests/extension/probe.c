@@ -1,5 +1,6 @@
 // An extension that shows its tests what it was given. It compiles as C and as C++.
 #include <hal_extension.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,7 +18,7 @@
 #endif
 
 static int32_t give(hal_call* call, const double* values, int64_t count) {
-  void* result = call->result(call, 1, &count);
+  void* result = hal_result(call, 1, &count);
   for (int64_t i = 0; result && i < count; ++i) hal_store(call, result, i, values[i]);
   return HAL_OK;
 }
@@ -25,7 +26,7 @@ static int32_t give(hal_call* call, const double* values, int64_t count) {
 // It sleeps for its parameter, in seconds, between reading the count and writing it.
 static int32_t count(hal_call* call) {
   const double next = *(double*)call->state + STEP;
-  call->log(call, HAL_INFO, "counting");
+  hal_log(call, HAL_INFO, "counting");
   if (call->param_count) usleep((useconds_t)(hal_param(call, 0) * 1e6));
   *(double*)call->state = next;
   return give(call, &next, 1);
@@ -43,22 +44,21 @@ static int32_t describe(hal_call* call) {
 
 static int32_t natives(hal_call* call) {
   const double facts[] = {(double)(uintptr_t)call->queue, (double)call->device_index};
-  call->log(call, HAL_WARNING, call->backend);
+  hal_log(call, HAL_WARNING, call->backend);
   return give(call, facts, 2);
 }
 
 static int32_t shaped(hal_call* call) {
   int64_t shape[8];
   for (int axis = 0; axis < call->param_count; ++axis) shape[axis] = (int64_t)hal_param(call, axis);
-  return call->result(call, (int32_t)call->param_count, shape) ? HAL_OK : 1;
+  return hal_result(call, (int32_t)call->param_count, shape) ? HAL_OK : 1;
 }
 
 static int32_t allocate(hal_call* call) {
-  return call->allocate(call, (int64_t)hal_param(call, 0), (int32_t)hal_param(call, 1)) ? HAL_OK
-                                                                                        : 1;
+  return hal_allocate(call, (int64_t)hal_param(call, 0), (int32_t)hal_param(call, 1)) ? HAL_OK : 1;
 }
 
-static int32_t refuse(hal_call* call) { return call->fail(call, 42, "caf\xc3\xa9 is closed"); }
+static int32_t refuse(hal_call* call) { return hal_fail(call, 42, "caf\xc3\xa9 is closed"); }
 
 static int32_t fill(hal_call* call) {
 #ifdef OPENCL
@@ -72,28 +72,36 @@ static int32_t fill(hal_call* call) {
 #endif
 }
 
+static int32_t ranked(hal_call* call) {
+  return hal_result(call, (int32_t)hal_param(call, 0), NULL) ? HAL_OK : 1;
+}
+
+static int32_t interrupted(hal_call* call) {
+  const double one = 1;
+  raise(SIGINT);
+  return give(call, &one, 1);
+}
+
 static int32_t init(hal_call* call) {
 #ifdef INIT_FAILS
-  call->allocate(call, 4096, HAL_UNTIL_CLOSE);
-  return call->fail(call, 7, "no licence");
+  hal_allocate(call, 4096, HAL_UNTIL_CLOSE);
+  return hal_fail(call, 7, "no licence");
 #endif
   call->state = calloc(1, sizeof(double));
   return HAL_OK;
 }
 
 static void clean_up(hal_call* call) {
-  call->log(call, HAL_WARNING, *(double*)call->state ? "cleaned up after counting" : "cleaned up");
+  hal_log(call, HAL_WARNING, *(double*)call->state ? "cleaned up after counting" : "cleaned up");
   free(call->state);
 }
 
 static const hal_function functions[] = {
-    {FIRST_NAME, count, HAL_ANY, 0, 0},
-    {"describe", describe, 0, 1, 0},
-    {"natives", natives, 0, 0, 0},
-    {"shaped", shaped, HAL_ANY, 0, 0},
-    {"allocate", allocate, 2, 0, 0},
-    {"refuse", refuse, 0, HAL_ANY, 0},
-    {"fill", fill, 1, 0, 1},
+    {FIRST_NAME, count, HAL_ANY, 0, 0},    {"describe", describe, 0, 1, 0},
+    {"natives", natives, 0, 0, 0},         {"shaped", shaped, HAL_ANY, 0, 0},
+    {"allocate", allocate, 2, 0, 0},       {"refuse", refuse, 0, HAL_ANY, 0},
+    {"fill", fill, 1, HAL_ANY, 1},         {"ranked", ranked, 1, 0, 0},
+    {"interrupted", interrupted, 0, 0, 0},
 };
 
-const hal_library hal_extension = {ABI, BACKENDS, init, clean_up, 7, functions};
+const hal_library hal_extension = {ABI, BACKENDS, init, clean_up, 9, functions};

@@ -108,7 +108,7 @@ def test_memory_lasts_as_long_as_was_asked(probe):
 @pytest.mark.parametrize(
     ("function", "params", "error", "words"),
     [
-        (7, [], hal.BoundsError, "no function 7"),
+        (9, [], hal.BoundsError, "no function 9"),
         (-1, [], hal.BoundsError, "no function -1"),
         (0.5, [], hal.HalError, "index"),
         ("cont", [], hal.ArgumentError, "no function 'cont'.*count"),
@@ -119,6 +119,8 @@ def test_memory_lasts_as_long_as_was_asked(probe):
         ("count", [[0]], hal.ShapeError, "flat"),
         ("allocate", [2.0**60, UNTIL_RETURN], hal.OutOfMemoryError, "cannot allocate"),
         ("allocate", [16, 9], hal.ArgumentError, "lifetime 9"),
+        ("ranked", [-1], hal.ShapeError, "rank -1"),
+        ("ranked", [70], hal.ShapeError, "rank 70"),
         ("shaped", [-3], hal.HalError, "-3"),
         ("shaped", [2.0**56], hal.OutOfMemoryError, "too large a result"),
     ],
@@ -141,6 +143,32 @@ def test_bad_tensors_and_queues_are_refused(probe):
         probe.run("describe", [], [probe.device.empty(3)])
     with pytest.raises(hal.ArgumentError, match="needs a queue"):
         probe.run("count", queue=other.queue())
+
+
+def test_output_may_be_an_input_but_overlap_nothing_else(cpu, build_probe):
+    x = cpu.tensor(np.zeros(4, np.float32))
+    with cpu.load_extension(build_probe()) as probe:
+        probe.run("fill", np.float32([5]), [x, x])
+        with pytest.raises(hal.ArgumentError, match="overlaps"):
+            probe.run("fill", np.float32([6]), [x[:3], x[1:]])
+        with pytest.raises(hal.ArgumentError, match="repeats elements"):
+            probe.run("fill", np.float32([6]), [x[:1].broadcast_to([4])])
+    assert x.numpy().tolist() == [5] * 4
+
+
+def test_ctrl_c_during_a_call_arrives_once_it_has_returned(build_probe, tmp_path):
+    script = f"""
+        import signal, hal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        probe = hal.device("cpu").load_extension({str(build_probe())!r})
+        for _ in range(50):
+            try:
+                print(probe.run("interrupted"))
+            except KeyboardInterrupt:
+                count = probe.run("count").item()
+        print(count)
+    """
+    assert run_script(tmp_path, script) == "50.0"
 
 
 def test_two_loads_keep_separate_state(probe):

@@ -8,11 +8,6 @@ import hal
 PROBE = Path(__file__).with_name("probe.c")
 
 
-@pytest.fixture
-def cpu():
-    return hal.device("cpu")
-
-
 @pytest.mark.parametrize(("suffix", "standard"), [(".c", "gnu99"), (".cpp", "c++11")])
 def test_header_serves_c_and_cpp(cpu, build_probe, suffix, standard):
     with cpu.load_extension(build_probe(f"-std={standard}", "-pedantic", suffix=suffix)) as one:
@@ -39,6 +34,8 @@ def test_wrong_library_is_refused(compiling_device, build_probe, caplog, flag, e
 def test_missing_file_is_named(compiling_device, tmp_path):
     with pytest.raises(hal.FileError, match=r"absent\.so does not exist"):
         compiling_device.load_extension(tmp_path / "absent.so")
+    with pytest.raises(hal.ArgumentError, match="by its path"):
+        compiling_device.load_extension(b"\x7fELF")
 
 
 @pytest.mark.parametrize("content", [b"", b"int main(void) { return 0; }\n" * 10])

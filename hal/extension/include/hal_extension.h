@@ -1,7 +1,8 @@
 // The interface between hal and a native extension, for C99 and C++11 or later.
 //
 // An extension is a shared library that defines `hal_extension`. Calls into one load take turns,
-// on any thread, so its state needs no lock. No C++ exception may leave a call.
+// on any thread, so its state needs no lock. The work that they enqueue is in order only within one
+// queue. No C++ exception may leave a call.
 #ifndef HAL_EXTENSION_H
 #define HAL_EXTENSION_H
 
@@ -45,10 +46,18 @@ typedef struct hal_tensor {
   const int64_t* strides;  // In bytes. One may be zero or negative.
 } hal_tensor;
 
+// How the services at the end of this file reach hal.
+enum { HAL_ASK_ALLOCATE = 1, HAL_ASK_RESULT = 2, HAL_ASK_LOG = 3, HAL_ASK_FAIL = 4 };
+typedef struct hal_request {
+  int32_t service;
+  int32_t option;
+  int64_t count;
+  const void* data;
+  void* answer;
+} hal_request;
+
 // This and all that it points to are valid until the call returns, and for its thread alone.
-// If `allocate` or `result` gives NULL, return any code: the caller gets the real cause.
-typedef struct hal_call hal_call;
-struct hal_call {
+typedef struct hal_call {
   void* state;  // What `init` left here. Each load has its own.
 
   const char* backend;
@@ -63,17 +72,10 @@ struct hal_call {
   int32_t tensor_count;
   const hal_tensor* tensors;  // The inputs, and then the outputs.
 
-  // A buffer from the device's pool, like a tensor's handle. Never free it: hal does, once its
-  // `lifetime` (HAL_UNTIL_...) is over and the work enqueued until then has finished.
-  void* (*allocate)(hal_call* call, int64_t nbytes, int32_t lifetime);
-  // Zeroed host memory for the array that the caller gets, in C order. hal waits for the queue
-  // before handing it over, so enqueued work may fill it.
-  void* (*result)(hal_call* call, int32_t rank, const int64_t* shape);
-  // To Python's logger "hal.extension". Text is UTF-8, and is copied.
-  void (*log)(hal_call* call, int32_t level, const char* message);
-  // Notes a message and gives `code` back, for `return call->fail(call, 1, "...")`.
-  int32_t (*fail)(hal_call* call, int32_t code, const char* message);
-};
+  // For hal_ask alone.
+  hal_request* request;
+  void (*serve)(void);
+} hal_call;
 
 typedef struct hal_function {
   const char* name;
@@ -85,10 +87,12 @@ typedef struct hal_function {
 } hal_function;
 
 typedef struct hal_library {
-  int32_t abi_version;               // HAL_ABI_VERSION. It comes first in every version.
-  const char* backends;              // Names, separated by spaces: "cpu", "opencl", "cuda".
-  int32_t (*init)(hal_call* call);   // Or NULL. If it fails, `clean_up` is not called.
-  void (*clean_up)(hal_call* call);  // Or NULL. The work that calls enqueued has finished.
+  int32_t abi_version;   // HAL_ABI_VERSION. It comes first in every version.
+  const char* backends;  // Names, separated by spaces: "cpu", "opencl", "cuda".
+  // Either may be NULL. The work that `init` enqueues finishes before any call, and that of all
+  // calls before `clean_up`. If `init` fails, `clean_up` is not called.
+  int32_t (*init)(hal_call* call);
+  void (*clean_up)(hal_call* call);
   int32_t function_count;
   const hal_function* functions;
 } hal_library;
@@ -112,7 +116,41 @@ static inline double hal_param(const hal_call* call, int64_t index) {
   return ((const double*)call->params)[index];
 }
 
-// Writes one element of what `result` gave.
+static inline void* hal_ask(hal_call* call, int32_t service, int32_t option, int64_t count,
+                            const void* data) {
+  hal_request request = {service, option, count, data, NULL};
+  call->request = &request;
+  call->serve();
+  call->request = NULL;
+  return request.answer;
+}
+
+// Services. If one gives NULL, return any code: the caller gets the real cause.
+
+// A buffer from the device's pool, like a tensor's handle. Never free it: hal does, once its
+// `lifetime` (HAL_UNTIL_...) is over and the work enqueued until then has finished.
+static inline void* hal_allocate(hal_call* call, int64_t nbytes, int32_t lifetime) {
+  return hal_ask(call, HAL_ASK_ALLOCATE, lifetime, nbytes, NULL);
+}
+
+// Zeroed host memory for the array that the caller gets, in C order. hal waits for the queue
+// before handing it over, so enqueued work may fill it.
+static inline void* hal_result(hal_call* call, int32_t rank, const int64_t* shape) {
+  return hal_ask(call, HAL_ASK_RESULT, 0, rank, shape);
+}
+
+// To Python's logger "hal.extension". Text is UTF-8, and is copied.
+static inline void hal_log(hal_call* call, int32_t level, const char* message) {
+  hal_ask(call, HAL_ASK_LOG, level, 0, message);
+}
+
+// Notes a message and gives `code` back, for `return hal_fail(call, 1, "...")`.
+static inline int32_t hal_fail(hal_call* call, int32_t code, const char* message) {
+  hal_ask(call, HAL_ASK_FAIL, 0, 0, message);
+  return code;
+}
+
+// Writes one element of what hal_result gave.
 static inline void hal_store(const hal_call* call, void* result, int64_t index, double value) {
   if (call->precision == HAL_FLOAT32) {
     ((float*)result)[index] = (float)value;
