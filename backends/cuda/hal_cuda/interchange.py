@@ -17,9 +17,12 @@ def import_dlpack(device: hal.Device, source: Any) -> hal.Tensor:
             f"this {type(source).__name__} does not offer memory of {device.info.spec} through "
             f"DLPack; copy it with device.tensor(array)"
         )
-    with current(device), device.default_queue.native:
+    with current(device):
+        # A CuPy array knows no stream but the current one, which is about to change.
+        device.default_queue.native.wait_event(cupy.cuda.get_current_stream().record())
         try:
-            array = cupy.from_dlpack(source)
+            with device.default_queue.native:
+                array = cupy.from_dlpack(source)
         except (BufferError, RuntimeError, TypeError) as error:
             raise hal.ArgumentError(
                 f"cannot share this {type(source).__name__}: {error}"
