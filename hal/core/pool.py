@@ -132,7 +132,10 @@ class Pool:
     def trim(self) -> None:
         with self._lock:
             self._collect()
-            self.device.synchronize()
+            last_uses = [event for buffer in self._draining for event in buffer.last_uses]
+        for event in last_uses:
+            event.synchronize()
+        with self._lock:
             self._collect()
             self._shrink(0)
 

@@ -46,8 +46,8 @@ class Function(Closeable):
         self.outputs: tuple[Field, ...] = model.outputs
         self.optimal_thread_count = 1 if state else device.optimal_thread_count
         """How many concurrent callers give the most evaluations per second."""
-        self._is_fixed = all(field.fixed_shape is not None for field in model.inputs)
-        if self._is_fixed:  # Then a faulty model can fail at load.
+        self._is_fixed = _are_fixed((*model.inputs, *self._state.fields.values()))
+        if _are_fixed(model.inputs):  # Then a faulty model can fail at load.
             results = self._plans.results(self._layouts_for({}))
             self._state.check_results({name: layout.shape for name, layout in results.items()})
         super().__init__()
@@ -69,7 +69,7 @@ class Function(Closeable):
         `shapes` gives those of dynamic inputs, by name.
         """
         with self._calling():
-            feeds = read_fields(inputs, self._model.input_layouts(shapes or {}))
+            feeds = read_fields(inputs, self._model.input_layouts({} if shapes is None else shapes))
             with self._evaluation(feeds) as plan:
                 names = [field.name for field in self.outputs]
                 targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
@@ -100,7 +100,7 @@ class Function(Closeable):
         with self._calling():
             self._model.check_tensor_name(name)
             if shapes is not None or self._is_fixed:
-                layouts = self._layouts_for(shapes or {})
+                layouts = self._layouts_for({} if shapes is None else shapes)
             elif declared := self._model.declared(name):
                 return declared
             else:
@@ -113,7 +113,7 @@ class Function(Closeable):
         """Put the state back to its start, or to copies of `values`, keyed by input name."""
         with self._calling():
             names = [field.name for field in self._state.fields.values()]
-            given = self._checked(self._model.checked_values(values or {}))
+            given = self._checked(self._model.checked_values({} if values is None else values))
             if unknown := [name for name in given if name not in names]:
                 raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
             for value in given.values():
@@ -151,6 +151,10 @@ class Function(Closeable):
         return f"<Function {self.name!r} on {self.device.info.spec}>"
 
 
+def _are_fixed(fields: Sequence[Field]) -> bool:
+    return all(field.fixed_shape is not None for field in fields)
+
+
 def _layouts_of(feeds: _Feeds) -> dict[str, Layout]:
     return {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
 
@@ -167,4 +171,5 @@ def load(
     stored weights, or else at zeros.
     """
     opened = selection.device(device)
-    return Function(import_model(model, opened.registry.onnx_rules), opened, state or {})
+    imported = import_model(model, opened.registry.onnx_rules)
+    return Function(imported, opened, {} if state is None else state)

@@ -8,13 +8,14 @@ from typing import TypeAlias
 from hal.core.device import Device
 from hal.core.layout import Layout
 from hal.core.locks import Lock
-from hal.core.queue import Queue
+from hal.core.spare_queues import return_with, take_queue
 from hal.function.constants import Constants
 from hal.function.model import Model
 from hal.function.plan import Plan
 from hal.function.tracing import trace
 
 _Signature: TypeAlias = tuple[frozenset[tuple[str, Layout]], str | None]
+_Idle: TypeAlias = OrderedDict[_Signature, list[Plan]]
 _SIGNATURES_KEPT = 8
 
 
@@ -26,8 +27,9 @@ class Plans:
 
     def __init__(self, model: Model, device: Device) -> None:
         self._model, self._device, self._constants = model, device, Constants(device)
-        self._idle: OrderedDict[_Signature, list[Plan]] = OrderedDict()
-        self._spare_queues: list[Queue] = []  # Weights remember every queue, so these are reused.
+        # Apart, so that reading many tensors evicts no plan of the whole model.
+        self._whole: _Idle = OrderedDict()
+        self._partial: _Idle = OrderedDict()
         self._lending, self._planning = Lock(), Lock()
 
     def results(self, layouts: Mapping[str, Layout], only: str | None = None) -> dict[str, Layout]:
@@ -39,22 +41,20 @@ class Plans:
     @contextmanager
     def lend(self, layouts: Mapping[str, Layout], only: str | None = None) -> Iterator[Plan]:
         signature = (frozenset(layouts.items()), only)
+        idle = self._whole if only is None else self._partial
         with self._lending:
-            plan = idle.pop() if (idle := self._idle.get(signature)) else None
+            plan = idle[signature].pop() if idle.get(signature) else None
         if plan is None:
             with self._planning:
-                queue = self._spare_queues.pop() if self._spare_queues else self._device.queue()
+                queue = take_queue(self._device)
                 plan = Plan.of(self._model, layouts, queue, self._constants, only)
+            return_with(plan, queue)
         try:
             yield plan
         finally:
             plan.queue.synchronize()
-            self._keep(signature, plan)
-
-    def _keep(self, signature: _Signature, plan: Plan) -> None:
-        with self._lending:
-            self._idle.setdefault(signature, []).append(plan)
-            self._idle.move_to_end(signature)
-            if len(self._idle) > _SIGNATURES_KEPT:
-                _, evicted = self._idle.popitem(last=False)
-                self._spare_queues += [plan.queue for plan in evicted]
+            with self._lending:
+                idle.setdefault(signature, []).append(plan)
+                idle.move_to_end(signature)
+                if len(idle) > _SIGNATURES_KEPT:
+                    idle.popitem(last=False)

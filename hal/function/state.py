@@ -72,7 +72,7 @@ def _linked_fields(model: Model, links: Mapping[str, str]) -> dict[str, Field]:
         raise ArgumentError(f'state is a dict such as {{"output": "input"}}, not {links!r}')
     linked: dict[str, Field] = {}
     for output, name in links.items():
-        if output not in outputs or name not in inputs:
+        if output not in outputs or not isinstance(name, str) or name not in inputs:
             raise ArgumentError(
                 f"state maps an output to the input that it feeds, which {output!r}: {name!r} "
                 f"does not. The outputs are {list(outputs)}, and the inputs {list(inputs)}"

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import MutableMapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from hal.core.device import Device
@@ -22,8 +23,8 @@ class WorkerLog(logging.LoggerAdapter[logging.Logger]):
 
     def progress(self, done: float, total: float = 1) -> None:
         """Report how far the work has come. This also logs at the level INFO."""
-        if not 0 <= done <= total:
-            raise ArgumentError(f"progress must lie between 0 and {total}, not at {done}")
+        if not (isinstance(done, Real) and isinstance(total, Real) and 0 <= done <= total):
+            raise ArgumentError(f"progress must lie between 0 and {total!r}, not at {done!r}")
         self.fraction = done / total if total else 1.0
         self.info("%s: %.0f%% done", self._worker, 100 * self.fraction, stacklevel=2)
 

@@ -23,10 +23,11 @@ class Job:
         self.name, self.context, self._work = name, context, work
         self.finished = threading.Event()
         self.thread: threading.Thread | None = None
+        self.stops_others = False
         self._value: Any = None
         self._error: BaseException | None = None
         self._unseen: deque[BaseException] = deque()
-        self._abandoned = False
+        self._abandoned = self._has_outcome = False
 
     def start(self) -> None:
         with _listing:
@@ -48,8 +49,15 @@ class Job:
         return self._value
 
     def abandon(self) -> None:
-        """Nobody will collect the outcome: log an error, now or when there is one."""
+        """Nobody will collect the outcome: report and drop it, now or when there is one."""
         self._abandoned = True
+        if self._has_outcome:
+            self.report()
+            # An error's traceback leads back here, and would keep the work's tensors in a cycle.
+            self._value = self._error = None
+
+    def report(self) -> None:
+        """Log an error that nobody has seen."""
         with suppress(IndexError):
             error = self._unseen.pop()
             self.context.log.error("%s failed, and nobody asked why", self.name, exc_info=error)
@@ -65,6 +73,7 @@ class Job:
                 self._error = CancelledError(f"{self.name} was cancelled before its work began")
         except BaseException as error:
             self._fail(error)
+        self._has_outcome = True
         if self._abandoned:
             self.abandon()
         self.finished.set()

@@ -3,32 +3,37 @@
 import atexit
 import threading
 
-from hal.core.closing import still_open
+from hal.core.closing import close_all, still_open
 from hal.extension.native import close_extensions
 from hal.plugin.selection import machine
 from hal.worker.job import started_jobs
 
 
 def shutdown() -> None:
-    """Cancel every worker and wait for it, close every function and extension, and trim the pools.
+    """Cancel and wait for running workers, close every function and extension, and trim the pools.
 
     Devices and the caller's tensors stay valid, and models can be loaded again.
     """
     _stop_workers()
-    for one in still_open():
-        one.close()
-    for device in machine().opened():
-        device.trim()
+    try:
+        close_all(still_open())
+    finally:
+        for device in machine().opened():
+            device.trim()
 
 
 def _stop_workers() -> None:
+    own = [job for job in started_jobs() if job.thread is threading.current_thread()]
+    for job in own:
+        job.stops_others = True
     while True:  # A worker may start another as it ends.
         running = [job for job in started_jobs() if not job.finished.is_set()]
         for job in running:
             job.context.cancel.set()
-        if not (others := [job for job in running if job.thread is not threading.current_thread()]):
+        # Two workers that both shut down must not wait for each other.
+        if not (awaited := [job for job in running if not (own and job.stops_others)]):
             return
-        for job in others:
+        for job in awaited:
             job.finished.wait()
 
 
@@ -37,5 +42,5 @@ def _at_exit() -> None:
     """Functions need no closing, and stay usable for exit handlers that run later."""
     _stop_workers()
     for job in started_jobs():
-        job.abandon()
+        job.report()
     close_extensions()

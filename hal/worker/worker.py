@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, Self, TypeVar, cast
 
 from hal.core.errors import ArgumentError, StateError, TimedOutError
+from hal.core.spare_queues import return_with, take_queue
 from hal.plugin import selection
 from hal.worker.cancel import CancelEvent
 from hal.worker.context import WorkerContext, WorkerLog
@@ -41,12 +42,13 @@ class Worker(Generic[T]):
         opened = selection.device(device)
         self.context = WorkerContext(
             device=opened,
-            queue=opened.queue(),
+            queue=take_queue(opened),
             log=WorkerLog(self.name),
             cancel=CancelEvent(),
             arg=arg,
             initial_delay=_seconds(initial_delay, "initial_delay"),
         )
+        return_with(self.context, self.context.queue)
         self.context.cancel.follow(*follow if isinstance(follow, Iterable) else [follow])
         self._job = Job(self.name, work, self.context)
 

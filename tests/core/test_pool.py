@@ -74,6 +74,15 @@ def test_cache_is_given_up_before_memory_runs_out(small):
     assert small.room == SmallDevice.room
 
 
+def test_trim_waits_only_for_the_queues_of_freed_buffers(small, monkeypatch):
+    monkeypatch.setattr(small, "synchronize", None)
+    kept, busy = small.new_block(1024), ManualQueue(small)
+    kept.allocation.use_on(busy)
+    small.new_block(2048).allocation.use_on(ManualQueue(small))
+    small.trim()
+    assert (small.room, busy.is_drained) == (SmallDevice.room - 1024, False)
+
+
 def test_cache_stays_near_the_peak_as_sizes_change(small):
     small.room = 1 << 30
     for nbytes in range(256, 8192, 256):

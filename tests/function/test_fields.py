@@ -151,3 +151,22 @@ def test_wrong_buffer_is_refused_with_nothing_written(
     with pytest.raises(error, match=words):
         two_by_two.evaluate_into(inputs, [first_output, last_output])
     assert first_output == b"\x07" * 16
+
+
+@pytest.mark.parametrize("sizes", [(16, 12, 16, 8), (16, 8, 16, 9)])
+def test_refusal_leaves_the_buffers_free_to_resize(two_by_two, sizes):
+    buffers = [bytearray(size) for size in sizes]
+    with pytest.raises(hal.ShapeError) as kept:
+        two_by_two.evaluate_into(buffers[:2], buffers[2:])
+    for buffer in buffers:
+        buffer.clear()
+    assert kept.tb is not None
+
+
+def test_reading_many_tensors_keeps_the_models_own_plan(monkeypatch):
+    nodes = [node("Relu", f"t{k}", f"t{k + 1}") for k in range(20)]
+    function = hal.load(model(nodes, {"t0": [1]}, "t20"), "reference")
+    function.evaluate({"t0": np.float32([1])})
+    assert [function.read(f"t{k}").item() for k in range(1, 20)] == [1] * 19
+    monkeypatch.setattr(function.device, "configure", None)
+    assert function.evaluate({"t0": np.float32([2])})["t20"] == 2

@@ -44,7 +44,7 @@ def block(weights):
 
 
 def operators_run(function):
-    (plan,) = next(reversed(function._plans._idle.values()))
+    (plan,) = next(reversed(function._plans._whole.values()))
     return [kernel.name.split(".")[0] for kernel in plan.kernels]
 
 

@@ -72,6 +72,15 @@ def test_dynamic_state_needs_a_first_value(device):
     assert [step(function), step(function)] == [[2, 3], [3, 4]]
 
 
+def test_field_of_a_growing_state_is_as_in_the_last_evaluation(device):
+    nodes = [node("Concat", "past past", "both", axis=0), node("Relu", "both", "next")]
+    proto = model(nodes, {"past": ["n"]}, "next", {"past": np.float32([1])})
+    function = hal.load(proto, device, state={"next": "past"})
+    for length in (2, 4):
+        function.evaluate({})
+        assert function.field("both").shape == function.read("both").shape == (length,)
+
+
 def test_refused_evaluation_does_not_advance(device):
     function, count = hal.load(counter(), device, state=LINK), bytearray(4)
     with pytest.raises(hal.ShapeError, match="expected 4"):
@@ -92,6 +101,8 @@ def test_threads_lose_no_step(device):
     [
         ({"a": "same"}, hal.ArgumentError, "maps an output to the input"),
         ({"same": "z"}, hal.ArgumentError, r"inputs \['a'\]"),
+        ({"same": ["a"]}, hal.ArgumentError, "maps an output to the input"),
+        (np.zeros(2), hal.ArgumentError, "state is a dict"),
         ([("same", "a")], hal.ArgumentError, "state is a dict"),
         ({"same": "a", "long": "a"}, hal.ArgumentError, "more than one output"),
         ({"long": "a"}, hal.ShapeError, r'shape \(4,\), and so cannot feed "a"'),
@@ -114,3 +125,5 @@ def test_reset_takes_only_the_state():
     function = hal.load(counter(), "reference")
     with pytest.raises(hal.ArgumentError, match="not in the state"):
         function.reset({"before": np.float32([1])})
+    with pytest.raises(hal.ArgumentError, match="takes a dict"):
+        function.reset(np.zeros(2))

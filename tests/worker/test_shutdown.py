@@ -46,3 +46,26 @@ def test_worker_may_call_shutdown(tmp_path):
         print(hal.Worker(lambda context: hal.shutdown() or other.done, "cpu").start().result())
     """
     assert run_script(tmp_path, script) == "True"
+
+
+def test_two_workers_may_call_shutdown_together(tmp_path):
+    script = """
+        import threading, hal
+        both = threading.Barrier(2)
+        work = lambda context: (both.wait(), hal.shutdown(), "ended")[-1]
+        print(*(one.result(60) for one in [hal.Worker(work, "cpu").start() for _ in range(2)]))
+    """
+    assert run_script(tmp_path, script) == "ended ended"
+
+
+def test_failure_to_close_one_thing_leaves_no_other_open(tmp_path):
+    probe = Path(__file__).parents[1] / "extension/probe.c"
+    hal.build_extension(probe, tmp_path / "probe.so", backend="cpu")
+    script = """
+        import logging, pytest, hal
+        extensions = [hal.device("cpu").load_extension("probe.so") for _ in range(3)]
+        logging.getLogger("hal.extension").addFilter(lambda record: 1 / 0)
+        pytest.raises(ZeroDivisionError, hal.shutdown)
+        print([one.closed for one in extensions])
+    """
+    assert run_script(tmp_path, script) == "[True, True, True]"

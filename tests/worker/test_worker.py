@@ -1,6 +1,8 @@
+import gc
 import logging
 import threading
 import traceback
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +108,35 @@ def test_error_that_nobody_collects_is_logged_once(caplog, forgotten_while_runni
     assert (record.levelno, record.worker, record.exc_info[1]) == (logging.ERROR, "orphan", error)
 
 
+def test_failed_worker_that_is_dropped_frees_what_its_work_held(monkeypatch):
+    def work(context):
+        held = np.zeros(1)
+        context.arg.extend([weakref.ref(held), threading.current_thread()])
+        raise ValueError
+
+    monkeypatch.setattr(logging.getLogger("hal.worker"), "disabled", True)  # Records hold errors.
+    gc.disable()
+    try:
+        with hal.Worker(work, "cpu", seen := []):
+            pass
+        held, thread = seen
+        thread.join()
+        assert held() is None
+    finally:
+        gc.enable()
+
+
+def test_lasting_tensor_does_not_collect_the_queues_of_workers(device):
+    def work(context):
+        context.device.kernel("copy", context.arg).run(queue=context.queue)
+        return threading.current_thread()
+
+    x = device.tensor(np.zeros(1, np.float32))
+    for _ in range(30):
+        hal.Worker(work, device, x).start().result().join()
+    assert len(x.allocation.queues) < 5
+
+
 def test_log_carries_progress(caplog):
     def work(context):
         context.log.progress(3, 4)
@@ -119,6 +150,8 @@ def test_log_carries_progress(caplog):
     assert caplog.records[1].batch == 3
     with pytest.raises(hal.ArgumentError, match="between 0 and 4"):
         worker.context.log.progress(5, 4)
+    with pytest.raises(hal.ArgumentError, match="between 0 and None"):
+        worker.context.log.progress(1, None)
 
 
 def test_misuse_is_refused():
