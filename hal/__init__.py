@@ -1,6 +1,6 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
-from hal import ops
+from hal import onnx_backend, ops
 from hal.comparison.compare import Comparison, compare
 from hal.comparison.measurement import Measurement
 from hal.core.block import Block
@@ -99,6 +99,7 @@ __all__ = [
     "get_include",
     "load",
     "native_kernel",
+    "onnx_backend",
     "ops",
     "portable_kernel",
     "shutdown",

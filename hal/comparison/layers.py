@@ -12,7 +12,7 @@ from hal.function.constants import Constants
 from hal.function.graph import Graph
 from hal.function.model import Model, Node
 from hal.function.plan import Plan
-from hal.function.tracing import blaming, trace_nodes
+from hal.function.tracing import Lookup, blaming, trace_nodes
 from hal.validation.expectation import Expectation, Values, expect
 
 
@@ -33,7 +33,9 @@ class Layer:
         return dict(zip(outputs, expectations, strict=True))
 
 
-def layers_of(model: Model, feeds: Mapping[str, Array], constants: Constants) -> Iterator[Layer]:
+def layers_of(
+    model: Model, feeds: Mapping[str, Array], constants: Constants, values: Lookup
+) -> Iterator[Layer]:
     """Images lie in memory as in the device's real plan. Nodes that fold away are left out."""
     channels_last = constants.device.prefers_channels_last
 
@@ -48,7 +50,7 @@ def layers_of(model: Model, feeds: Mapping[str, Array], constants: Constants) ->
         inputs = {name: layouts[name] for name in node.inputs if name in layouts}
         outputs = list(filter(None, node.outputs))
         graph = trace_nodes(
-            [node], weights, inputs, outputs, constants, channels_last=channels_last
+            [node], weights, inputs, outputs, constants, channels_last=channels_last, values=values
         )
         for name, symbol in graph.outputs.items():
             if symbol.value is None:

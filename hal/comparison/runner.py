@@ -12,12 +12,12 @@ from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import FileError
-from hal.core.layout import Layout
 from hal.core.progress import tracked
 from hal.core.symbol import Symbol
 from hal.function.constants import Constants
 from hal.function.model import Model
 from hal.function.plan import Plan
+from hal.function.plans import Plans, layouts_of
 from hal.validation.expectation import Expectation, Values, expect
 
 T = TypeVar("T")
@@ -29,9 +29,9 @@ class Runner:
     ) -> None:
         self.info, self._feeds, self._progress = device.info, feeds, progress
         self._queue, self._constants = device.queue(), Constants(device)
-        layouts = {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
-        self._plan = Plan.of(model, layouts, self._queue, self._constants)
-        self.layers = list(layers_of(model, feeds, self._constants))
+        values = Plans(model, device).values(feeds)
+        self._plan = Plan.of(model, layouts_of(feeds), self._queue, self._constants, None, values)
+        self.layers = list(layers_of(model, feeds, self._constants, values))
 
     @cached_property
     def outputs(self) -> dict[str, Array]:

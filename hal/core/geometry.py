@@ -60,6 +60,17 @@ class FilterGeometry:
             pad_after=(bottom, right),
         )
 
+    def along(self, *axes: int | None) -> FilterGeometry:
+        """The geometry over some of the axes. None adds one along which the filter is a point."""
+
+        def picked(values: tuple[int, ...], neutral: int) -> tuple[int, ...]:
+            return tuple(neutral if axis is None else values[axis] for axis in axes)
+
+        return FilterGeometry(
+            *(picked(values, 1) for values in (self.size, self.stride, self.dilation)),
+            *(picked(values, 0) for values in (self.pad_before, self.pad_after)),
+        )
+
     @property
     def span(self) -> tuple[int, ...]:
         """The extent that the dilated filter covers."""
@@ -121,12 +132,25 @@ class FilterGeometry:
             sizes.append(size)
         return tuple(sizes)
 
+    def reaching(self, image: Sequence[int], positions: Sequence[int]) -> FilterGeometry:
+        """This filter, with as much more padding after the image as the last position needs."""
+        axes = zip(image, positions, self.stride, self.span, self.padding, strict=True)
+        after = tuple(
+            max((count - 1) * stride + span - before - extent, after)
+            for extent, count, stride, span, (before, after) in axes
+        )
+        return replace(self, pad_after=after)
+
     def padded_to_same(self, image: Sequence[int], *, extra_first: bool = False) -> FilterGeometry:
         """This filter, padded to give ceil(image / stride) positions along each axis."""
         totals = [
             max((ceil_div(extent, stride) - 1) * stride + span - extent, 0)
             for extent, stride, span in zip(image, self.stride, self.span, strict=True)
         ]
+        return self.padded_by(totals, extra_first=extra_first)
+
+    def padded_by(self, totals: Sequence[int], *, extra_first: bool = False) -> FilterGeometry:
+        """This filter, with a total of padding shared between the two sides of each axis."""
         less = tuple(total // 2 for total in totals)
         more = tuple(total - total // 2 for total in totals)
         before, after = (more, less) if extra_first else (less, more)
@@ -134,9 +158,14 @@ class FilterGeometry:
 
 
 def as_pair(value: Pair, name: str, minimum: int) -> tuple[int, ...]:
-    numbers = as_integers(value, name, minimum)
+    numbers = as_extents(value, name, minimum)
     if len(numbers) not in (1, 2):
         raise ArgumentError(f"{name} takes one value or two, not {value!r}")
-    if max(numbers) >= _LIMIT:
-        raise ArgumentError(f"{name} must be below 2^31, not {max(numbers)}")
     return numbers if len(numbers) == 2 else numbers * 2
+
+
+def as_extents(values: int | Sequence[int], name: str, minimum: int) -> tuple[int, ...]:
+    numbers = as_integers(values, name, minimum)
+    if max(numbers, default=0) >= _LIMIT:
+        raise ArgumentError(f"{name} must be below 2^31, not {max(numbers)}")
+    return numbers

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from hal.core.dtypes import Array
+import onnx
+
+from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import DTypeError, ModelError, UnsupportedError
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
@@ -21,6 +23,12 @@ class Tracer(Protocol):
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         """A view if the layout allows one, otherwise a copy."""
 
+    def value(self, x: Symbol) -> Array:
+        """The elements of one of the node's inputs. Other values will get another plan."""
+
+    def check(self, x: Symbol, verify: Callable[[Array], None]) -> None:
+        """Show `verify` the elements of `x`: now if they are constant, or else after each run."""
+
 
 @dataclass(frozen=True)
 class OnnxNode:
@@ -32,6 +40,7 @@ class OnnxNode:
     inputs: tuple[Symbol | None, ...]
     """None stands for an omitted optional input."""
     graph: Tracer
+    output_count: int = 1
 
     def input(self, position: int) -> Symbol:
         if (symbol := self.optional(position)) is None:
@@ -47,10 +56,8 @@ class OnnxNode:
         return [symbol for symbol in self.inputs if symbol is not None]
 
     def known(self, position: int) -> Array:
-        """The value of an input that must follow from the weights and the input shapes."""
-        if (value := self.input(position).value) is None:
-            raise UnsupportedError(f"input {position} must be constant, or computed from shapes")
-        return value
+        """The value of an input that decides a shape. See `Tracer.value`."""
+        return self.graph.value(self.input(position))
 
     def integers(self, attribute: str, position: int) -> tuple[int, ...] | None:
         """A list that old opsets give as an attribute and new ones as an input, if given at all."""
@@ -59,6 +66,12 @@ class OnnxNode:
         if (value := self.known(position)).dtype.kind != "i":
             raise DTypeError(f"{attribute} must be integers, not {value.dtype}")
         return tuple(value.ravel().tolist())
+
+    def choice(self, attribute: str, default: str, *others: str) -> str:
+        """An attribute that must be one of these words."""
+        if (word := self.attributes.get(attribute) or default) not in (default, *others):
+            raise ModelError(f"{attribute} is {word!r}, but must be one of {[default, *others]}")
+        return str(word)
 
     def apply(self, operator: Operator, *inputs: Symbol) -> Symbol:
         """Add an operator that has one output."""
@@ -81,3 +94,13 @@ class OnnxRule:
 def onnx_rule(op_type: str, *, domain: str = "") -> Callable[[Lowering], OnnxRule]:
     """Decorate a function from a node to its outputs."""
     return lambda lower: OnnxRule(op_type, lower, domain)
+
+
+def onnx_dtype(element_type: int, owner: str) -> DType:
+    if not element_type or element_type not in onnx.TensorProto.DataType.values():
+        raise ModelError(f'"{owner}" has no valid element type')
+    try:
+        return as_dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    except DTypeError:
+        name = onnx.TensorProto.DataType.Name(element_type)
+        raise UnsupportedError(f'"{owner}" is of type {name}, which is not supported') from None

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from hal.core.closing import Closeable
@@ -16,16 +16,16 @@ from hal.function.buffers import Buffers, read_fields, writable_fields
 from hal.function.field import Field
 from hal.function.model import Model, ModelSource, import_model
 from hal.function.plan import Plan
-from hal.function.plans import Plans
+from hal.function.plans import Feeds, Plans, layouts_of
 from hal.function.state import State
+from hal.function.tracing import UndecidedError
 from hal.plugin import selection
 
-_Feeds: TypeAlias = Mapping[str, Array | Tensor]
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 class _LastEvaluation(threading.local):
-    feeds: _Feeds | None = None
+    feeds: Feeds | None = None
 
 
 class Function(Closeable):
@@ -48,8 +48,9 @@ class Function(Closeable):
         """How many concurrent callers give the most evaluations per second."""
         self._is_fixed = _are_fixed((*model.inputs, *self._state.fields.values()))
         if _are_fixed(model.inputs):  # Then a faulty model can fail at load.
-            results = self._plans.results(self._layouts_for({}))
-            self._state.check_results({name: layout.shape for name, layout in results.items()})
+            with suppress(UndecidedError):
+                results = self._plans.results(self._layouts_for({}))
+                self._state.check_results({name: one.shape for name, one in results.items()})
         super().__init__()
 
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class Function(Closeable):
             if (feeds := self._last.feeds) is None:
                 raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
             only = None if any(field.name == name for field in self.outputs) else name
-            with self._plans.lend(_layouts_of(feeds), only) as plan:
+            with self._plans.lend(feeds, only) as plan:
                 plan.start(feeds)
                 return plan.outputs[name].numpy()
 
@@ -99,15 +100,16 @@ class Function(Closeable):
         """
         with self._calling():
             self._model.check_tensor_name(name)
-            if shapes is not None or self._is_fixed:
-                layouts = self._layouts_for({} if shapes is None else shapes)
-            elif declared := self._model.declared(name):
+            feeds = self._last.feeds if shapes is None else None
+            if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
                 return declared
+            if feeds is None:
+                results = self._plans.results(
+                    self._layouts_for({} if shapes is None else shapes), name
+                )
             else:
-                feeds = self._last.feeds
-                layouts = self._layouts_for({}) if feeds is None else _layouts_of(feeds)
-            layout = self._plans.results(layouts, name)[name]
-            return Field(name, layout.dtype, layout.shape)
+                results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
+            return Field(name, results[name].dtype, results[name].shape)
 
     def reset(self, values: Mapping[str, Any] | None = None) -> None:
         """Put the state back to its start, or to copies of `values`, keyed by input name."""
@@ -122,24 +124,24 @@ class Function(Closeable):
             self._state.reset({name: value.copy() for name, value in given.items()})
 
     @contextmanager
-    def _evaluation(self, given: _Feeds) -> Iterator[Plan]:
+    def _evaluation(self, given: Feeds) -> Iterator[Plan]:
         """A plan whose run has started. Nothing is remembered of an evaluation that raises."""
         with self._state.turn:
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
-            with self._plans.lend(_layouts_of(feeds)) as plan:
+            with self._plans.lend(feeds) as plan:
                 plan.start(feeds)
                 following = self._state.following(plan)
                 yield plan
             self._state.values, self._last.feeds = following, feeds
 
-    def _checked(self, feeds: _Feeds) -> _Feeds:
+    def _checked(self, feeds: Feeds) -> Feeds:
         tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
         check_tensors("this function", self.device, *tensors)
         return feeds
 
     def _layouts_for(self, shapes: _Shapes) -> dict[str, Layout]:
-        layouts = {**_layouts_of(self._state.values), **self._model.input_layouts(shapes)}
+        layouts = {**layouts_of(self._state.values), **self._model.input_layouts(shapes)}
         self._state.check_fed(layouts)
         return layouts
 
@@ -153,10 +155,6 @@ class Function(Closeable):
 
 def _are_fixed(fields: Sequence[Field]) -> bool:
     return all(field.fixed_shape is not None for field in fields)
-
-
-def _layouts_of(feeds: _Feeds) -> dict[str, Layout]:
-    return {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
 
 
 def load(

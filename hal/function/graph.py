@@ -1,8 +1,9 @@
 """A model's computation for one set of input shapes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from hal.core.dtypes import Array
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
 from hal.function.model import Node
@@ -38,8 +39,25 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Check:
+    """A condition on values that only a run gives. `verify` raises if it does not hold."""
+
+    label: str
+    symbol: Symbol
+    verify: Callable[[Array], None]
+
+
+@dataclass(frozen=True)
 class Graph:
     inputs: Mapping[str, Symbol]
     steps: Sequence[Step]
     outputs: Mapping[str, Symbol]
     """Each is contiguous."""
+    checks: Sequence[Check] = ()
+    assumed: Mapping[str, Array] = field(default_factory=dict)
+    """The values of the tensors that decided a shape. The graph is right for no others."""
+
+    @property
+    def results(self) -> list[Symbol]:
+        """What is read after a run."""
+        return [*self.outputs.values(), *(check.symbol for check in self.checks)]

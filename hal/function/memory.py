@@ -16,7 +16,7 @@ class Slot:
 def assign_slots(graph: Graph) -> dict[Storage, Slot]:
     """A slot for each input and each step's result. Inputs and outputs are never overwritten."""
     last_use = {x.storage: step for step in graph.steps for x in (*step.outputs, *step.reads)}
-    for symbol in (*graph.inputs.values(), *graph.outputs.values()):
+    for symbol in (*graph.inputs.values(), *graph.results):
         last_use.pop(symbol.storage, None)
 
     slots = {symbol.storage: Slot(symbol.storage.nbytes) for symbol in graph.inputs.values()}

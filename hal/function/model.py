@@ -17,15 +17,15 @@ from google.protobuf.message import DecodeError
 from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from hal.core.layout import Layout
-from hal.core.onnx_rule import OnnxRule
+from hal.core.onnx_rule import OnnxRule, onnx_dtype
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.function.field import Field
-from hal.function.weights import onnx_dtype, read_tensor
+from hal.function.weights import read_tensor
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-_OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
+OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 _CONSTANT = ("", "Constant")
 
 
@@ -94,6 +94,15 @@ class Model:
     def declared(self, name: str) -> Field | None:
         fields = (*self.inputs, *self.overridable, *self.outputs)
         return next((field for field in fields if field.name == name), None)
+
+    def nodes_behind(self, name: str) -> list[Node]:
+        """Those that a tensor is computed by, in order."""
+        needed, nodes = {name}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(filter(None, node.inputs))
+                nodes.append(node)
+        return nodes[::-1]
 
     def check_tensor_name(self, name: str) -> None:
         made = [output for node in self.nodes for output in node.outputs if output]
@@ -198,11 +207,17 @@ def _refuse_unsupported(
             raise ModelError(f"the model is damaged: it imports no opset for {op_type}")
         if not domain and opsets[domain] > (newest := onnx.defs.onnx_opset_version()):
             raise UnsupportedError(f"opset {opsets[domain]} is newer than {newest}; upgrade onnx")
-        if not domain and opsets[domain] < _OLDEST_OPSET:
+        if not domain and _is_outdated(op_type, opsets[domain]):
             raise UnsupportedError(
-                f"opset {opsets[domain]} is older than {_OLDEST_OPSET}; "
-                f"upgrade the model with onnx.version_converter"
+                f"{op_type} of opset {opsets[domain]} differs from that of {OLDEST_OPSET}, the "
+                f"oldest that is read; upgrade the model with onnx.version_converter"
             )
+
+
+def _is_outdated(op_type: str, opset: int) -> bool:
+    if opset >= OLDEST_OPSET or not onnx.defs.has(op_type, OLDEST_OPSET):
+        return False
+    return opset < onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version
 
 
 def _check_order(graph: onnx.GraphProto) -> None:
@@ -223,8 +238,11 @@ def _check_order(graph: onnx.GraphProto) -> None:
 def _check_schema(label: str, node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
+    opset = opsets[_domain(node.domain)]
+    if _kind(node) == ("", "GroupNormalization") and opset >= 18:
+        opset = max(opset, 21)  # The checker refuses its first version, which files still hold.
     try:
-        context.opset_imports = {node.domain: opsets[_domain(node.domain)]}
+        context.opset_imports = {node.domain: opset}
         onnx.checker.check_node(node, context)
     except (onnx.checker.ValidationError, TypeError, ValueError) as error:
         raise ModelError(f"{label} is not valid: {error}") from None

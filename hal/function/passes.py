@@ -26,7 +26,7 @@ def optimize(graph: Graph, constants: Constants) -> Graph:
 
 
 def _drop_unused(graph: Graph) -> Graph:
-    needed, kept = {symbol.storage for symbol in graph.outputs.values()}, []
+    needed, kept = {symbol.storage for symbol in graph.results}, []
     for step in reversed(graph.steps):
         if any(symbol.storage in needed for symbol in step.outputs):
             needed.update(symbol.storage for symbol in step.reads)
@@ -40,7 +40,7 @@ def _merge_pairs(graph: Graph, merge: Callable[[Step, Step], Step | None]) -> Gr
     The merged step takes the reader's place, where everything that either reads is ready.
     """
     readers = Counter(symbol.storage for step in graph.steps for symbol in step.reads)
-    readers.update(symbol.storage for symbol in graph.outputs.values())
+    readers.update(symbol.storage for symbol in graph.results)
     steps: dict[Step, None] = {}
     producers: dict[Storage, Step] = {}
     for reader in graph.steps:

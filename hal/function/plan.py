@@ -19,7 +19,7 @@ from hal.function.graph import Graph, Step
 from hal.function.memory import assign_slots
 from hal.function.model import Model
 from hal.function.passes import optimize
-from hal.function.tracing import blaming, trace
+from hal.function.tracing import Lookup, blaming, no_values, trace
 
 
 class Plan:
@@ -68,9 +68,11 @@ class Plan:
         queue: Queue,
         constants: Constants,
         only: str | None = None,
+        values: Lookup = no_values,
     ) -> Self:
         """The optimised plan of a model, or of one tensor in it, for inputs of these layouts."""
-        return cls(optimize(trace(model, layouts, constants, only), constants), queue, constants)
+        graph = trace(model, layouts, constants, only, values)
+        return cls(optimize(graph, constants), queue, constants)
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""
@@ -87,6 +89,10 @@ class Plan:
             else:
                 self._uploaders[name](feed)
         self._recording.replay()
+        for check in self.graph.checks:
+            self.queue.synchronize()
+            with blaming(check.label):
+                check.verify(self.tensor(check.symbol).numpy())
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
         """The outputs of a finished run, on the host."""

@@ -1,35 +1,59 @@
 """Following a model's nodes with the input shapes known, to get a graph."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from hal.core.dtypes import Array
-from hal.core.errors import HalError, ModelError, UnsupportedError
+from hal.core.errors import (
+    ArgumentError,
+    HalError,
+    ModelError,
+    OutOfMemoryError,
+    StateError,
+    UnsupportedError,
+)
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
 from hal.function.constants import Constants
-from hal.function.graph import Graph, Step
+from hal.function.graph import Check, Graph, Step
 from hal.function.model import Model, Node
 from hal.ops.elementwise import Copy
 
+Lookup: TypeAlias = Callable[[str], Array]
+"""The elements of a named tensor in the evaluation that a graph is traced for."""
+
+
+class UndecidedError(StateError):
+    """A shape follows from the values of inputs that have not been given."""
+
+
+def no_values(name: str) -> Array:
+    raise UndecidedError(f'its shape follows from the values in "{name}"; evaluate the model first')
+
 
 def trace(
-    model: Model, layouts: Mapping[str, Layout], constants: Constants, only: str | None = None
+    model: Model,
+    layouts: Mapping[str, Layout],
+    constants: Constants,
+    only: str | None = None,
+    values: Lookup = no_values,
 ) -> Graph:
     """The graph of a whole model, with images in the order that the constants' device prefers.
 
     Its outputs are the model's, or the one tensor that `only` names.
     """
     graph = trace_nodes(
-        model.nodes,
+        model.nodes if only is None else model.nodes_behind(only),
         model.constants,
         layouts,
         [field.name for field in model.outputs] if only is None else [only],
         constants,
         channels_last=constants.device.prefers_channels_last,
+        values=values,
     )
     for field in model.outputs if only is None else ():
         if (dtype := graph.outputs[field.name].dtype) != field.dtype:
@@ -45,16 +69,17 @@ def trace_nodes(
     constants: Constants,
     *,
     channels_last: bool = False,
+    values: Lookup = no_values,
 ) -> Graph:
     """Shape arithmetic and all else that is constant is computed here, and leaves no step."""
-    tracer = _Tracer(constants, channels_last)
+    tracer = _Tracer(constants, channels_last, values)
     inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
     symbols = {**weights, **inputs}
     for node in nodes:
         with blaming(node.label):
             symbols.update(tracer.lower(node, symbols))
     results = {name: tracer.contiguous(symbols[name]) for name in outputs}
-    return Graph(inputs, tracer.steps, results)
+    return Graph(inputs, tracer.steps, results, tracer.checks, tracer.assumed)
 
 
 @contextmanager
@@ -68,15 +93,22 @@ def blaming(label: str) -> Iterator[None]:
 
 
 class _Tracer:
-    def __init__(self, constants: Constants, channels_last: bool) -> None:
+    def __init__(self, constants: Constants, channels_last: bool, values: Lookup) -> None:
         self.steps: list[Step] = []
-        self._constants, self._channels_last = constants, channels_last
+        self.checks: list[Check] = []
+        self.assumed: dict[str, Array] = {}
+        self._constants, self._channels_last, self._values = constants, channels_last, values
         self._nodes: tuple[Node, ...] = ()
+        self._names: dict[Symbol | None, str] = {}
 
     def lower(self, node: Node, symbols: Mapping[str, Symbol]) -> dict[str, Symbol]:
-        self._nodes = (node,)
         inputs = tuple(symbols[name] if name else None for name in node.inputs)
-        lowered = node.rule.lower(OnnxNode(node.opset, node.attributes, inputs, self))
+        self._nodes, self._names = (node,), dict(zip(inputs, node.inputs, strict=True))
+        traced = OnnxNode(node.opset, node.attributes, inputs, self, len(node.outputs))
+        try:
+            lowered = node.rule.lower(traced)
+        except MemoryError as error:
+            raise OutOfMemoryError(str(error)) from None
         self._nodes = ()
         outputs = lowered if isinstance(lowered, tuple) else (lowered,)
         if unserved := [name for name in node.outputs[len(outputs) :] if name]:
@@ -103,6 +135,20 @@ class _Tracer:
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         layout = x.layout.reshaped(shape)
         return x.with_layout(layout) if layout else self.reshape(self.contiguous(x), shape)
+
+    def value(self, x: Symbol) -> Array:
+        if x.value is not None:
+            return x.value
+        if x not in self._names:
+            raise ArgumentError("a rule may ask only for the values of its node's own inputs")
+        value = self.assumed[self._names[x]] = self._values(self._names[x])
+        return value
+
+    def check(self, x: Symbol, verify: Callable[[Array], None]) -> None:
+        if x.value is not None:
+            verify(x.value)
+        else:
+            self.checks.append(Check(self._nodes[0].label, x, verify))
 
     def contiguous(self, x: Symbol) -> Symbol:
         if x.layout.is_contiguous:

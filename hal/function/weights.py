@@ -6,18 +6,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import onnx
 
-from hal.core.dtypes import Array, DType, as_dtype
-from hal.core.errors import DTypeError, ModelError, UnsupportedError
-
-
-def onnx_dtype(element_type: int, owner: str) -> DType:
-    if not element_type or element_type not in onnx.TensorProto.DataType.values():
-        raise ModelError(f'"{owner}" has no valid element type')
-    try:
-        return as_dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
-    except DTypeError:
-        name = onnx.TensorProto.DataType.Name(element_type)
-        raise UnsupportedError(f'"{owner}" is of type {name}, which is not supported') from None
+from hal.core.dtypes import Array
+from hal.core.errors import ModelError
+from hal.core.onnx_rule import onnx_dtype
 
 
 def read_tensor(tensor: onnx.TensorProto, name: str, model_path: Path | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
-from hal.core.errors import ModelError, ShapeError
+from hal.core.errors import ShapeError
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair
 from hal.core.integers import as_integer
 from hal.core.layout import Layout
@@ -22,8 +22,8 @@ from hal.ops.filters import (
     CASE_FILTER,
     CASE_GEOMETRIES,
     CASE_IMAGES,
-    as_image,
     onnx_geometry,
+    window_view,
     windows,
 )
 from hal.ops.patches import PatchOrder, patch_axes
@@ -168,17 +168,37 @@ def _check_bias(operator: str, w: Layout, bias: Layout | None) -> None:
 @onnx_rule("Conv")
 def _conv(node: OnnxNode) -> Symbol:
     x, w, *bias = node.given
-    geometry = onnx_geometry(node, w.shape[2:])
-    if geometry.size != as_image(w).shape[2:]:
-        raise ModelError(f"kernel_shape {geometry.size} is not that of the weights {w.shape}")
-    operator = Conv2d(
-        stride=geometry.stride,
-        padding=geometry.padding,
-        dilation=geometry.dilation,
-        groups=node.attributes.get("group", 1),
+    return _convolved(node, onnx_geometry(node, w.shape[2:]), x, w, *bias)
+
+
+def _convolved(
+    node: OnnxNode, geometry: FilterGeometry, x: Symbol, w: Symbol, *bias: Symbol
+) -> Symbol:
+    if x.ndim == 3:
+        as_rows = (x[:, :, None], w[:, :, None])
+        return _convolved(node, geometry.along(None, 0), *as_rows, *bias)[:, :, 0]
+    if x.ndim == 4:
+        operator = Conv2d(
+            stride=geometry.stride,
+            padding=geometry.padding,
+            dilation=geometry.dilation,
+            groups=node.attributes.get("group", 1),
+        )
+        return node.apply(operator, x, w, *bias)
+    # Along the depth, the filter's positions join the batch, and its taps the channels.
+    (batch, channels, _, *plane), reshape = x.shape, node.graph.reshape
+    depth_last = x.transpose(0, 1, *range(3, x.ndim), 2)
+    covered = window_view(node, depth_last, geometry.along(0), 0)
+    depth, taps = covered.shape[-2:]
+    slabs = covered.transpose(0, -2, 1, -1, *range(2, x.ndim - 1))
+    y = _convolved(
+        node,
+        geometry.along(*range(1, x.ndim - 2)),
+        reshape(slabs, (batch * depth, channels * taps, *plane)),
+        reshape(w, (w.shape[0], w.shape[1] * taps, *w.shape[3:])),
+        *bias,
     )
-    y = node.apply(operator, as_image(x), as_image(w), *bias)
-    return y[:, :, 0] if x.ndim == 3 else y
+    return reshape(y, (batch, depth, *y.shape[1:])).transpose(0, 2, 1, *range(3, x.ndim))
 
 
 def reshape_weights(

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.core.case import Case
-from hal.core.dtypes import Array, limits
+from hal.core.case import Case, Uniform
+from hal.core.dtypes import Array, DType, as_dtype, limits
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout, broadcast_shapes
-from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
@@ -26,7 +26,11 @@ class Elementwise(Operator):
 
     is_elementwise = True
     inputs: ClassVar[tuple[str, ...]] = ("x",)
+    scalars: ClassVar[tuple[str, ...]] = ()
+    """The attributes that the source reads, as `real`."""
     source: ClassVar[str]
+    integer_source: ClassVar[str | None] = None
+    """Takes the place of `source` where the first input is no float."""
     kinds: ClassVar[str] = "fiu"
     """The kinds of dtype that it takes, in NumPy's letters."""
     roundings: ClassVar[float] = 16
@@ -38,13 +42,18 @@ class Elementwise(Operator):
         self.check_dtypes(*inputs)
         shape = broadcast_shapes(*(layout.shape for layout in inputs))
         order = next((layout.order for layout in inputs if layout.shape == shape), None)
-        return Layout.dense(shape, inputs[0].dtype, order)
+        return Layout.dense(shape, self.result_dtype(*inputs), order)
 
     def check_dtypes(self, *inputs: Layout) -> None:
         require_dtype(self.name, *inputs, kinds=self.kinds)
 
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return inputs[0].dtype
+
     def portable(self, *inputs: Layout) -> Body:
-        return Body(source=self.source, inputs=self.inputs)
+        source = self.source if inputs[0].dtype.kind == "f" else self.integer_source or self.source
+        scalars = {name: float(getattr(self, name)) for name in self.scalars}
+        return Body(source=source, inputs=self.inputs, scalars=scalars)
 
     def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
         return rounding.computed(rounding.exact, self.roundings)
@@ -58,9 +67,14 @@ class Elementwise(Operator):
             yield Case("broadcast", cls(), [CASE_SHAPE, *[(3, 1)] * others], dtypes=["float32"])
 
     @classmethod
-    def standing_for(cls, op_type: str) -> OnnxRule:
-        """The rule for an ONNX operator that has the same inputs and no attributes."""
-        return OnnxRule(op_type, lambda node: node.apply(cls(), *node.given))
+    def standing_for(cls, op_type: str, *attributes: str) -> OnnxRule:
+        """The rule for an ONNX operator with the same inputs, and these attributes as options."""
+
+        def lower(node: OnnxNode) -> Symbol:
+            options = {name: value for name, value in node.attributes.items() if name in attributes}
+            return node.apply(cls(**options), *node.given)
+
+        return OnnxRule(op_type, lower)
 
 
 class Copy(Elementwise):
@@ -73,108 +87,62 @@ class Copy(Elementwise):
 
 @dataclass(frozen=True, kw_only=True)
 class Cast(Elementwise):
-    """From one float dtype to another."""
+    """Integers wrap. A float goes towards zero to the nearest integer that fits, and NaN to 0."""
 
-    name, source, kinds = "cast", "out = x;", "f"
+    name, source, kinds = "cast", "out = x;", "fiub"
     roundings = 1
     to: DTypeLike
 
-    def infer(self, *inputs: Layout) -> Layout:
-        like = super().infer(*inputs)
-        result = Layout.dense(like.shape, self.to, like.order)
-        self.check_dtypes(result)
-        return result
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return as_dtype(self.to)
 
     def reference(self, x: Array) -> Array:
-        return x
+        to = as_dtype(self.to)
+        if not self._saturates(x.dtype):
+            return x if to.kind == "f" else x.astype(to)
+        low, high = np.array(limits(to), to)
+        inside = np.where((x > low) & (x < high), x, 0).astype(to)
+        return np.where(x <= low, low, np.where(x >= high, high, inside))
+
+    def portable(self, *inputs: Layout) -> Body:
+        if not self._saturates(inputs[0].dtype):
+            return super().portable(*inputs)
+        low, high = np.array(limits(as_dtype(self.to)), self.to)
+        source = body_source("cast_to_integer")
+        return Body(source=source, inputs=self.inputs, scalars={"low": low, "high": high})
+
+    def _saturates(self, dtype: DType) -> bool:
+        return dtype.kind == "f" and as_dtype(self.to).kind in "iu"
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("to float16", cls(to="float16"), [CASE_SHAPE])
         yield Case("to float32", cls(to="float32"), [CASE_SHAPE], dtypes=["float16"])
+        yield Case("to int8", cls(to="int8"), [Uniform(CASE_SHAPE, -200, 200)], dtypes=["float32"])
+        yield Case("to bool", cls(to="bool"), [CASE_SHAPE], dtypes=["int64"])
 
 
-class Add(Elementwise):
-    name, inputs, source = "add", ("x", "y"), "out = x + y;"
-    roundings = 1
-
-    def reference(self, x: Array, y: Array) -> Array:
-        return np.asarray(x + y)
+def cast(node: OnnxNode, x: Symbol, dtype: DTypeLike) -> Symbol:
+    return x if x.dtype == dtype else node.apply(Cast(to=dtype), x)
 
 
-class Sub(Elementwise):
-    name, inputs, source = "sub", ("x", "y"), "out = x - y;"
-    roundings = 1
-
-    def reference(self, x: Array, y: Array) -> Array:
-        return np.asarray(x - y)
+def at_least_single(node: OnnxNode, x: Symbol) -> Symbol:
+    """float16 as float32, for a composition whose intermediate results would overflow or drift."""
+    return cast(node, x, np.float32) if x.dtype == np.float16 else x
 
 
-class Mul(Elementwise):
-    name, inputs, source = "mul", ("x", "y"), "out = x * y;"
-    roundings = 1
-
-    def reference(self, x: Array, y: Array) -> Array:
-        return np.asarray(x * y)
+def scalar(value: float, like: Symbol) -> Symbol:
+    """A constant in the dtype of `like`."""
+    with np.errstate(over="ignore"):
+        return Symbol.constant(np.array(value).astype(like.dtype))
 
 
-class Div(Elementwise):
-    """Integers divide towards zero, and give 0 when divided by 0."""
-
-    name, inputs, source = "div", ("x", "y"), "out = x / y;"
-    roundings = 5  # OpenCL allows 2.5 units in the last place.
-
-    def reference(self, x: Array, y: Array) -> Array:
-        return np.asarray(x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y)
-
-    def portable(self, *inputs: Layout) -> Body:
-        if inputs[0].dtype.kind == "f":
-            return super().portable(*inputs)
-        return Body(source=body_source("divide_integers"), inputs=self.inputs)
+@onnx_rule("Cast")
+def _cast(node: OnnxNode) -> Symbol:
+    """A float that an integer type cannot hold saturates, and NaN gives 0."""
+    return cast(node, node.input(0), onnx_dtype(node.attributes["to"], "its result"))
 
 
-class Exp(Elementwise):
-    name, source, kinds = "exp", "out = exp(x);", "f"
-    roundings = 8  # OpenCL allows 3 units in the last place, and the reference has one.
-
-    def reference(self, x: Array) -> Array:
-        return np.asarray(np.exp(x))
-
-
-class Relu(Elementwise):
-    name, source = "relu", "out = x < 0 ? 0 : x;"  # In this order a NaN passes through.
-    is_exact = True
-
-    def reference(self, x: Array) -> Array:
-        return np.asarray(np.maximum(x, 0))
-
-
-class Clip(Elementwise):
-    name, inputs = "clip", ("x", "low", "high")
-    source = "out = x < low ? low : x; out = out > high ? high : out;"
-    is_exact = True
-
-    def reference(self, x: Array, low: Array, high: Array) -> Array:
-        lifted = np.where(x < low, low, x)
-        return np.where(lifted > high, high, lifted)
-
-
-_add = Add.standing_for("Add")
-_sub = Sub.standing_for("Sub")
-_mul = Mul.standing_for("Mul")
-_div = Div.standing_for("Div")
-_exp = Exp.standing_for("Exp")
-_relu = Relu.standing_for("Relu")
-
-
-@onnx_rule("Clip")
-def _clip(node: OnnxNode) -> Symbol:
-    x = node.input(0)
-
-    def bound(position: int, name: str, default: float) -> Symbol:
-        with np.errstate(over="ignore"):
-            value = np.array(node.attributes.get(name, default), x.dtype)
-        return node.optional(position) or Symbol.constant(value)
-
-    lowest, highest = limits(x.dtype)
-    return node.apply(Clip(), x, bound(1, "min", lowest), bound(2, "max", highest))
+@onnx_rule("CastLike")
+def _cast_like(node: OnnxNode) -> Symbol:
+    return cast(node, node.input(0), node.input(1).dtype)

@@ -1,7 +1,8 @@
 """What operators that slide a filter share: options, reference windows, ONNX attributes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hal.core.caching import cached_property
 from hal.core.dtypes import Array
-from hal.core.errors import ModelError, ShapeError, UnsupportedError
-from hal.core.geometry import Border, FilterGeometry, Padding, Pair
+from hal.core.errors import ModelError, ShapeError
+from hal.core.geometry import Border, FilterGeometry, Padding, Pair, as_extents
 from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
+from hal.ops.elementwise import scalar
+from hal.ops.movement import padded
 
 CASE_IMAGES, CASE_FILTER = (2, 5, 9, 11), (3, 2)
 CASE_GEOMETRIES: dict[str, dict[str, Any]] = {
@@ -54,37 +57,45 @@ def windows(x: Array, geometry: FilterGeometry, *, fill: Any = 0) -> Array:
     return np.asarray(every[:, :, ::down, ::across, ::rows_apart, ::columns_apart])
 
 
-def as_image(x: Symbol) -> Symbol:
-    """A signal (N, C, W) as an image one row high; an image as it is."""
-    if x.ndim < 3:
-        raise ShapeError(f"shape {x.shape} has no spatial axis")
-    if x.ndim > 4:
-        raise UnsupportedError(f"shape {x.shape} has more than two spatial axes")
-    return x[:, :, None] if x.ndim == 3 else x
+def window_view(node: OnnxNode, x: Symbol, geometry: FilterGeometry, fill: float) -> Symbol:
+    """What the filter covers along the last axes of `x`: (..., *positions, *size)."""
+    lead = x.ndim - len(geometry.size)
+    positions = geometry.output_size(x.shape[lead:])
+    x = padded(node, x, [*[(0, 0)] * lead, *geometry.padding], scalar(fill, x))
+    outer, inner = x.layout.element_strides[:lead], x.layout.element_strides[lead:]
+    strides = (*outer, *map(mul, inner, geometry.stride), *map(mul, inner, geometry.dilation))
+    shape = (*x.shape[:lead], *positions, *geometry.size)
+    return x.with_layout(replace(x.layout, shape=shape, element_strides=strides))
 
 
 def onnx_geometry(node: OnnxNode, kernel_size: Sequence[int]) -> FilterGeometry:
-    """A node's filter geometry over `as_image` of its first input."""
-    image = as_image(node.input(0)).shape[2:]
-    rank = node.input(0).ndim - 2
-
-    def attribute(name: str, default: Sequence[int]) -> tuple[int, ...]:
-        values = tuple(node.attributes.get(name) or default)
-        if len(values) != len(default) or len(kernel_size) != rank:
-            raise ModelError(f"{name} {values} does not fit {rank} spatial axes")
-        return values
-
-    ones, zeros = (1,) * (2 - rank), (0,) * (2 - rank)
-    auto_pad = node.attributes.get("auto_pad") or "NOTSET"
-    pads = attribute("pads", [0] * 2 * rank) if auto_pad == "NOTSET" else (0,) * 2 * rank
-    geometry = FilterGeometry.of(
-        ones + attribute("kernel_shape", kernel_size),
-        stride=ones + attribute("strides", [1] * rank),
-        padding=list(zip(zeros + pads[:rank], zeros + pads[rank:], strict=True)),
-        dilation=ones + attribute("dilations", [1] * rank),
-    )
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        return geometry.padded_to_same(image, extra_first=auto_pad == "SAME_LOWER")
-    if auto_pad not in ("NOTSET", "VALID"):
-        raise ModelError(f"auto_pad {auto_pad!r} is not one of ONNX's")
+    """A node's filter geometry over the spatial axes of its first input."""
+    if len(image := node.input(0).shape[2:]) != len(kernel_size):
+        raise ShapeError(f"a filter of {tuple(kernel_size)} does not fit {node.input(0).shape}")
+    geometry, mode = stated_geometry(node, kernel_size), auto_pad(node)
+    if mode.startswith("SAME"):
+        return geometry.padded_to_same(image, extra_first=mode == "SAME_LOWER")
     return geometry
+
+
+def stated_geometry(node: OnnxNode, kernel_size: Sequence[int]) -> FilterGeometry:
+    """The geometry in a node's attributes, with no padding where that is automatic."""
+    if not (rank := len(kernel_size)):
+        raise ShapeError("it needs at least one spatial axis")
+    if (size := per_axis(node, "kernel_shape", kernel_size, 1)) != tuple(kernel_size):
+        raise ModelError(f"kernel_shape {size} is not that of the weights, {kernel_size}")
+    none = (0,) * 2 * rank
+    pads = per_axis(node, "pads", none, 0) if auto_pad(node) == "NOTSET" else none
+    stride, dilation = (per_axis(node, name, [1] * rank, 1) for name in ("strides", "dilations"))
+    return FilterGeometry(size, stride, dilation, pads[:rank], pads[rank:])
+
+
+def per_axis(node: OnnxNode, name: str, default: Sequence[int], minimum: int) -> tuple[int, ...]:
+    values = as_extents(node.attributes.get(name) or default, name, minimum)
+    if len(values) != len(default):
+        raise ModelError(f"{name} {values} should have {len(default)} values")
+    return values
+
+
+def auto_pad(node: OnnxNode) -> str:
+    return node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")

@@ -14,8 +14,9 @@ from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
+from hal.ops.arithmetic import Add, Mul
 from hal.ops.eager import run_now
-from hal.ops.elementwise import Add, Mul
+from hal.ops.elementwise import scalar
 from hal.ops.rules import body_source, require_axes, require_dtype
 
 
@@ -61,6 +62,7 @@ def _matmul(node: OnnxNode) -> Symbol:
 
 @onnx_rule("Gemm")
 def _gemm(node: OnnxNode) -> Symbol:
+    """On integers, `alpha` and `beta` must be whole."""
     a, b = node.input(0), node.input(1)
     require_axes("Gemm", "B", b.layout, "rows, columns")
     if node.attributes.get("transA") and a.ndim > 1:
@@ -71,9 +73,9 @@ def _gemm(node: OnnxNode) -> Symbol:
     def scaled(term: Symbol, name: str) -> Symbol:
         if (scale := node.attributes.get(name, 1.0)) == 1:
             return term
-        if term.dtype.kind != "f":
+        if term.dtype.kind != "f" and not scale.is_integer():
             raise UnsupportedError(f"{name}={scale} on {term.dtype} is not supported")
-        return node.apply(Mul(), term, Symbol.constant(np.array(scale, term.dtype)))
+        return node.apply(Mul(), term, scalar(scale, term))
 
     product = scaled(node.apply(Matmul(), a, b), "alpha")
     if (addend := node.optional(2)) is None or node.attributes.get("beta") == 0:

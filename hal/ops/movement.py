@@ -1,20 +1,27 @@
 """Operators that copy elements to new places."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from hal.core.case import Case
 from hal.core.dtypes import Array
-from hal.core.errors import BoundsError, DTypeError, ModelError, ShapeError, UnsupportedError
+from hal.core.errors import BoundsError, DTypeError, ModelError, ShapeError
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.symbol import Symbol
-from hal.ops.rules import body_source, require_dtype
+from hal.ops.elementwise import scalar
+from hal.ops.rules import body_source, distinct_axes, require_dtype
+
+Sides: TypeAlias = Sequence[tuple[int, int]]
+"""(before, after) for each axis."""
+
+_MOST_PARTS = 16  # A GPU limits the bytes of a kernel's arguments.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +68,8 @@ class Gather(Operator):
         if indices.dtype.kind != "i":
             raise DTypeError(f"gather takes signed integers as indices, not {indices.dtype}")
         axis = as_axis(self.axis, x.ndim)
-        return Layout.dense((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return Layout.dense(shape, x.dtype, x.order if indices.ndim == 1 else None)
 
     def reference(self, x: Array, indices: Array) -> Array:
         axis, extent = as_axis(self.axis, x.ndim), x.shape[self.axis]
@@ -125,27 +133,61 @@ class Pad(Operator):
 
 @onnx_rule("Concat")
 def _concat(node: OnnxNode) -> Symbol:
-    return node.apply(Concat(axis=node.attributes["axis"]), *node.given)
+    operator, parts = Concat(axis=node.attributes["axis"]), node.given
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MOST_PARTS)
+        parts = [node.apply(operator, *parts[start : start + _MOST_PARTS]) for start in starts]
+    return parts[0]
 
 
 @onnx_rule("Gather")
 def _gather(node: OnnxNode) -> Symbol:
-    x, indices = node.input(0), node.known(1)
-    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
-    if (outside := indices[(indices < -x.shape[axis]) | (indices >= x.shape[axis])]).size:
-        raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {x.shape}")
-    return node.apply(Gather(axis=axis), x, node.input(1))
+    """An index out of range raises `BoundsError`."""
+    x, indices = node.given
+    axis, shape = as_axis(node.attributes.get("axis", 0), x.ndim), x.shape
+
+    def verify(values: Array) -> None:
+        if (outside := values[(values < -shape[axis]) | (values >= shape[axis])]).size:
+            raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
+
+    node.graph.check(indices, verify)
+    if not indices.ndim and indices.value is not None:
+        return x[(*[slice(None)] * axis, indices.value.item())]
+    return node.apply(Gather(axis=axis), x, indices)
 
 
 @onnx_rule("Pad")
 def _pad(node: OnnxNode) -> Symbol:
-    if (mode := node.attributes.get("mode", "constant")) != "constant":
-        raise UnsupportedError(f"mode {mode!r} is not supported")
-    x, pads, listed = node.input(0), node.integers("pads", 1) or (), node.integers("axes", 3)
-    axes = range(x.ndim) if listed is None else [as_axis(axis, x.ndim) for axis in listed]
+    x, pads = node.input(0), node.integers("pads", 1) or ()
+    axes = distinct_axes(node.integers("axes", 3), x.ndim)
     if len(pads) != 2 * len(axes):
         raise ModelError(f"pads {pads} do not fit {len(axes)} axes")
     sides = {axis: (pads[place], pads[place + len(axes)]) for place, axis in enumerate(axes)}
-    value = node.optional(2) or Symbol.constant(np.array(node.attributes.get("value", 0), x.dtype))
     padding = tuple(sides.get(axis, (0, 0)) for axis in range(x.ndim))
-    return node.apply(Pad(padding=padding), x, node.graph.reshape(value, ()))
+    value = node.optional(2) or scalar(node.attributes.get("value", 0), x)
+    value = node.graph.reshape(value, ())
+    if (mode := node.choice("mode", "constant", "reflect", "edge", "wrap")) == "constant":
+        return padded(node, x, padding, value)
+    Pad(padding=padding).infer(x.layout, value.layout)
+    x = _cropped(x, padding)
+    for axis, added in enumerate(np.maximum(padding, 0)):
+        if added.any():
+            if not x.shape[axis]:
+                raise ShapeError(f"mode {mode!r} cannot extend the empty axis {axis}")
+            sources = np.pad(np.arange(x.shape[axis]), added, mode)  # type: ignore[call-overload]
+            x = node.apply(Gather(axis=axis), x, Symbol.constant(sources))
+    return x
+
+
+def padded(node: OnnxNode, x: Symbol, padding: Sides, value: Symbol) -> Symbol:
+    """`Pad`, or a view where nothing is added."""
+    operator = Pad(padding=tuple(padding))
+    if max(itertools.chain(*padding), default=0) > 0:
+        return node.apply(operator, x, value)
+    operator.infer(x.layout, value.layout)
+    return _cropped(x, padding)
+
+
+def _cropped(x: Symbol, padding: Sides) -> Symbol:
+    kept = zip(x.shape, padding, strict=True)
+    return x[tuple(slice(max(-before, 0), max(n + after, 0)) for n, (before, after) in kept)]

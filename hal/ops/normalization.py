@@ -1,21 +1,23 @@
 """Normalising by stored statistics, or by a tensor's own."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.errors import ShapeError, UnsupportedError
-from hal.core.integers import as_axis
+from hal.core.integers import as_axis, as_integer
 from hal.core.layout import Layout
-from hal.core.onnx_rule import OnnxNode, onnx_rule
-from hal.core.operator import Body
+from hal.core.onnx_rule import OnnxNode, onnx_dtype, onnx_rule
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
-from hal.ops.elementwise import CASE_SHAPE, Cast, Div, Elementwise, Exp, Sub
-from hal.ops.reduction import ReduceMax, ReduceSum
+from hal.ops.arithmetic import Add, Div, Exp, Floor, Log1p, Mul, Pow, Sqrt, Sub
+from hal.ops.elementwise import CASE_SHAPE, Elementwise, at_least_single, cast, scalar
+from hal.ops.pooling import AveragePool2d
+from hal.ops.reduction import ReduceMax, ReduceMean, ReduceSum
 from hal.ops.rules import require_dtype
 
 
@@ -23,6 +25,7 @@ from hal.ops.rules import require_dtype
 class BatchNorm(Elementwise):
     name, inputs = "batch_norm", ("x", "scale", "shift", "mean", "variance")
     source = "out = (x - mean) / sqrt(variance + epsilon) * scale + shift;"
+    scalars = ("epsilon",)
     epsilon: float = 1e-5
 
     def check_dtypes(self, *inputs: Layout) -> None:
@@ -34,9 +37,6 @@ class BatchNorm(Elementwise):
         self, x: Array, scale: Array, shift: Array, mean: Array, variance: Array
     ) -> Array:
         return np.asarray((x - mean) / np.sqrt(variance + self.epsilon) * scale + shift)
-
-    def portable(self, *inputs: Layout) -> Body:
-        return replace(super().portable(*inputs), scalars={"epsilon": float(self.epsilon)})
 
     def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
         # The terms may be taken in any order, and may cancel.
@@ -51,25 +51,109 @@ class BatchNorm(Elementwise):
 
 @onnx_rule("BatchNormalization")
 def _batch_normalization(node: OnnxNode) -> Symbol:
+    """Training is refused."""
     if node.attributes.get("training_mode"):
         raise UnsupportedError("training_mode is not supported; export the model for inference")
     x, *statistics = node.given
-    aligned = []
-    for statistic in statistics:
-        if not statistic.ndim or statistic.shape != x.shape[1 : 1 + statistic.ndim]:
-            raise ShapeError(f"statistics of shape {statistic.shape} do not fit x of {x.shape}")
-        aligned.append(statistic[(..., *[None] * (x.ndim - 1 - statistic.ndim))])
-    return node.apply(BatchNorm(epsilon=node.attributes.get("epsilon", 1e-5)), x, *aligned)
+    return node.apply(_normaliser(node), x, *(_by_channel(one, x) for one in statistics))
+
+
+@onnx_rule("InstanceNormalization")
+def _instance_normalization(node: OnnxNode) -> Symbol:
+    x, *affine = node.given
+    moments = _moments(node, x, range(2, x.ndim))
+    return node.apply(_normaliser(node), x, *(_by_channel(one, x) for one in affine), *moments)
+
+
+@onnx_rule("GroupNormalization")
+def _group_normalization(node: OnnxNode) -> Symbol:
+    """Before opset 21, scale and bias have a value for each group."""
+    x, *affine = node.given
+    groups = as_integer(node.attributes["num_groups"], "num_groups", minimum=1)
+    if x.ndim < 2 or x.shape[1] % groups:
+        raise ShapeError(f"the channels of {x.shape} cannot be divided into {groups} groups")
+    by_group = (groups, x.shape[1] // groups)
+    grouped = node.graph.reshape(x, (x.shape[0], *by_group, *x.shape[2:]))
+    if node.opset >= 21:
+        affine = [node.graph.reshape(one, by_group) for one in affine]
+    aligned = [_by_channel(one, grouped) for one in affine]
+    moments = _moments(node, grouped, range(2, grouped.ndim))
+    return node.graph.reshape(node.apply(_normaliser(node), grouped, *aligned, *moments), x.shape)
+
+
+@onnx_rule("LayerNormalization")
+def _layer_normalization(node: OnnxNode) -> Symbol | tuple[Symbol, ...]:
+    x, normaliser = node.input(0), _normaliser(node)
+    affine = (node.input(1), node.optional(2) or scalar(0, x))
+    axes = range(as_axis(node.attributes.get("axis", -1), x.ndim), x.ndim)
+    mean, variance = _moments(node, x, axes)
+    y = node.apply(normaliser, x, *(one.broadcast_to(x.shape) for one in affine), mean, variance)
+    if node.output_count == 1:
+        return y
+    deviation = node.apply(Sqrt(), node.apply(Add(), variance, scalar(normaliser.epsilon, mean)))
+    inverse = node.apply(Div(), scalar(1, mean), deviation)
+    stash = onnx_dtype(node.attributes.get("stash_type", 1), "stash_type")
+    return y, cast(node, mean, stash), cast(node, inverse, stash)
+
+
+@onnx_rule("LRN")
+def _local_response_normalization(node: OnnxNode) -> Symbol:
+    x, size = node.input(0), as_integer(node.attributes["size"], "size", minimum=1)
+    if x.ndim < 2:
+        raise ShapeError(f"shape {x.shape} has no channels")
+    wide = at_least_single(node, x)
+    alpha, beta, bias = (
+        scalar(node.attributes.get(name, default), wide)
+        for name, default in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1))
+    )
+    # The channels become the rows of an image, so that a pool averages the neighbouring ones.
+    as_rows = (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
+    squares = node.graph.reshape(node.apply(Mul(), wide, wide), as_rows)
+    padding = (((size - 1) // 2, size // 2), (0, 0))
+    pool = AveragePool2d(kernel_size=(size, 1), padding=padding, count_include_pad=True)
+    energy = node.apply(Add(), node.apply(Mul(), node.apply(pool, squares), alpha), bias)
+    divisor = node.graph.reshape(node.apply(Pow(), energy, beta), x.shape)
+    return cast(node, node.apply(Div(), wide, divisor), x.dtype)
+
+
+def _normaliser(node: OnnxNode) -> BatchNorm:
+    return BatchNorm(epsilon=node.attributes.get("epsilon", 1e-5))
+
+
+def _by_channel(statistic: Symbol, x: Symbol) -> Symbol:
+    if not statistic.ndim or statistic.shape != x.shape[1 : 1 + statistic.ndim]:
+        raise ShapeError(f"statistics of shape {statistic.shape} do not fit x of {x.shape}")
+    return statistic[(..., *[None] * (x.ndim - 1 - statistic.ndim))]
+
+
+def _moments(node: OnnxNode, x: Symbol, axes: range) -> tuple[Symbol, Symbol]:
+    """The mean and the variance, in two passes, so that a large mean cancels nothing."""
+    wide, average = at_least_single(node, x), ReduceMean(axes=tuple(axes))
+    centred = node.apply(Sub(), wide, mean := node.apply(average, wide))
+    return mean, node.apply(average, node.apply(Mul(), centred, centred))
 
 
 @onnx_rule("Softmax")
 def _softmax(node: OnnxNode) -> Symbol:
-    x = node.input(0)
-    # Before opset 13 it flattens every axis from `axis` on.
+    _, powers, total = _exponentials(node)
+    return cast(node, node.apply(Div(), powers, node.apply(total, powers)), node.input(0).dtype)
+
+
+@onnx_rule("LogSoftmax")
+def _log_softmax(node: OnnxNode) -> Symbol:
+    shifted, powers, total = _exponentials(node)
+    # The maximum's power is 1, beside which tiny ones would round away. So it is summed apart.
+    ones = node.apply(Floor(), powers)
+    ties = node.apply(Sub(), node.apply(total, ones), scalar(1, ones))
+    excess = node.apply(Add(), node.apply(total, node.apply(Sub(), powers, ones)), ties)
+    return cast(node, node.apply(Sub(), shifted, node.apply(Log1p(), excess)), node.input(0).dtype)
+
+
+def _exponentials(node: OnnxNode) -> tuple[Symbol, Symbol, ReduceSum]:
+    """The input less its maximum, the exponential of that, and what sums over the axes."""
+    x = at_least_single(node, node.input(0))
+    # Before opset 13, every axis from `axis` on is flattened.
     axis = as_axis(node.attributes.get("axis", 1 if node.opset < 13 else -1), x.ndim)
     axes = tuple(range(axis, x.ndim)) if node.opset < 13 else (axis,)
-    # A long sum would overflow float16.
-    wide = node.apply(Cast(to=np.float32), x) if x.dtype == np.float16 else x
-    powers = node.apply(Exp(), node.apply(Sub(), wide, node.apply(ReduceMax(axes=axes), wide)))
-    shares = node.apply(Div(), powers, node.apply(ReduceSum(axes=axes), powers))
-    return shares if wide is x else node.apply(Cast(to=x.dtype), shares)
+    shifted = node.apply(Sub(), x, node.apply(ReduceMax(axes=axes), x))
+    return shifted, node.apply(Exp(), shifted), ReduceSum(axes=axes)

@@ -8,37 +8,52 @@ from hal.core.operator import Operator
 from hal.core.problem import Candidate
 from hal.kernels.portable import build_portable
 from hal.ops import (
+    activations,
+    arithmetic,
     convolution,
     elementwise,
+    folding,
+    generators,
     linear,
+    logic,
     movement,
     normalization,
     patches,
     pooling,
     reduction,
+    resize,
     views,
 )
 from hal.plugin.hooks import hookimpl
 
 _FAMILIES = (
+    activations,
+    arithmetic,
     convolution,
     elementwise,
+    folding,
+    generators,
     linear,
+    logic,
     movement,
     normalization,
     patches,
     pooling,
     reduction,
+    resize,
     views,
 )
 
 
 @hookimpl
 def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
-    for value in (value for family in _FAMILIES for value in vars(family).values()):
-        is_operator = isinstance(value, type) and issubclass(value, Operator)
-        if isinstance(value, OnnxRule) or (is_operator and hasattr(value, "name")):
-            yield value
+    """Whatever the families' files define, alone or in a list."""
+    for family in _FAMILIES:
+        for named in vars(family).values():
+            for value in named if isinstance(named, list) else [named]:
+                is_operator = isinstance(value, type) and issubclass(value, Operator)
+                if isinstance(value, OnnxRule) or (is_operator and hasattr(value, "name")):
+                    yield value
 
 
 @hookimpl

@@ -1,28 +1,37 @@
 """The maximum or the mean of what a filter covers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hal.core.case import Case
 from hal.core.dtypes import Array, limits
+from hal.core.errors import UnsupportedError
+from hal.core.geometry import FilterGeometry
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
+from hal.ops.arithmetic import Add
+from hal.ops.elementwise import scalar
 from hal.ops.filters import (
     CASE_FILTER,
     CASE_GEOMETRIES,
     CASE_IMAGES,
     Sliding,
-    as_image,
+    auto_pad,
     onnx_geometry,
+    window_view,
     windows,
 )
+from hal.ops.logic import Equal, Where
+from hal.ops.movement import Gather
+from hal.ops.reduction import ReduceMin
 from hal.ops.rules import body_source, require_axes, require_dtype
 
 _INDEX = ("image", "channel", "row", "column")
@@ -60,15 +69,6 @@ class _Pool(Sliding):
         overhanging = cls(kernel_size=CASE_FILTER, stride=(2, 3), ceil_mode=True)
         yield Case("ceil_mode", overhanging, [(2, 5, 10, 10)], dtypes=["float32"])
         yield Case("no images", cls(kernel_size=CASE_FILTER), [(0, *CASE_IMAGES[1:])])
-
-    @classmethod
-    def lower(cls, node: OnnxNode, **options: Any) -> Symbol:
-        x, geometry = node.input(0), onnx_geometry(node, node.attributes["kernel_shape"])
-        # With automatic padding the output size is given outright.
-        is_explicit = (node.attributes.get("auto_pad") or "NOTSET") == "NOTSET"
-        ceil_mode = is_explicit and bool(node.attributes.get("ceil_mode"))
-        y = node.apply(cls(**geometry.options, ceil_mode=ceil_mode, **options), as_image(x))
-        return y[:, :, 0] if x.ndim == 3 else y
 
 
 class MaxPool2d(_Pool):
@@ -123,12 +123,68 @@ class AveragePool2d(_Pool):
         yield Case("count_include_pad", counting, [(2, 5, 10, 11)])
 
 
-@onnx_rule("MaxPool")
-def _max_pool(node: OnnxNode) -> Symbol:
-    return MaxPool2d.lower(node)
-
-
 @onnx_rule("AveragePool")
 def _average_pool(node: OnnxNode) -> Symbol:
+    """What `ceil_mode` adds is not counted. With dilation and `count_include_pad` it is refused."""
+    (geometry, ceil_mode), x = _settings(node), node.input(0)
     counts_padding = bool(node.attributes.get("count_include_pad"))
-    return AveragePool2d.lower(node, count_include_pad=counts_padding)
+    if counts_padding and ceil_mode and max(geometry.dilation) > 1:
+        positions = geometry.output_size(x.shape[2:], ceil_mode=True)
+        if geometry.reaching(x.shape[2:], positions) != geometry:
+            raise UnsupportedError(
+                "a dilated window hangs over the padding, and ONNX's examples and ONNX Runtime "
+                "disagree on its divisor; turn off ceil_mode or count_include_pad"
+            )
+    pool = partial(AveragePool2d, ceil_mode=ceil_mode, count_include_pad=counts_padding)
+    return _pooled(node, pool, geometry, x)
+
+
+@onnx_rule("MaxPool")
+def _max_pool(node: OnnxNode) -> Symbol | tuple[Symbol, Symbol]:
+    """A window that lies wholly in the padding gives the lowest value, and the index -1."""
+    geometry, ceil_mode = _settings(node)
+    y = _pooled(node, partial(MaxPool2d, ceil_mode=ceil_mode), geometry, node.input(0))
+    return y if node.output_count == 1 else (y, _indices(node, geometry, y))
+
+
+def _settings(node: OnnxNode) -> tuple[FilterGeometry, bool]:
+    # With automatic padding the output size is given outright.
+    ceil_mode = auto_pad(node) == "NOTSET" and bool(node.attributes.get("ceil_mode"))
+    return onnx_geometry(node, node.attributes["kernel_shape"]), ceil_mode
+
+
+def _pooled(
+    node: OnnxNode, pool: Callable[..., _Pool], geometry: FilterGeometry, x: Symbol
+) -> Symbol:
+    if x.ndim == 3:
+        return _pooled(node, pool, geometry.along(None, 0), x[:, :, None])[:, :, 0]
+    if x.ndim == 4:
+        return node.apply(pool(**geometry.options), x)
+    # A box's maximum or mean is that of its planes'.
+    (batch, channels, depth, *plane), reshape = x.shape, node.graph.reshape
+    planes = reshape(x, (batch, channels * depth, *plane))
+    planes = _pooled(node, pool, geometry.along(*range(1, x.ndim - 2)), planes)
+    rows = reshape(planes, (batch, channels, depth, math.prod(planes.shape[2:])))
+    y = _pooled(node, pool, geometry.along(0, None), rows)
+    return reshape(y, (*y.shape[:3], *planes.shape[2:]))
+
+
+def _indices(node: OnnxNode, geometry: FilterGeometry, y: Symbol) -> Symbol:
+    """Of the first pixel of each window that holds its maximum, counted over the whole input."""
+    x = node.input(0)
+    image, rank, area = x.shape[2:], x.ndim - 2, math.prod(x.shape[2:])
+    whole = geometry.reaching(image, y.shape[2:])
+    pixels = window_view(node, x, whole, 0)
+    places = window_view(node, Symbol.constant(np.arange(area).reshape(image)), whole, area)
+    nowhere, taps = scalar(area, places), (..., *[None] * rank)
+    holders = node.apply(Where(), node.apply(Equal(), pixels, y[taps]), places, nowhere)
+    holders = node.apply(Where(), node.apply(Equal(), pixels, pixels), holders, places)  # NaN.
+    first = node.apply(ReduceMin(axes=tuple(range(-rank, 0))), holders)[(..., *[0] * rank)]
+
+    numbers = np.arange(area)
+    if node.attributes.get("storage_order"):
+        numbers = numbers.reshape(image, order="F").ravel()
+    starts = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * rank) * area
+    within = node.apply(Gather(), Symbol.constant(numbers), first)
+    found = node.apply(Add(), within, Symbol.constant(starts))
+    return node.apply(Where(), node.apply(Equal(), first, nowhere), scalar(-1, found), found)

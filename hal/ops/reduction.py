@@ -8,13 +8,16 @@ from typing import ClassVar
 import numpy as np
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array, limits
+from hal.core.dtypes import Array, compute_type, limits
+from hal.core.errors import ShapeError
 from hal.core.integers import as_axis, as_integers
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
+from hal.ops.arithmetic import Div
+from hal.ops.elementwise import cast, scalar
 from hal.ops.rules import body_source, require_dtype
 
 
@@ -66,20 +69,6 @@ class _Reduction(Operator):
         long = [Uniform((2, 3, 2053), 0.5, 1)]
         yield Case("a long axis, accumulated in float32", outer, long, dtypes=["float16"])
 
-    @classmethod
-    def standing_for(cls, op_type: str) -> OnnxRule:
-        def lower(node: OnnxNode) -> Symbol:
-            x, axes = node.input(0), node.integers("axes", 1)
-            if not axes and node.attributes.get("noop_with_empty_axes"):
-                return x
-            operator = cls(axes=axes or tuple(range(x.ndim)))
-            y, reduced = node.apply(operator, x), operator.reduced(x.ndim)
-            if node.attributes.get("keepdims", 1):
-                return y
-            return y[tuple(0 if axis in reduced else slice(None) for axis in range(x.ndim))]
-
-        return OnnxRule(op_type, lower)
-
 
 class ReduceSum(_Reduction):
     name = "reduce_sum"
@@ -107,12 +96,97 @@ class ReduceMax(_Reduction):
         return np.asarray(x.max(self.reduced(x.ndim), keepdims=True, initial=limits(x.dtype)[0]))
 
 
-_reduce_sum = ReduceSum.standing_for("ReduceSum")
-_reduce_mean = ReduceMean.standing_for("ReduceMean")
-_reduce_max = ReduceMax.standing_for("ReduceMax")
+class ReduceMin(_Reduction):
+    name, kinds, combine = "reduce_min", "fiub", "b < a || b != b ? b : a"
+    is_exact = True
+
+    def identity(self, x: Layout) -> float:
+        return limits(x.dtype)[1]
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.min(self.reduced(x.ndim), keepdims=True, initial=limits(x.dtype)[1]))
 
 
-@onnx_rule("GlobalAveragePool")
-def _global_average_pool(node: OnnxNode) -> Symbol:
+@dataclass(frozen=True, kw_only=True)
+class ArgMax(Operator):
+    """Where the largest element along an axis lies. NaN is larger than any number."""
+
+    name = "arg_max"
+    axis: int
+    prefers_last: bool = False
+
+    def infer(self, x: Layout) -> Layout:
+        require_dtype(self.name, x, kinds="fiu")
+        if not x.shape[axis := as_axis(self.axis, x.ndim)]:
+            raise ShapeError(f"axis {axis} of {x.shape} is empty, and has no largest element")
+        return Layout.dense((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.int64, x.order)
+
+    def reference(self, x: Array) -> Array:
+        if not self.prefers_last:
+            return np.asarray(x.argmax(self.axis, keepdims=True))
+        from_the_end = np.flip(x, self.axis).argmax(self.axis, keepdims=True)
+        return np.asarray(x.shape[self.axis] - 1 - from_the_end)
+
+    def portable(self, x: Layout) -> Body:
+        return Body(
+            source=body_source("arg_max"),
+            index=(),
+            inputs=("x",),
+            scalars={"prefers_last": bool(self.prefers_last)},
+            constants={"axis": as_axis(self.axis, x.ndim)},
+        )
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("plain", cls(axis=1), [(3, 23, 5)])
+        for name, prefers_last in [("ties", False), ("ties, the last preferred", True)]:
+            few_values = [Uniform((3, 23, 5), 0, 4)]
+            yield Case(name, cls(axis=1, prefers_last=prefers_last), few_values, dtypes=["int32"])
+
+
+def _mean(node: OnnxNode, x: Symbol, axes: tuple[int, ...]) -> Symbol:
+    if x.dtype.kind == "f":
+        return node.apply(ReduceMean(axes=axes), x)
+    total = node.apply(ReduceSum(axes=axes), cast(node, x, compute_type([x.dtype])))
+    count = scalar(math.prod(x.shape[axis] for axis in axes), total)
+    return cast(node, node.apply(Div(), total, count), x.dtype)
+
+
+def _reducing(op_type: str, operator: type[_Reduction]) -> OnnxRule:
+    def lower(node: OnnxNode) -> Symbol:
+        x, listed = node.input(0), node.integers("axes", 1)
+        if not listed and node.attributes.get("noop_with_empty_axes"):
+            return x
+        axes = operator(axes=listed or tuple(range(x.ndim))).reduced(x.ndim)
+        y = _mean(node, x, axes) if operator is ReduceMean else node.apply(operator(axes=axes), x)
+        return _with_kept_axes(node, y, axes)
+
+    return OnnxRule(op_type, lower)
+
+
+def _pooling(op_type: str, operator: type[_Reduction]) -> OnnxRule:
+    def lower(node: OnnxNode) -> Symbol:
+        return node.apply(operator(axes=tuple(range(2, node.input(0).ndim))), node.input(0))
+
+    return OnnxRule(op_type, lower)
+
+
+def _with_kept_axes(node: OnnxNode, y: Symbol, reduced: tuple[int, ...]) -> Symbol:
+    if node.attributes.get("keepdims", 1):
+        return y
+    return y[tuple(0 if axis in reduced else slice(None) for axis in range(y.ndim))]
+
+
+_rules = [
+    *(_reducing(one.__name__, one) for one in (ReduceSum, ReduceMean, ReduceMax, ReduceMin)),
+    _pooling("GlobalAveragePool", ReduceMean),
+    _pooling("GlobalMaxPool", ReduceMax),
+]
+
+
+@onnx_rule("ArgMax")
+def _arg_max(node: OnnxNode) -> Symbol:
     x = node.input(0)
-    return node.apply(ReduceMean(axes=tuple(range(2, x.ndim))), x)
+    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
+    operator = ArgMax(axis=axis, prefers_last=bool(node.attributes.get("select_last_index")))
+    return _with_kept_axes(node, node.apply(operator, x), (axis,))

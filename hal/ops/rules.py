@@ -1,8 +1,13 @@
 """What the operator families share: checks for shape rules, and their bodies' source."""
 
-from hal.core.errors import DTypeError, ShapeError
+from collections.abc import Sequence
+
+from hal.core.errors import DTypeError, ModelError, ShapeError
+from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.kernels.text import read_source
+
+_KINDS = {"f": "float16, float32 or float64", "i": "signed integers", "iu": "integers", "b": "bool"}
 
 
 def body_source(name: str) -> str:
@@ -22,5 +27,12 @@ def require_dtype(operator: str, *layouts: Layout, kinds: str = "fiub") -> None:
         listed = ", ".join(str(layout.dtype) for layout in layouts)
         raise DTypeError(f"{operator} takes inputs of one dtype, not {listed}")
     if dtype.kind not in kinds:
-        wanted = "float16, float32 or float64" if kinds == "f" else "numbers"
-        raise DTypeError(f"{operator} takes {wanted}, not {dtype}")
+        raise DTypeError(f"{operator} takes {_KINDS.get(kinds, 'numbers')}, not {dtype}")
+
+
+def distinct_axes(listed: Sequence[int] | None, rank: int) -> list[int]:
+    """A node's axes, counted from the front. None stands for all."""
+    axes = [as_axis(axis, rank) for axis in (range(rank) if listed is None else listed)]
+    if len(set(axes)) != len(axes):
+        raise ModelError(f"axes {listed} name an axis twice")
+    return axes

@@ -9,8 +9,8 @@ from hal.core.kernel import Kernel, Passes
 from hal.core.layout import Layout
 from hal.core.problem import Problem, Stage
 from hal.core.tensor import Tensor
+from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d
-from hal.ops.elementwise import Add
 from hal.ops.linear import Matmul
 
 _BAND_BYTES = 1 << 26

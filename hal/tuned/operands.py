@@ -7,8 +7,8 @@ from hal.core.kernel import Kernel
 from hal.core.problem import Problem, Stage
 from hal.core.tensor import Tensor
 from hal.kernels.binder import Binding
+from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d, ReshapeWeights
-from hal.ops.elementwise import Add
 from hal.ops.linear import Matmul
 from hal.tuned.packing import pack_panels
 

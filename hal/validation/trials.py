@@ -17,7 +17,8 @@ from hal.core.problem import Candidate, Problem, Stage
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.function.graph import Fused, Step
-from hal.ops.elementwise import Add, Relu
+from hal.ops.activations import Relu
+from hal.ops.arithmetic import Add
 from hal.validation.expectation import Values, expect
 from hal.validation.experiment import Experiment
 from hal.validation.guards import ARRANGEMENTS

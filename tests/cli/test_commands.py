@@ -8,7 +8,7 @@ import pytest
 
 import hal
 from hal.cli import main
-from hal.ops.elementwise import Relu
+from hal.ops.activations import Relu
 from models import model, node
 from processes import install_plugin, run_python
 

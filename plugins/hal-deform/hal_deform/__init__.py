@@ -23,9 +23,6 @@ def _deform_conv(node: OnnxNode) -> Symbol:
     if x.ndim != 4:
         raise hal.UnsupportedError(f"it takes images with two spatial axes, not shape {x.shape}")
     geometry = onnx_geometry(node, w.shape[2:])
-    if geometry.size != w.shape[2:]:
-        raise hal.ModelError(f"kernel_shape {geometry.size} is not that of the weights {w.shape}")
-
     sampling = DeformIm2col(**geometry.options, groups=node.attributes.get("offset_group", 1))
     patches = node.apply(sampling, x, offset, *mask)
     rows = node.graph.reshape(w, (w.shape[0], math.prod(w.shape[1:]), 1, 1))

@@ -1,0 +1,116 @@
+"""hal behind ONNX's standard interface. Pass this module, or `on(device)`, as a backend."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from hal.core.dtypes import as_array, as_dtype
+from hal.core.errors import ArgumentError, DeviceError, UnsupportedError
+from hal.function.function import Function, load
+from hal.function.model import import_model
+from hal.function.plans import Plans
+from hal.plugin import selection
+
+
+class Prepared(base.BackendRep):
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The outputs, by position and by name. The inputs are a list, a dict, or one array."""
+        names = [field.name for field in self.function.outputs]
+        results = self.function.evaluate(_named([one.name for one in self.function.inputs], inputs))
+        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+
+class Backend(base.Backend):
+    """`device` is a spec, as ONNX's "CPU" and "CUDA:1" are. None is the configured device."""
+
+    _host: ClassVar[selection.DeviceSpec] = "cpu"
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            selection.device(cls._meant(device))
+        except DeviceError:
+            return False
+        return True
+
+    @classmethod
+    def is_compatible(
+        cls, model: onnx.ModelProto, device: selection.DeviceSpec = None, **kwargs: Any
+    ) -> bool:
+        try:
+            cls.prepare(model, device).function.close()
+        except UnsupportedError:
+            return False
+        return True
+
+    @classmethod
+    def prepare(
+        cls, model: onnx.ModelProto, device: selection.DeviceSpec = None, **kwargs: Any
+    ) -> Prepared:
+        return Prepared(load(model, cls._meant(device)))
+
+    @classmethod
+    def run_model(
+        cls, model: onnx.ModelProto, inputs: Any, device: selection.DeviceSpec = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
+        return cls.prepare(model, device).run(inputs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: selection.DeviceSpec = None,
+        outputs_info: object = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """The node has the meaning of `opset_version`, by default the newest."""
+        given = _named(list(filter(None, node.input)), inputs)
+        feeds = {name: as_array(x) for name, x in given.items()}
+        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        declared = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(as_dtype(x.dtype)), x.shape
+            )
+            for name, x in feeds.items()
+        ]
+        # Outputs that are asked for by name need no declared type, but a model needs an output.
+        names = list(filter(None, node.output))
+        unread = helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, None)
+        graph = helper.make_graph([node], "node", declared, [unread])
+        proto = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
+        opened = selection.device(cls._meant(device))
+        values = Plans(import_model(proto, opened.registry.onnx_rules), opened).values(feeds)
+        return base.namedtupledict("Outputs", names)(*map(values, names))
+
+    @classmethod
+    def _meant(cls, device: selection.DeviceSpec) -> selection.DeviceSpec:
+        return cls._host if device == "CPU" or (device is None and cls is not Backend) else device
+
+
+def on(device: selection.DeviceSpec) -> type[Backend]:
+    """A backend that runs on `device` what ONNX's tools, which know no OpenCL, ask of "CPU"."""
+
+    class Placed(Backend):
+        _host = device
+
+    return Placed
+
+
+def _named(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(listed) != len(names):
+        raise ArgumentError(f"{len(listed)} inputs were given for {list(names)}")
+    return dict(zip(names, listed, strict=True))
+
+
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node

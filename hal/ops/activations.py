@@ -1,0 +1,147 @@
+"""The nonlinear functions between a network's layers. A NaN passes through each."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.dtypes import Array, limits
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.rounding import Rounding
+from hal.core.symbol import Symbol
+from hal.ops.arithmetic import erf
+from hal.ops.elementwise import Elementwise, scalar
+from hal.ops.rules import body_source
+
+
+class Relu(Elementwise):
+    name, source = "relu", "out = x < 0 ? 0 : x;"
+    is_exact = True
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.maximum(x, 0))
+
+
+class Clip(Elementwise):
+    name, inputs = "clip", ("x", "low", "high")
+    source = "out = x < low ? low : x; out = out > high ? high : out;"
+    is_exact = True
+
+    def reference(self, x: Array, low: Array, high: Array) -> Array:
+        lifted = np.where(x < low, low, x)
+        return np.where(lifted > high, high, lifted)
+
+
+class PRelu(Elementwise):
+    name, inputs, source = "prelu", ("x", "slope"), "out = x < 0 ? x * slope : x;"
+    roundings = 1
+
+    def reference(self, x: Array, slope: Array) -> Array:
+        return np.where(x < 0, x * slope, x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elu(Elementwise):
+    name, kinds, source = "elu", "f", "out = x < 0 ? alpha * expm1(x) : x;"
+    scalars = ("alpha",)
+    alpha: float = 1
+
+    def reference(self, x: Array) -> Array:
+        return np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+class Sigmoid(Elementwise):
+    name, kinds, source = "sigmoid", "f", "out = 1 / (1 + exp(-x));"
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-x)))
+
+
+class Tanh(Elementwise):
+    name, kinds, source = "tanh", "f", "out = tanh(x);"
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.tanh(x))
+
+
+class Softplus(Elementwise):
+    name, kinds, source = "softplus", "f", "out = max(x, 0) + log1p(exp(-fabs(x)));"
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.logaddexp(0, x))
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardSigmoid(Elementwise):
+    name, kinds, source = "hard_sigmoid", "f", "out = min(max(alpha * x + beta, 0), 1);"
+    scalars = ("alpha", "beta")
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.clip(self.alpha * x + self.beta, 0, 1))
+
+    def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
+        return rounding.computed(1 + 2 * abs(self.beta), 4)  # The two terms may cancel.
+
+
+class _Gate(Elementwise):
+    """`x` times a factor between 0 and 1, whose error is absolute."""
+
+    kinds = "f"
+
+    def tolerance(self, rounding: Rounding, *inputs: Array) -> Array:
+        return rounding.computed(inputs[0], self.roundings)
+
+
+class HardSwish(_Gate):
+    name, source = "hard_swish", "out = x * (min(max(x + 3, 0), 6) * ((real)1 / 6));"
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
+
+
+class Gelu(_Gate):
+    name, source = "gelu", "out = x / 2 * erfc(-gain * x);"
+    scalars, gain = ("gain",), math.sqrt(0.5)
+    roundings = 40  # OpenCL allows erfc 16 units in the last place.
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x / 2 * (1 + erf(self.gain * x)))
+
+
+class GeluTanh(_Gate):
+    name, source = "gelu_tanh", body_source("gelu_tanh")
+    scalars, gain, cubic = ("gain", "cubic"), math.sqrt(2 / math.pi), 0.044715
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x / 2 * (1 + np.tanh(self.gain * (x + self.cubic * x**3))))
+
+
+_direct = [
+    *(one.standing_for(one.__name__) for one in (Relu, PRelu, Sigmoid, Tanh, Softplus, HardSwish)),
+    Elu.standing_for("Elu", "alpha"),
+    HardSigmoid.standing_for("HardSigmoid", "alpha", "beta"),
+]
+
+
+@onnx_rule("LeakyRelu")
+def _leaky_relu(node: OnnxNode) -> Symbol:
+    return node.apply(PRelu(), x := node.input(0), scalar(node.attributes.get("alpha", 0.01), x))
+
+
+@onnx_rule("Gelu")
+def _gelu(node: OnnxNode) -> Symbol:
+    form = node.choice("approximate", "none", "tanh")
+    return node.apply(Gelu() if form == "none" else GeluTanh(), node.input(0))
+
+
+@onnx_rule("Clip")
+def _clip(node: OnnxNode) -> Symbol:
+    x = node.input(0)
+
+    def bound(position: int, name: str, default: float) -> Symbol:
+        return node.optional(position) or scalar(node.attributes.get(name, default), x)
+
+    lowest, highest = limits(x.dtype)
+    return node.apply(Clip(), x, bound(1, "min", lowest), bound(2, "max", highest))

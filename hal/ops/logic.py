@@ -1,0 +1,86 @@
+"""Comparing elements, and choosing between them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hal.core.case import Case
+from hal.core.dtypes import Array, DType
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.symbol import Symbol
+from hal.ops.elementwise import CASE_SHAPE, Elementwise
+from hal.ops.rules import require_dtype
+
+TRUE, FALSE = Symbol.constant(True), Symbol.constant(False)
+
+
+class _Comparison(Elementwise):
+    inputs, kinds = ("x", "y"), "fiub"
+
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return np.dtype(bool)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield from super().cases()
+        close = np.array([[2**60], [2**60 + 1]])
+        yield Case(
+            "ties, and integers that a float rounds alike", cls(), [close, close.T], dtypes=[int]
+        )
+
+
+class Equal(_Comparison):
+    name, source = "equal", "out = x == y;"
+
+    def reference(self, x: Array, y: Array) -> Array:
+        return np.asarray(x == y)
+
+
+class Less(_Comparison):
+    name, source = "less", "out = x < y;"
+
+    def reference(self, x: Array, y: Array) -> Array:
+        return np.asarray(x < y)
+
+
+class Where(Elementwise):
+    name, inputs, source = "where", ("condition", "x", "y"), "out = condition ? x : y;"
+    is_exact = True
+
+    def check_dtypes(self, *inputs: Layout) -> None:
+        require_dtype(self.name, inputs[0], kinds="b")
+        require_dtype(self.name, *inputs[1:])
+
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return inputs[1].dtype
+
+    def reference(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("plain", cls(), [np.arange(CASE_SHAPE[-1]) % 3 == 0, CASE_SHAPE, (3, 1)])
+
+
+_direct = [operator.standing_for(operator.__name__) for operator in (Equal, Less, Where)]
+
+
+@onnx_rule("Greater")
+def _greater(node: OnnxNode) -> Symbol:
+    return node.apply(Less(), node.input(1), node.input(0))
+
+
+@onnx_rule("Not")
+def _not(node: OnnxNode) -> Symbol:
+    return node.apply(Equal(), node.input(0), FALSE)
+
+
+@onnx_rule("And")
+def _and(node: OnnxNode) -> Symbol:
+    return node.apply(Where(), *node.given, FALSE)
+
+
+@onnx_rule("Or")
+def _or(node: OnnxNode) -> Symbol:
+    return node.apply(Where(), node.input(0), TRUE, node.input(1))

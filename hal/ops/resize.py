@@ -1,0 +1,168 @@
+"""Resizing, one axis at a time, by tables that are made with the plan."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from hal.core.case import Case
+from hal.core.dtypes import Array, compute_type
+from hal.core.errors import ModelError, ShapeError
+from hal.core.geometry import as_extents
+from hal.core.integers import as_axis
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
+from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
+from hal.core.symbol import Symbol
+from hal.ops.arithmetic import Add, Floor
+from hal.ops.elementwise import cast, scalar
+from hal.ops.interpolation import ROUNDINGS, TRANSFORMS, Interpolation, Stretch
+from hal.ops.logic import Where
+from hal.ops.movement import Gather
+from hal.ops.rules import body_source, distinct_axes, require_dtype
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resample(Operator):
+    """Element `i` along an axis is the sum of `weights[i]` times those at `sources[i]`.
+
+    A source beyond the axis is its nearest end. One whose weight is 0 adds nothing, even NaN.
+    """
+
+    name = "resample"
+    axis: int
+
+    def infer(self, x: Layout, sources: Layout, weights: Layout) -> Layout:
+        for layout, kinds in ((x, "f"), (sources, "i"), (weights, "f")):
+            require_dtype(self.name, layout, kinds=kinds)
+        axis = as_axis(self.axis, x.ndim)
+        if sources.ndim != 2 or sources.shape != weights.shape or not x.shape[axis]:
+            raise ShapeError(
+                f"resample takes an axis that is not empty, and two tables of one shape; "
+                f"it got {x.shape}, {sources.shape} and {weights.shape}"
+            )
+        shape = (*x.shape[:axis], sources.shape[0], *x.shape[axis + 1 :])
+        return Layout.dense(shape, x.dtype, x.order)
+
+    def reference(self, x: Array, sources: Array, weights: Array) -> Array:
+        taken = np.moveaxis(x, self.axis, -1).take(sources, -1, mode="clip")
+        sums: Array = np.where(weights == 0, 0, taken * weights).sum(-1)
+        return np.moveaxis(sums, -1, self.axis)
+
+    def portable(self, x: Layout, sources: Layout, weights: Layout) -> Body:
+        return Body(
+            source=body_source("resample"),
+            index=(),
+            inputs=("x", "sources", "weights"),
+            constants={"axis": as_axis(self.axis, x.ndim)},
+        )
+
+    def tolerance(self, rounding: Rounding, x: Array, sources: Array, weights: Array) -> Array:
+        magnitude = self.reference(np.abs(x), sources, np.abs(weights))
+        return rounding.summed(magnitude, weights.shape[1] + 1)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        sources = np.array([[-1, 0, 1], [2, 3, 4], [5, 6, 2**40], [3, 3, 3]])
+        yield Case("plain", cls(axis=1), [(2, 7, 5), sources, sources.shape])
+
+
+@onnx_rule("Resize")
+def _resize(node: OnnxNode) -> Symbol:
+    """Interpolated integers are rounded to the nearest."""
+    if node.opset < 11:
+        return _upsample(node)
+    x = node.input(0)
+    axes = distinct_axes(node.attributes.get("axes"), x.ndim)
+    extents = [x.shape[axis] for axis in axes]
+    scales, sizes = (one if one and one.size else None for one in map(node.optional, (2, 3)))
+    if (scales is None) == (sizes is None):
+        raise ModelError("it needs either scales or sizes")
+    stretches = _by_sizes(node, extents) if sizes else _by_scales(extents, node.known(2))
+    transform = node.choice("coordinate_transformation_mode", *TRANSFORMS)
+    if transform == "tf_crop_and_resize":
+        if (roi := node.known(1)).size != 2 * len(axes) or not np.isfinite(roi).all():
+            raise ModelError(f"roi {roi.tolist()} does not fit {len(axes)} axes")
+        regions = zip(stretches, roi.reshape(2, -1).T.tolist(), strict=True)
+        stretches = [replace(stretch, region=tuple(region)) for stretch, region in regions]
+    return _resized(node, dict(zip(axes, stretches, strict=True)), transform)
+
+
+def _upsample(node: OnnxNode) -> Symbol:
+    scales = node.known(1) if node.optional(1) else np.array(node.attributes.get("scales", ()))
+    return _resized(node, dict(enumerate(_by_scales(node.input(0).shape, scales))), "asymmetric")
+
+
+_upsample_rule = OnnxRule("Upsample", _upsample)
+
+
+def _by_scales(extents: Sequence[int], scales: Array) -> list[Stretch]:
+    if scales.shape != (len(extents),) or not (np.isfinite(scales) & (scales > 0)).all():
+        raise ModelError(f"scales {scales.tolist()} are not {len(extents)} positive numbers")
+    pairs = zip(extents, map(_meant, scales.tolist()), strict=True)
+    return [Stretch(extent, math.floor(extent * scale), scale) for extent, scale in pairs]
+
+
+def _meant(scale: float) -> Fraction:
+    """The simple fraction that a float32 stands for, if any: 10 times 0.7 is 7, and not 6."""
+    simple = Fraction(scale).limit_denominator(1000)
+    return simple if np.float32(simple) == scale else Fraction(scale)
+
+
+def _by_sizes(node: OnnxNode, extents: Sequence[int]) -> list[Stretch]:
+    sizes = as_extents(node.integers("sizes", 3) or (), "sizes", 0)
+    if len(sizes) != len(extents):
+        raise ModelError(f"sizes {sizes} do not fit {len(extents)} axes")
+    pairs = list(zip(extents, sizes, strict=True))
+    stretches = [Stretch(n, size, Fraction(size or 1, n or 1)) for n, size in pairs]
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if policy == "stretch":
+        return stretches
+    scale = (min if policy == "not_larger" else max)(one.scale for one in stretches)
+    return [Stretch(n, math.floor(n * scale + Fraction(1, 2)), scale) for n in extents]
+
+
+def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> Symbol:
+    x, is_nearest = node.input(0), node.choice("mode", "nearest", "linear", "cubic") == "nearest"
+    as_extents([one.after for one in stretches.values()], "a new extent", 0)
+    y = x if is_nearest or x.dtype.kind == "f" else cast(node, x, np.result_type(x.dtype, "f"))
+    inside = np.ones([1] * x.ndim, bool)
+    # The last axis comes first, while there is least to gather along it.
+    for axis, stretch in sorted(stretches.items(), reverse=True):
+        if stretch.after and not stretch.before:
+            raise ShapeError(f"axis {axis} of {x.shape} is empty, and cannot be stretched")
+        places = stretch.places(transform)
+        if transform == "tf_crop_and_resize":
+            along = places.reshape(-1, *[1] * (x.ndim - 1 - axis))
+            inside = inside & (along >= 0) & (along <= stretch.before - 1)
+        if stretch.after != stretch.before or (places != np.arange(stretch.after)).any():
+            y = (_nearest if is_nearest else _interpolated)(node, y, axis, stretch, places)
+    if y.dtype != x.dtype:
+        y = cast(node, node.apply(Floor(), node.apply(Add(), y, scalar(0.5, y))), x.dtype)
+    if inside.all():
+        return y
+    outside = scalar(node.attributes.get("extrapolation_value", 0), y)
+    return node.apply(Where(), Symbol.constant(inside), y, outside)
+
+
+def _nearest(node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, places: Array) -> Symbol:
+    rounding = node.choice("nearest_mode", *ROUNDINGS)
+    if node.opset < 11:  # The standard is silent, and its examples and runtimes do this.
+        rounding = "ceil" if stretch.scale < 1 else "floor"
+    sources = np.clip(ROUNDINGS[rounding](places), 0, stretch.before - 1).astype(np.int64)
+    return node.apply(Gather(axis=axis), x, Symbol.constant(sources))
+
+
+def _interpolated(node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, places: Array) -> Symbol:
+    attributes = node.attributes
+    interpolation = Interpolation(
+        cubic=attributes.get("cubic_coeff_a", -0.75) if attributes["mode"] == "cubic" else None,
+        antialias=bool(attributes.get("antialias")),
+        excludes_outside=bool(attributes.get("exclude_outside")),
+    )
+    sources, weights = interpolation.taps(stretch, places)
+    tables = map(Symbol.constant, (sources, weights.astype(compute_type([x.dtype]))))
+    return node.apply(Resample(axis=axis), x, *tables)
