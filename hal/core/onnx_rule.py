@@ -63,9 +63,9 @@ class OnnxNode:
         """A list that old opsets give as an attribute and new ones as an input, if given at all."""
         if self.optional(position) is None:
             return self.attributes.get(attribute)
-        if (value := self.known(position)).dtype.kind != "i":
-            raise DTypeError(f"{attribute} must be integers, not {value.dtype}")
-        return tuple(value.ravel().tolist())
+        if (dtype := self.input(position).dtype).kind != "i":
+            raise DTypeError(f"{attribute} must be integers, not {dtype}")
+        return tuple(self.known(position).ravel().tolist())
 
     def choice(self, attribute: str, default: str, *others: str) -> str:
         """An attribute that must be one of these words."""

@@ -12,8 +12,12 @@ def adder(**options):
     return model([node("Add", "x w")], {"x": [3]}, weights={"w": W}, **options)
 
 
-def run(source, **feeds):
-    return hal.load(source, "reference").evaluate({"x": X, **feeds})["y"].tolist()
+@pytest.fixture
+def run(device):
+    def evaluate(source, **feeds):
+        return hal.load(source, device).evaluate({"x": X, **feeds})["y"].tolist()
+
+    return evaluate
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def external(tmp_path):
     return path
 
 
-def test_model_is_a_path_bytes_or_a_proto(tmp_path):
+def test_model_is_a_path_bytes_or_a_proto(run, tmp_path):
     path, proto = tmp_path / "MODEL.ONNX", adder()
     path.write_bytes(proto.SerializeToString())
     for source in (path, str(path), path.read_bytes(), proto):
@@ -36,12 +40,12 @@ def test_model_is_a_path_bytes_or_a_proto(tmp_path):
 @pytest.mark.parametrize(
     "value", [{"value": onnx.numpy_helper.from_array(W)}, {"value_floats": W.tolist()}]
 )
-def test_weights_may_be_constant_nodes(value):
+def test_weights_may_be_constant_nodes(run, value):
     nodes = [node("Constant", "", "w", **value), node("Add", "x w")]
     assert run(model(nodes, {"x": [3]})) == [11, 22, 33]
 
 
-def test_initializer_listed_as_an_input_may_be_overridden_from_ir_4():
+def test_initializer_listed_as_an_input_may_be_overridden_from_ir_4(run):
     new, old = (
         model([node("Add", "x w")], {"x": [3], "w": [3]}, weights={"w": W}, ir_version=version)
         for version in (4, 3)
@@ -54,24 +58,24 @@ def test_initializer_listed_as_an_input_may_be_overridden_from_ir_4():
 
 
 @pytest.mark.parametrize(("spelling", "shown"), [("n", "n"), ("?", None), (-1, None), (None, None)])
-def test_dynamic_extent_has_many_spellings_and_ties_no_sizes(spelling, shown):
-    function = hal.load(model([node("Relu", "x")], {"x": [spelling, spelling]}), "reference")
+def test_dynamic_extent_has_many_spellings_and_ties_no_sizes(device, spelling, shown):
+    function = hal.load(model([node("Relu", "x")], {"x": [spelling, spelling]}), device)
     assert function.inputs == (hal.Field("x", np.dtype("float32"), (shown, shown)),)
     assert function.evaluate({"x": np.ones((2, 5), "float32")})["y"].shape == (2, 5)
 
 
-def test_wrong_declared_output_and_unused_domain_are_ignored():
+def test_wrong_declared_output_and_unused_domain_are_ignored(run):
     proto = adder()
     proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [7, 7]))
     proto.opset_import.add(domain="com.example", version=1)
     assert run(proto) == [11, 22, 33]
 
 
-def test_external_weights_are_read(external):
+def test_external_weights_are_read(run, external):
     assert run(external) == [11, 22, 33]
 
 
-def test_external_weights_are_read_through_a_hugging_face_cache(external, tmp_path):
+def test_external_weights_are_read_through_a_hugging_face_cache(run, external, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, path in enumerate(sorted(external.parent.iterdir())):
         path.symlink_to(path.rename(tmp_path / "blobs" / str(number)))
@@ -79,7 +83,7 @@ def test_external_weights_are_read_through_a_hugging_face_cache(external, tmp_pa
 
 
 @pytest.mark.parametrize("location", ["../outside", "{folder}/outside", "link"])
-def test_external_weights_outside_the_folder_are_refused(external, tmp_path, location):
+def test_external_weights_outside_the_folder_are_refused(run, external, tmp_path, location):
     (tmp_path / "outside").write_bytes(W.tobytes())
     external.with_name("link").symlink_to(tmp_path / "outside")
     proto = onnx.load(external, load_external_data=False)
@@ -89,7 +93,7 @@ def test_external_weights_outside_the_folder_are_refused(external, tmp_path, loc
         run(external)
 
 
-def test_external_weights_that_cannot_be_had_are_never_empty(external):
+def test_external_weights_that_cannot_be_had_are_never_empty(run, external):
     with pytest.raises(hal.ModelError, match="load the model by its path"):
         run(external.read_bytes())
     external.with_name("weights").write_bytes(bytes(5))
@@ -109,18 +113,18 @@ def test_external_weights_that_cannot_be_had_are_never_empty(external):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
     ],
 )
-def test_damaged_file_is_named(tmp_path, content, message):
+def test_damaged_file_is_named(run, tmp_path, content, message):
     (tmp_path / "bad.onnx").write_bytes(content)
     with pytest.raises(hal.ModelError, match=f"bad.onnx.*{message}"):
         run(tmp_path / "bad.onnx")
 
 
-def test_missing_file_is_named(tmp_path):
+def test_missing_file_is_named(run, tmp_path):
     with pytest.raises(hal.FileError, match=r"none\.onnx: No such file"):
         run(tmp_path / "none.onnx")
 
 
-def test_weights_of_the_wrong_length_are_named():
+def test_weights_of_the_wrong_length_are_named(run):
     proto = adder()
     proto.graph.initializer[0].raw_data = bytes(8)
     with pytest.raises(hal.ModelError, match='weights "w"'):
@@ -136,7 +140,7 @@ def test_weights_of_the_wrong_length_are_named():
         ([node("Add", "x")], hal.ModelError, r"node number 0 \(Add\) is not valid"),
         ([node("MaxPool", "x", name="pool")], hal.ModelError, '"pool".*kernel_shape'),
         ([node("Flatten", "x", axis=3)], hal.BoundsError, r"\(Flatten\): axis 3"),
-        ([node("Reshape", "x x")], hal.UnsupportedError, "must be constant"),
+        ([node("Reshape", "x x")], hal.DTypeError, "shape must be integers"),
     ],
 )
 def test_faulty_graph_is_refused_at_load(nodes, error, message):
@@ -152,19 +156,19 @@ def test_all_unsupported_operators_are_listed_at_load():
 
 
 @pytest.mark.parametrize("opset", [6, 2**40])
-def test_opset_of_unknown_meaning_is_refused(opset):
+def test_opset_of_unknown_meaning_is_refused(run, opset):
     with pytest.raises(hal.UnsupportedError, match=f"opset {opset}"):
         run(adder(opset=opset))
 
 
-def test_output_of_another_dtype_than_declared_is_refused():
+def test_output_of_another_dtype_than_declared_is_refused(run):
     proto = adder()
     proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
     with pytest.raises(hal.ModelError, match="is float32, but is declared int64"):
         run(proto)
 
 
-def test_name_that_is_not_text_is_refused():
+def test_name_that_is_not_text_is_refused(run):
     content = model([node("Relu", "x", "NAME")], {"x": [3]}, "NAME").SerializeToString()
     with pytest.raises(hal.ModelError, match="not text"):
         run(content.replace(b"NAME", b"\xff\xfe\xfd\xfc"))

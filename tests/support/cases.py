@@ -10,15 +10,24 @@ from arrays import sample
 IMAGES, PER_CHANNEL = (2, 4, 7, 9), (4, 1, 1)
 SLIDING = {"kernel_size": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": ((1, 0), (2, 1))}
 OTHER_FORM = {"transposed": True, "patch_order": "hwc"}
+UNARY = """abs ceil copy elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swish log log1p relu
+sigmoid softplus sqrt tanh"""
+BINARY = "add div equal less maximum minimum mod mul pow prelu sub"
 
 # An operator, its inputs as shapes or as arrays, and its options.
 CASES = [
-    *((name, [IMAGES], {}) for name in ("copy", "exp", "relu")),
-    *((name, [IMAGES, PER_CHANNEL], {}) for name in ("add", "sub", "mul", "div")),
+    *((name, [IMAGES], {}) for name in UNARY.split()),
+    *((name, [IMAGES, PER_CHANNEL], {}) for name in BINARY.split()),
+    *((name, [np.int32([7, -7]), np.int32([-1, 0])], {}) for name in ("div", "mod", "pow")),
+    ("abs", [np.int8([-128, 1])], {}),
+    ("where", [np.arange(9) % 2 == 0, IMAGES, PER_CHANNEL], {}),
+    ("cast", [IMAGES], {"to": "int64"}),
     ("cast", [IMAGES], {"to": "float32"}),
     ("clip", [IMAGES, (), PER_CHANNEL], {}),
     ("batch_norm", [IMAGES, *[PER_CHANNEL] * 4], {"epsilon": 9.0}),
-    *((f"reduce_{how}", [IMAGES], {"axes": (0, 2, -1)}) for how in ("sum", "mean", "max")),
+    *((f"reduce_{how}", [IMAGES], {"axes": (0, 2, -1)}) for how in ("sum", "mean", "max", "min")),
+    ("arg_max", [IMAGES], {"axis": 2, "prefers_last": True}),
+    ("resample", [IMAGES, np.array([[-1, 0], [6, 7], [2, 3]]), (3, 2)], {"axis": 2}),
     ("reduce_sum", [(2, 1000)], {"axes": (1,)}),
     ("max_pool2d", [IMAGES], {**SLIDING, "ceil_mode": True}),
     ("average_pool2d", [IMAGES], {**SLIDING, "ceil_mode": True, "count_include_pad": True}),

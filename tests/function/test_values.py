@@ -1,0 +1,64 @@
+"""Shapes and indices that follow from the values of inputs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import hal
+from models import model, node
+
+X = np.arange(12, dtype=np.float32)
+
+
+def with_integers(nodes, **shapes):
+    proto = model(nodes, {"x": X.shape, **shapes}, weights={"one": [1]})
+    for value in proto.graph.input[1:]:
+        value.type.tensor_type.elem_type = onnx.TensorProto.INT64
+    return proto
+
+
+def test_shape_may_be_an_input(device, monkeypatch):
+    function = hal.load(with_integers([node("Reshape", "x shape")], shape=[2]), device)
+    with pytest.raises(hal.StateError, match='values in "shape"; evaluate'):
+        function.field("y")
+    shape = np.array([0, 0], ">i8")
+    for planned in (False, True):
+        for shape[:] in ([3, 4], [2, 6]):
+            y = function.evaluate({"x": X, "shape": shape})["y"]
+            np.testing.assert_array_equal(y, X.reshape(shape), strict=True)
+            assert function.field("y").shape == y.shape
+        if not planned:
+            monkeypatch.setattr("hal.function.plan.Plan.of", None)
+    assert function.evaluate({"x": X, "shape": device.tensor([3, 4])})["y"].shape == (3, 4)
+
+
+def test_shape_may_be_computed_from_the_data(device):
+    nodes = [
+        node("ArgMax", "x", "peak"),
+        node("Slice", "x one peak", "before"),
+        node("ArgMax", "before", "second"),
+        node("Add", "second one", "count"),
+        node("Tile", "before count"),
+    ]
+    proto = with_integers(nodes)
+    function = hal.load(proto, device)
+    for start, expected in {
+        (0, 1, 2, 9): [1, 2, 1, 2],
+        (0, 2, 1, 9): [2, 1],
+        (0, 5, 9): [5],
+    }.items():
+        x = np.pad(np.float32(start), (0, 12 - len(start)))
+        assert function.evaluate({"x": x})["y"].tolist() == expected
+        assert function.read("count") == len(expected) // len(function.read("before"))
+    assert hal.compare(proto, list({"reference:0", device.info.spec}), {"x": x})
+
+
+def test_index_from_an_input_is_checked_in_every_run_of_one_plan(device, monkeypatch):
+    nodes = [node("Add", "i one", "next"), node("Gather", "x next", "z"), node("Neg", "z")]
+    function = hal.load(with_integers(nodes, i=[2]), device)
+    assert function.evaluate({"x": X, "i": [0, -3]})["y"].tolist() == [-1, -10]
+    monkeypatch.setattr("hal.function.plan.Plan.of", None)
+    for index in (12, -13, 2**40):
+        with pytest.raises(hal.BoundsError, match=f"Gather.*index {index} is out of range"):
+            function.evaluate({"x": X, "i": [0, index - 1]})
+    assert function.evaluate({"x": X, "i": [10, 2]})["y"].tolist() == [-11, -3]

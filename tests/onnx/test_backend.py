@@ -1,0 +1,88 @@
+"""hal.onnx_backend, under the tests that come with the `onnx` package."""
+
+import functools
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test import BackendTest
+from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
+
+import hal
+from hal.backend import DTYPES
+from models import model, node
+
+TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+def supported_cases():
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    known = {*hal.device("reference").registry.onnx_rules, ("", "Constant")}
+    # Attention, spelt out in nodes, is slow to compile and no part of a convolutional network.
+    cases = [case for case in cases if not case.name.startswith("test_attention")]
+    for case in cases:
+        graph = case.model.graph
+        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+        if types <= TYPES and all((one.domain, one.op_type) in known for one in graph.node):
+            yield case
+
+
+CASES = {case.name: case for case in supported_cases()}
+REFUSED = [name for name in CASES if "training" in name and "zero_ratio" not in name] + [DISPUTED]
+# These spell LogSoftmax out in nodes, one of which holds 1 + 3e-8 as a float32, and yet expect the
+# 3e-8. ONNX's own evaluator loses it too.
+UNREACHABLE = [name for name in CASES if "small_log_probability" in name and "expanded" in name]
+
+
+@functools.cache
+def node_tests(device):
+    with warnings.catch_warnings(action="ignore"):
+        return BackendTest(hal.onnx_backend.on(device)).test_cases["OnnxBackendNodeModelTest"]
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+def test_node_case(device, name):
+    node_tests(device)(f"{name}_cpu").debug()
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_node_case_is_refused(device, name):
+    with pytest.raises(hal.UnsupportedError, match=r"training_mode|disagree on its divisor"):
+        node_tests(device)(f"{name}_cpu").debug()
+
+
+@pytest.mark.parametrize("name", UNREACHABLE)
+def test_node_case_gives_what_onnxs_evaluator_does(device, name):
+    proto, ([x], [stated]) = CASES[name].model, CASES[name].data_sets[0]
+    (evaluated,) = ReferenceEvaluator(proto).run(None, {"x": x})
+    assert not np.allclose(evaluated, stated, CASES[name].rtol, CASES[name].atol)
+    (ours,) = hal.onnx_backend.run_model(proto, [x], device)
+    # A kernel that is fused with the next may keep what the evaluator rounds away.
+    assert np.isclose(ours, [evaluated, stated], CASES[name].rtol, CASES[name].atol).any(0).all()
+
+
+def test_inputs_and_outputs_go_by_position_or_name():
+    proto = model([node("Sub", "a b", "gap/0")], {"a": [1], "b": [1]}, "gap/0")
+    prepared, a, b = hal.onnx_backend.prepare(proto, "CPU"), np.float32([5]), np.float32([2])
+    assert prepared.function.device is hal.device("cpu")
+    assert prepared.run([a, b])[0] == prepared.run({"b": b, "a": a})["gap/0"] == 3
+    with pytest.raises(hal.ArgumentError, match="1 inputs were given"):
+        prepared.run(a)
+
+
+def test_node_runs_alone_in_the_meaning_of_its_opset(device):
+    backend, x = hal.onnx_backend.on(device), np.zeros((1, 2, 2), np.float32)
+    assert backend.run_node(node("Softmax", "x"), [x]).y.max() == 0.5
+    assert backend.run_node(node("Softmax", "x"), [x], opset_version=12).y.max() == 0.25
+    assert backend.run_node(node("Shape", "x"), [x]).y.tolist() == [1, 2, 2]
+
+
+def test_backend_says_what_it_cannot_run():
+    assert [hal.onnx_backend.supports_device(one) for one in ("CPU", "CUDA:99")] == [True, False]
+    for op_type, is_known in {"Relu": True, "Det": False}.items():
+        proto = model([node(op_type, "x")], {"x": [2, 2]})
+        assert hal.onnx_backend.is_compatible(proto, "CPU") == is_known
