@@ -1,6 +1,7 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
 from hal import ops
+from hal.batch.arrays import map_model
 from hal.comparison.compare import Comparison, compare
 from hal.comparison.measurement import Measurement
 from hal.core.block import Block
@@ -98,6 +99,7 @@ __all__ = [
     "devices",
     "get_include",
     "load",
+    "map_model",
     "native_kernel",
     "ops",
     "portable_kernel",

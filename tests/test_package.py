@@ -30,6 +30,11 @@ def test_every_error_is_a_hal_error_and_a_built_in():
         assert built_in[0] is not Exception
 
 
+def test_importing_hal_imports_neither_dask_nor_pillow(tmp_path):
+    script = "import hal, sys; print({'dask', 'distributed', 'PIL'} & set(sys.modules))"
+    assert run_script(tmp_path, script) == "set()"
+
+
 @pytest.mark.parametrize("page", SNIPPETS)
 def test_manuals_python_runs(tmp_path, page):
     prologue = (

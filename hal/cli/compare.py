@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hal.cli.inputs import add_model_arguments, read_inputs
+from hal.cli.inputs import Inputs, add_model_arguments
 from hal.cli.output import finite, plain, print_json, print_table
 from hal.comparison.baseline import RECORDED
 from hal.comparison.compare import Comparison, compare_imported
@@ -45,13 +45,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     place = arguments.reproducer or Path(f"{arguments.model.stem}-reproducer")
-    check_destinations(
-        [arguments.save, arguments.report, *reproducer_files(place)],
-        sources=[arguments.model, *arguments.input, arguments.against],
-    )
     devices = _devices(arguments)
     model = import_model(arguments.model, devices[0].registry.onnx_rules)
-    inputs = read_inputs(arguments.input, model.inputs) if arguments.input else None
+    given = Inputs(arguments, model)
+    if given.folders:
+        raise ArgumentError(f"{given.folders[0].path} is a folder; compare on one of its pictures")
+    check_destinations(
+        [arguments.save, arguments.report, *reproducer_files(place)],
+        sources=[arguments.model, *given.paths, arguments.against],
+    )
+    inputs = given.arrays() if given.paths else None
     comparison = compare_imported(
         model, devices, inputs, against=arguments.against, seed=arguments.seed, progress=True
     )

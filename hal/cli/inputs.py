@@ -1,42 +1,128 @@
 """The arguments that name a model and its inputs."""
 
 import argparse
-from collections.abc import Sequence
+import os
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from hal.batch.pictures import is_picture
+from hal.batch.preparation import PictureReader, Preparation
+from hal.batch.samples import fixed_batch
+from hal.cli.picture_options import add_picture_arguments, preparation_from
 from hal.core.dtypes import Array
-from hal.core.errors import ArgumentError
+from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.core.files import read_arrays
 from hal.function.field import Field
+from hal.function.model import Model
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an .onnx file")
     parser.add_argument(
         "--input",
-        type=Path,
         action="append",
         default=[],
-        metavar="FILE",
-        help="a .npy file for a model with one input, or a .npz file keyed by input name",
+        metavar="[NAME=]FILE",
+        help="a picture or a .npy file, with the input's name if the model has several, "
+        "or a .npz file keyed by input name",
     )
+    add_picture_arguments(parser)
 
 
-def read_inputs(paths: Sequence[Path], fields: Sequence[Field]) -> dict[str, Array]:
-    names = [field.name for field in fields]
-    inputs: dict[str, Array] = {}
-    for path in paths:
-        arrays = read_arrays(path)
-        if isinstance(arrays, dict) and list(arrays) == ["arr_0"] and "arr_0" not in names:
-            arrays = arrays["arr_0"]  # What np.savez calls an array that was given no name.
-        if not isinstance(arrays, dict):
-            if len(names) != 1:
+class Source(NamedTuple):
+    name: str | None
+    path: Path
+
+
+class Inputs:
+    """What a command's `--input` arguments give a model. Nothing is read until it is asked for."""
+
+    def __init__(self, arguments: argparse.Namespace, model: Model) -> None:
+        self._required = [field.name for field in model.inputs]
+        self._fields = {field.name: field for field in (*model.inputs, *model.overridable)}
+        self._preparation = preparation_from(arguments)
+        self._sources = [self._parse(text) for text in arguments.input]
+        self.paths = [source.path for source in self._sources]
+        self.folders = [source for source in self._sources if source.path.is_dir()]
+        if self._preparation != Preparation() and not (
+            self.folders or any(map(is_picture, self.paths))
+        ):
+            raise ArgumentError("--preset and the like prepare pictures, but no --input is one")
+
+    def arrays(self) -> dict[str, Array]:
+        """The inputs by name, but for those that come from folders."""
+        taken, arrays = [self._field(source).name for source in self.folders], {}
+        for source in self._sources:
+            for name, array in ({} if source in self.folders else self._read(source)).items():
+                if name in taken:
+                    raise ArgumentError(f"{source.path} gives the input {name!r} a second time")
+                taken.append(name)
+                arrays[name] = _converted(array, self._fields.get(name))
+        return arrays
+
+    def reader(self, source: Source) -> PictureReader:
+        return PictureReader(self._field(source), self._preparation)
+
+    def _parse(self, text: str) -> Source:
+        """Both names and paths may hold `=`, so the reading whose file exists is the one."""
+        readings = [Source(None, Path(text))] if text else []
+        for name in sorted(self._fields, key=len):
+            if text.startswith(f"{name}=") and (file := text.removeprefix(f"{name}=")):
+                # Not every shell expands a tilde after `=`.
+                readings.append(Source(name, Path(os.path.expanduser(file))))  # noqa: PTH111
+        match [source for source in readings if os.path.lexists(source.path)]:
+            case [only]:
+                return only
+            case [first, second, *_]:
                 raise ArgumentError(
-                    f"{path} holds one unnamed array, but the model takes {names}; "
-                    f"pass a .npz file with those keys"
+                    f"--input {text} could mean the file {first.path} or {second.path}; "
+                    f"begin the one that you mean with ./"
                 )
-            arrays = {names[0]: arrays}
-        if repeated := inputs.keys() & arrays.keys():
-            raise ArgumentError(f"{path} gives the input {min(repeated)!r} a second time")
-        inputs.update(arrays)
-    return inputs
+        if len(readings) > 1 or (text and "=" not in text):
+            raise FileError(f"cannot read {readings[-1].path}: No such file or directory")
+        raise ArgumentError(
+            f"--input {text!r} is neither a file nor NAME=FILE; the model takes {self._required}"
+        )
+
+    def _field(self, source: Source) -> Field:
+        if source.name is not None:
+            return self._fields[source.name]
+        if len(self._required) != 1:
+            raise ArgumentError(
+                f"{source.path} does not say which input it is for, and the model takes "
+                f"{self._required}; pass NAME={source.path}, or pass a .npz file with those keys"
+            )
+        return self._fields[self._required[0]]
+
+    def _read(self, source: Source) -> dict[str, Array]:
+        if is_picture(source.path):
+            reader = self.reader(source)
+            copies = fixed_batch(reader.field) or 1
+            return {reader.field.name: np.stack([reader.read(source.path)] * copies)}
+        arrays = read_arrays(source.path)
+        if not isinstance(arrays, dict):
+            return {self._field(source).name: arrays}
+        if source.name in arrays:
+            return {source.name: arrays[source.name]}
+        # "arr_0" is what np.savez calls an array that was given no name.
+        is_unnamed = list(arrays) == ["arr_0"] and "arr_0" not in self._fields
+        if source.name is None and not is_unnamed:
+            return arrays
+        if len(arrays) != 1:
+            raise ArgumentError(f"{source.path} has no {source.name!r}; it holds {list(arrays)}")
+        return {self._field(source).name: arrays.popitem()[1]}
+
+
+def _converted(array: Array, field: Field | None) -> Array:
+    """Floats in the input's precision. Whether anything else fits is for the model to say."""
+    if field is None or not array.dtype.kind == field.dtype.kind == "f":
+        return array
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(field.dtype, copy=False)
+    except FloatingPointError:
+        raise DTypeError(
+            f'input "{field.name}" has values too large for {field.dtype}, which the model takes'
+        ) from None

@@ -1,78 +1,95 @@
-"""Evaluate an ONNX model on arrays from files."""
+"""Evaluate an ONNX model on arrays, on a picture, or on a folder of pictures."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from hal.cli.inputs import add_model_arguments, read_inputs
-from hal.cli.output import finite, plain, print_json, print_table, working
-from hal.core.dtypes import Array
+from hal.batch.samples import DEFAULT_BATCH_SIZE
+from hal.cli.inputs import Inputs, add_model_arguments
+from hal.cli.output import plain, print_json, print_table, working
+from hal.cli.run_folder import run_folder
+from hal.cli.summaries import DEFAULT_TOP, Ranking, are_scores, number_text, summarise, top_text
 from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations, write_arrays
-from hal.function.function import load
-
-_TOP = 5
+from hal.core.layout import Layout
+from hal.function.function import Function
+from hal.function.model import import_model
+from hal.plugin import selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="write a .npz file keyed by output name"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write a .npz file keyed by output name; for a folder of pictures, a .jsonl file, "
+        "or a folder with a .npz file for each",
     )
     parser.add_argument("--device", help="such as cpu or reference; see `hal devices`")
+    parser.add_argument(
+        "--top", type=int, metavar="K", help=f"how many classes to list; by default {DEFAULT_TOP}"
+    )
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="a line for each class's name")
+    folder = parser.add_argument_group("when an --input is a folder of pictures")
+    folder.add_argument(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help=f"by default what the model fixes, or else {DEFAULT_BATCH_SIZE}",
+    )
+    folder.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster's workers")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.output and arguments.output.suffix.lower() != ".npz":
-        raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
-    check_destinations([arguments.output], sources=[arguments.model, *arguments.input])
-    with working(f"Running {arguments.model}"):
-        function = load(arguments.model, arguments.device)
-        outputs = function.evaluate(read_inputs(arguments.input, function.inputs))
-    if arguments.output:
-        write_arrays(arguments.output, outputs)
-
-    summaries = [_summarise(name, array) for name, array in outputs.items()]
-    if arguments.json:
-        print_json(device=function.device.info.spec, outputs=summaries)
-    elif not arguments.output:
-        _print_summaries(summaries, function.device.info.spec)
+    ranking = Ranking.of(arguments.top, arguments.labels)
+    with working(f"Loading {arguments.model}"):
+        # A cluster's workers open the device, so this machine need not have it.
+        device = selection.device(arguments.device if arguments.scheduler is None else "reference")
+        model = import_model(arguments.model, device.registry.onnx_rules)
+        inputs, function = Inputs(arguments, model), Function(model, device, {})
+    if inputs.folders:
+        return run_folder(arguments, model, function, inputs, ranking)
+    _run_once(arguments, function, inputs, ranking)
     return 0
 
 
-def _summarise(name: str, array: Array) -> dict[str, Any]:
-    summary: dict[str, Any] = {"name": name, "dtype": str(array.dtype), "shape": array.shape}
-    if array.size:
-        with np.errstate(all="ignore"):
-            figures = {"min": array.min(), "mean": array.mean(dtype=float), "max": array.max()}
-        summary |= {key: finite(figure) for key, figure in figures.items()}
-    if array.ndim == 2 and array.dtype.kind == "f":  # Taken for a score of each class.
-        summary["top"] = [
-            [
-                {"index": int(index), "value": finite(scores[index])}
-                for index in np.argsort(-scores, kind="stable")[:_TOP]
-            ]
-            for scores in array
-        ]
-    return summary
+def _run_once(
+    arguments: argparse.Namespace, function: Function, inputs: Inputs, ranking: Ranking
+) -> None:
+    if arguments.output and arguments.output.suffix.lower() != ".npz":
+        raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
+    if arguments.batch_size is not None or arguments.scheduler is not None:
+        raise ArgumentError("--batch-size and --scheduler need an --input that is a folder")
+    sources = [arguments.model, arguments.labels, *inputs.paths]
+    check_destinations([arguments.output], sources=sources)
+    with working(f"Running {arguments.model}"):
+        outputs = function.evaluate(inputs.arrays())
+    ranking.check(Layout.dense(y.shape[1:], y.dtype) for y in outputs.values())
+    if arguments.output:
+        write_arrays(arguments.output, outputs)
+
+    summaries = [
+        summarise(name, y)
+        | ({"top": list(map(ranking.top, y))} if are_scores(y.shape[1:], y.dtype) else {})
+        for name, y in outputs.items()
+    ]
+    if arguments.json:
+        print_json(device=function.device.info.spec, outputs=summaries)
+    elif ranking.is_asked_for or not arguments.output:
+        _print_summaries(summaries, function.device.info.spec)
 
 
 def _print_summaries(summaries: Sequence[dict[str, Any]], device: str) -> None:
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.4g}"
-
     print_table(
         ["output", "device", "dtype", "shape", "min", "mean", "max"],
         (
             [one["name"], device, one["dtype"], str(one["shape"])]
-            + [number(one.get(key)) for key in ("min", "mean", "max")]
+            + [number_text(one.get(key)) for key in ("min", "mean", "max")]
             for one in summaries
         ),
     )
     for summary in summaries:
         for row, top in enumerate(summary.get("top", [])):
-            listed = ", ".join(f"{one['index']} ({number(one['value'])})" for one in top)
-            print(plain(f"largest in {summary['name']}[{row}]: {listed}"))
+            print(plain(f"largest in {summary['name']}[{row}]: {top_text(top)}"))

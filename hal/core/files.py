@@ -1,9 +1,10 @@
 """Reading and writing users' files. Nothing is ever pickled or unpickled."""
 
+import functools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,19 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from error
     except Exception as error:  # NumPy, zipfile and zlib each have several for a damaged file.
         raise FileError(f"cannot read {path}: {error}") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file, without the blank ones at its end."""
+    try:
+        text = path.read_text(encoding="utf-8-sig").rstrip()
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise FileError(f"cannot read {path}: save it as UTF-8 ({error})") from error
+    if not text:
+        raise FileError(f"{path} is empty")
+    return [line.strip() for line in text.split("\n")]
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -53,11 +67,32 @@ def check_destinations(paths: Iterable[Path | None], *, sources: Iterable[Path |
 def replacing(path: Path) -> Iterator[Path]:
     """Where to write the file `path`, so that one that exists gives way only to a complete one."""
     partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
+    with _writing(path):
         try:
             yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_lines(path: Path) -> Iterator[Callable[[str], None]]:
+    """A function that writes a line at once. A file that exists gives way only to the first."""
+    with _writing(path), ExitStack() as stack:
+        opened = functools.cache(lambda: stack.enter_context(path.open("w", encoding="utf-8")))
+        yield lambda line: print(f"{line}\n", end="", file=opened(), flush=True)
+
+
+def make_folder(path: Path) -> None:
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from error

@@ -1,12 +1,13 @@
 """A progress bar, on a terminal alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) -> Iterator[T]:
+def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) -> Generator[T]:
     """The items, with a bar on stderr that describes the one in hand."""
     from rich import console, progress  # It would add a tenth to the time of `import hal`.
 
@@ -18,6 +19,7 @@ def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) ->
         progress.TextColumn("{task.description}", markup=False),
         console=stderr,
         transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # Else what is piped would go to the bar's terminal.
         disable=not (shown and stderr.is_terminal),
     ) as bar:
         task = bar.add_task("", total=len(items))

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import skimage
+from PIL import Image
 
 import hal
 from processes import run_python
@@ -36,6 +38,18 @@ def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
     assert np.abs(ours[0] - ours[2]).max() > 0.01 * np.abs(ours).max()
     is_trained = name != "mobilenetv2" and os.environ.get("HF_HUB_OFFLINE") != "1"
     assert not is_trained or top_five(ours)[0] == EGYPTIAN_CAT
+
+
+@pytest.mark.skipif(os.environ.get("HF_HUB_OFFLINE") == "1", reason="the weights are seeded")
+def test_photographs_are_classified_with_the_imagenet_preset(compiling_device, exported, tmp_path):
+    for name in ("cat.jpg", "cat.png"):
+        Image.fromarray(skimage.data.chelsea()).save(tmp_path / name)
+    command = ["-m", "hal", "run", exported("dynamo") / "resnet18.onnx", "--preset", "imagenet"]
+    options = ["--input", ".", "--json", "--device", compiling_device.info.spec]
+    done = run_python(tmp_path, *command, *options)
+    assert done.returncode == 0, done.stderr
+    best = [json.loads(line)["outputs"][0]["top"][0]["index"] for line in done.stdout.splitlines()]
+    assert best == [EGYPTIAN_CAT] * 2
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -1,0 +1,124 @@
+"""A model mapped over Dask arrays."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hal.batch.extra import needing_dask
+from hal.batch.resident import ResidentModel
+from hal.batch.samples import choose_batch_size, evaluate_batch, sample_outputs
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, ShapeError
+from hal.core.layout import Layout
+from hal.function.function import Function
+from hal.function.model import Model, import_model
+from hal.plugin import selection
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+def map_model(
+    model: str | os.PathLike[str],
+    inputs: Mapping[str, Any],
+    device: str | None = None,
+    *,
+    batch_size: int | None = None,
+) -> dict[str, dask.array.Array]:
+    """The outputs of an ONNX file, as lazy Dask arrays with a row for each sample.
+
+    The Dask arrays among `inputs` hold the samples along their first axis. Any other input goes
+    with every batch as it is. Each process that computes a chunk opens `device`, a spec, and loads
+    the file once, so it must see the file at the same path.
+    """
+    with needing_dask():
+        import dask.array as da
+    if not isinstance(model, str | os.PathLike) or not isinstance(device, str | None):
+        raise ArgumentError(
+            "each worker loads the model and opens the device itself, so map_model takes a path, "
+            'and a spec such as "cpu"'
+        )
+    planner = selection.device("reference")  # This process need not have the workers' device.
+    imported = import_model(model, planner.registry.onnx_rules)
+    given = inputs.items() if isinstance(inputs, Mapping) else ()
+    samples = {name: x for name, x in given if isinstance(x, da.Array)}
+    _check_samples(samples, imported)
+    size = choose_batch_size((one for one in imported.inputs if one.name in samples), batch_size)
+
+    batch = {name: np.empty((size, *x.shape[1:]), x.dtype) for name, x in samples.items()}
+    feeds = imported.checked_feeds({**inputs, **batch})
+    others = {name: np.array(x) for name, x in feeds.items() if name not in samples}
+    shapes = {name: x.shape[1:] for name, x in samples.items()}
+    with Function(imported, planner, {}) as function:
+        outputs = sample_outputs(function, shapes, size, {n: x.shape for n, x in others.items()})
+
+    resident = ResidentModel.of(Path(model), imported, device)
+    return _ChunkJob(resident, tuple(samples), size, others, outputs).over(*samples.values())
+
+
+def _check_samples(samples: Mapping[str, dask.array.Array], model: Model) -> None:
+    if not samples:
+        names = [field.name for field in model.inputs]
+        raise ArgumentError(f"map_model takes a dict with the inputs {names}, one a Dask array")
+    for name, x in samples.items():
+        if not x.ndim:
+            raise ShapeError(f'input "{name}" has no axis for the samples; pass it as NumPy')
+        if any(map(math.isnan, x.shape)):
+            raise ShapeError(f'input "{name}" has unknown chunks; call its compute_chunk_sizes()')
+    counts = {name: len(x) for name, x in samples.items()}
+    if len(set(counts.values())) > 1:
+        raise ShapeError(f"the inputs hold different numbers of samples: {counts}")
+
+
+@dataclass(frozen=True)
+class _ChunkJob:
+    model: ResidentModel
+    names: tuple[str, ...]
+    batch_size: int
+    others: Mapping[str, Array]
+    outputs: Mapping[str, Layout]
+    """Of one sample."""
+
+    def over(self, *arrays: dask.array.Array) -> dict[str, dask.array.Array]:
+        import dask.array as da
+
+        # To Dask this is a generalised ufunc, which loops over the first axis and needs the rest.
+        def axes(prefix: str, rank: int) -> list[str]:
+            return [f"{prefix}_{axis}" for axis in range(rank)]
+
+        def signature(operands: list[list[str]]) -> str:
+            return ",".join(f"({','.join(operand)})" for operand in operands)
+
+        layouts = list(self.outputs.values())
+        read = [axes(f"x{number}", x.ndim - 1) for number, x in enumerate(arrays)]
+        made = [axes(f"y{number}", len(y.shape)) for number, y in enumerate(layouts)]
+        results = da.apply_gufunc(
+            self.evaluate,
+            f"{signature(read)}->{signature(made)}",
+            *(x.rechunk((arrays[0].chunks[0], *x.shape[1:])) for x in arrays),
+            output_dtypes=[y.dtype for y in layouts],
+            output_sizes={
+                axis: extent
+                for names, y in zip(made, layouts, strict=True)
+                for axis, extent in zip(names, y.shape, strict=True)
+            },
+        )
+        return dict(zip(self.outputs, results if len(layouts) > 1 else [results], strict=True))
+
+    def evaluate(self, *chunks: Array) -> Array | tuple[Array, ...]:
+        function, count = self.model.function(), len(chunks[0])
+        results = {name: np.empty((count, *y.shape), y.dtype) for name, y in self.outputs.items()}
+        for start in range(0, count, self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            batch = {name: chunk[rows] for name, chunk in zip(self.names, chunks, strict=True)}
+            for name, output in evaluate_batch(function, batch, self.others).items():
+                results[name][rows] = output
+        first, *rest = results.values()
+        return (first, *rest) if rest else first

@@ -1,0 +1,55 @@
+"""A folder's pictures on the workers of a Dask cluster."""
+
+import dataclasses
+from collections.abc import Callable, Generator, Sequence
+
+from hal.batch.ahead import results_of
+from hal.batch.extra import needing_dask
+from hal.batch.folder import FolderJob, Outcome, in_groups
+from hal.batch.resident import ResidentModel
+from hal.core.errors import DeviceError, FileError, HalError
+from hal.core.integers import ceil_div
+
+_PICTURES_PER_TASK = 16  # At least, since the scheduler spends about a millisecond on each task.
+_TASKS_PER_THREAD = 4  # Results are taken in order, so the others need work while one is slow.
+
+
+def run_on_cluster(
+    job: FolderJob,
+    files: Sequence[str],
+    model: ResidentModel,
+    *,
+    scheduler: str,
+    notify: Callable[[str], None],
+) -> Generator[Outcome]:
+    """As `run_here`, in the same batches. Dask repeats the tasks of a worker that dies."""
+    with needing_dask():
+        import distributed
+
+    job = dataclasses.replace(job, folder=job.folder.absolute())
+    groups = in_groups(files, ceil_div(_PICTURES_PER_TASK, job.batch_size) * job.batch_size)
+    try:
+        with distributed.Client(scheduler, set_as_default=False) as client:
+
+            def threads() -> int:
+                return sum(client.nthreads().values())
+
+            if not threads():
+                notify(f"the cluster at {scheduler} has no worker yet; waiting for one")
+            tasks = (client.submit(_task, job, group, model, pure=False) for group in groups)
+            for outcomes in results_of(tasks, lambda: _TASKS_PER_THREAD * max(threads(), 1)):
+                yield from outcomes
+    except HalError as error:
+        raise type(error)(f"on a worker: {error}") from error
+    except Exception as error:  # Dask has many, and passes on whatever a worker raised.
+        raise DeviceError(
+            f"cannot run on the cluster at {scheduler}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[Outcome]:
+    if not (job.folder.is_dir() and model.path.is_file()):
+        raise FileError(f"every worker must see {model.path} and {job.folder} at these paths")
+    function = model.function()
+    batches = map(job.read, in_groups(files, job.batch_size))
+    return [outcome for batch in batches for outcome in job.evaluate(function, batch)]

@@ -1,0 +1,85 @@
+"""A model on the pictures of a folder."""
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from hal.batch.ahead import results_of
+from hal.batch.preparation import PictureReader
+from hal.batch.samples import evaluate_batch
+from hal.core.dtypes import Array
+from hal.core.errors import FileError, ShapeError
+from hal.function.function import Function
+
+_MOST_READERS = 8
+
+
+@dataclass(frozen=True)
+class Result:
+    file: str
+    """Relative to the folder."""
+    device: str
+    outputs: Mapping[str, Array]
+    """With no batch axis."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    file: str
+    cause: str
+    """It names the file."""
+
+
+Outcome: TypeAlias = Result | Skipped
+_Batch: TypeAlias = dict[str, Array | Skipped]
+
+
+@dataclass(frozen=True)
+class FolderJob:
+    """All that is needed to evaluate some of a folder's pictures, but the function."""
+
+    folder: Path
+    reader: PictureReader
+    batch_size: int
+    others: Mapping[str, Array]
+    """The model's other inputs, which go with every batch as they are."""
+
+    def read(self, files: Sequence[str]) -> _Batch:
+        batch: _Batch = {}
+        for file in files:
+            try:
+                batch[file] = self.reader.read(self.folder / file)
+            except (FileError, ShapeError) as error:
+                batch[file] = Skipped(file, str(error))
+        return batch
+
+    def evaluate(self, function: Function, batch: _Batch) -> Iterator[Outcome]:
+        outputs = {}
+        if samples := [one for one in batch.values() if not isinstance(one, Skipped)]:
+            stacked = {self.reader.field.name: np.stack(samples)}
+            outputs = evaluate_batch(function, stacked, self.others)
+        rows = zip(*outputs.values(), strict=True)
+        for file, one in batch.items():
+            if isinstance(one, Skipped):
+                yield one
+            else:
+                arrays = dict(zip(outputs, map(np.asarray, next(rows)), strict=True))
+                yield Result(file, function.device.info.spec, arrays)
+
+
+def in_groups(files: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (files[start : start + size] for start in range(0, len(files), size))
+
+
+def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Generator[Outcome]:
+    """An outcome for each file, in order. Threads read the next batches meanwhile."""
+    readers = min(os.cpu_count() or 1, _MOST_READERS)
+    with ThreadPoolExecutor(readers) as threads:
+        reading = (threads.submit(job.read, group) for group in in_groups(files, job.batch_size))
+        for batch in results_of(reading, lambda: readers + 1):
+            yield from job.evaluate(function, batch)

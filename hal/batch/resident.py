@@ -1,0 +1,63 @@
+"""A model that each process loads once, however many tasks and threads use it there."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hal.comparison.baseline import digest
+from hal.core.errors import ModelError
+from hal.core.locks import Lock
+from hal.function.function import Function
+from hal.function.model import Model, import_model
+from hal.plugin import selection
+from hal.plugin.config import configured_device
+
+_MODELS_KEPT = 8
+
+
+@dataclass(frozen=True)
+class ResidentModel:
+    """What travels with a task in place of a `Function`, which belongs to one process."""
+
+    path: Path
+    fingerprint: Hashable
+    """Tells a file that has been replaced, or another machine's of the same name, from this one."""
+    device: str | None
+    """None leaves the choice to the process."""
+
+    @classmethod
+    def of(cls, path: Path, model: Model, device: str | None) -> Self:
+        """The device that is configured here holds for other processes too."""
+        if device is None and (choice := configured_device()):
+            device = choice.spec
+        # Not resolved: external weights lie beside a link to the model, not beside its target.
+        return cls(path.absolute(), _fingerprint(model), device)
+
+    def function(self) -> Function:
+        with _lock:
+            if self not in _loaded or _loaded[self].closed:
+                _loaded[self] = self._load()
+            _loaded.move_to_end(self)
+            if len(_loaded) > _MODELS_KEPT:
+                _loaded.popitem(last=False)  # It is freed once no task is using it.
+            return _loaded[self]
+
+    def _load(self) -> Function:
+        device = selection.device(self.device)
+        model = import_model(self.path, device.registry.onnx_rules)
+        if _fingerprint(model) != self.fingerprint:
+            raise ModelError(
+                f"{self.path} is not the model that this work was planned with: "
+                f"it has changed since, or the worker has another file at that path"
+            )
+        return Function(model, device, {})
+
+
+def _fingerprint(model: Model) -> Hashable:
+    return (digest(model), model.inputs, model.outputs, tuple(node.opset for node in model.nodes))
+
+
+_lock = Lock()
+_loaded: OrderedDict[ResidentModel, Function] = OrderedDict()

@@ -1,0 +1,84 @@
+"""Evaluating any number of samples, which lie along the first axis, whatever a model's batch is."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, ShapeError
+from hal.core.integers import as_integer
+from hal.core.layout import Layout, Shape
+from hal.function.field import Field
+from hal.function.function import Function
+
+DEFAULT_BATCH_SIZE = 8
+
+
+def fixed_batch(field: Field) -> int | None:
+    return field.shape[0] if field.shape and isinstance(field.shape[0], int) else None
+
+
+def choose_batch_size(fields: Iterable[Field], wanted: int | None) -> int:
+    """The batch that one of these inputs fixes, or else the wanted one, or else the default."""
+    size = DEFAULT_BATCH_SIZE if wanted is None else as_integer(wanted, "the batch size", minimum=1)
+    for field in fields:
+        if fixed := fixed_batch(field):
+            if wanted not in (None, fixed):
+                raise ArgumentError(
+                    f'the input "{field.name}" has a fixed batch of {fixed}, '
+                    f"so the batch size cannot be {wanted}"
+                )
+            return fixed
+    return size
+
+
+def sample_outputs(
+    function: Function, samples: Mapping[str, Shape], batch_size: int, others: Mapping[str, Shape]
+) -> dict[str, Layout]:
+    """Each output of one sample, found without running anything. `others` are not batched."""
+    # With two sizes, an axis that merely has the batch's extent is not taken for the batch.
+    is_dynamic = batch_size > 1 and not _fixed_for(function, samples)
+    layouts = {}
+    for count in [batch_size, batch_size + 1] if is_dynamic else [batch_size]:
+        given = {**others, **{name: (count, *shape) for name, shape in samples.items()}}
+        shapes = {field.name: given[field.name] for field in function.inputs}
+        for name in (field.name for field in function.outputs):
+            output = function.field(name, shapes=shapes)
+            assert output.fixed_shape is not None
+            layouts[name] = Layout.dense(_per_sample(name, output.fixed_shape, count), output.dtype)
+    return layouts
+
+
+def evaluate_batch(
+    function: Function, samples: Mapping[str, Array], others: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The outputs, with a row for each sample. Too few for a fixed batch are padded with zeros."""
+    (count,) = {len(rows) for rows in samples.values()}
+    size = _fixed_for(function, samples) or count
+    feeds = {name: _padded(rows, size) for name, rows in samples.items()}
+    return {
+        name: output.reshape(size, *_per_sample(name, output.shape, size))[:count]
+        for name, output in function.evaluate({**others, **feeds}).items()
+    }
+
+
+def _fixed_for(function: Function, names: Iterable[str]) -> int | None:
+    batches = (fixed_batch(field) for field in function.inputs if field.name in names)
+    return next(filter(None, batches), None)
+
+
+def _padded(rows: Array, size: int) -> Array:
+    if len(rows) == size:
+        return rows
+    return np.concatenate([rows, np.zeros((size - len(rows), *rows.shape[1:]), rows.dtype)])
+
+
+def _per_sample(name: str, shape: Shape, count: int) -> Shape:
+    if shape[:1] == (count,):
+        return shape[1:]
+    if count == 1:  # It has no batch axis, but all of it is the one sample's.
+        return shape
+    raise ShapeError(
+        f'the output "{name}" has shape {shape} for a batch of {count}, so it cannot be divided '
+        f"among the samples; such a model needs a batch size of 1"
+    )

@@ -1,0 +1,70 @@
+"""Where the results for a folder's pictures go, each as it comes."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hal.batch.folder import Result
+from hal.cli.output import JSON_VERSION, plain
+from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
+from hal.core.errors import ArgumentError
+from hal.core.files import check_destinations, make_folder, write_arrays, writing_lines
+
+
+@contextmanager
+def writing_results(
+    output: Path | None, ranking: Ranking, *, as_json: bool, sources: list[Path | None]
+) -> Iterator[Callable[[Result], None]]:
+    """A function that writes one result. Nothing that exists is touched before the first."""
+    if output is None:
+        line = _json_line if as_json else _text_line
+        yield lambda result: print(line(result, ranking), flush=True)
+    elif output.suffix.lower() == ".jsonl":
+        check_destinations([output], sources=sources)
+        with writing_lines(output) as write:
+            yield lambda result: write(_json_line(result, ranking))
+    elif output.suffix and not output.is_dir():
+        raise ArgumentError(
+            f"for a folder of pictures, --output is a .jsonl file or a folder, not {output}"
+        )
+    elif ranking.is_asked_for:
+        raise ArgumentError("a folder of results holds whole arrays; --top needs a .jsonl file")
+    else:
+        yield lambda result: _save(result, output, sources)
+
+
+def _save(result: Result, folder: Path, sources: list[Path | None]) -> None:
+    path = folder / f"{result.file}.npz"
+    check_destinations([path], sources=sources)
+    make_folder(path.parent)
+    write_arrays(path, result.outputs)
+
+
+def _json_line(result: Result, ranking: Ranking) -> str:
+    outputs = _summaries(result, ranking)
+    for summary, array in zip(outputs, result.outputs.values(), strict=True):
+        if not (ranking.is_asked_for and "top" in summary):
+            summary["values"] = np.ma.masked_invalid(array).tolist()  # What is masked is None.
+    record = {"file": result.file, "device": result.device, "outputs": outputs}
+    return json.dumps({"version": JSON_VERSION, **record})
+
+
+def _text_line(result: Result, ranking: Ranking) -> str:
+    def text(one: dict[str, Any]) -> str:
+        if "top" in one:
+            return top_text(one["top"])
+        return f"{one['shape']} from {number_text(one.get('min'))} to {number_text(one.get('max'))}"
+
+    cells = [result.file, *(f"{one['name']}: {text(one)}" for one in _summaries(result, ranking))]
+    return "\t".join(plain(cell).replace("\n", r"\n") for cell in cells)
+
+
+def _summaries(result: Result, ranking: Ranking) -> list[dict[str, Any]]:
+    return [
+        summarise(name, y) | ({"top": ranking.top(y)} if are_scores(y.shape, y.dtype) else {})
+        for name, y in result.outputs.items()
+    ]

@@ -1,0 +1,95 @@
+"""`hal run` on a folder of pictures."""
+
+import argparse
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from hal.batch.cluster import run_on_cluster
+from hal.batch.folder import FolderJob, Outcome, Skipped, run_here
+from hal.batch.pictures import list_pictures
+from hal.batch.resident import ResidentModel
+from hal.batch.samples import choose_batch_size, sample_outputs
+from hal.cli.inputs import Inputs
+from hal.cli.output import plain, print_json
+from hal.cli.results import writing_results
+from hal.cli.summaries import Ranking
+from hal.core.errors import ArgumentError
+from hal.core.progress import tracked
+from hal.function.function import Function
+from hal.function.model import Model
+
+
+def run_folder(
+    arguments: argparse.Namespace,
+    model: Model,
+    function: Function,
+    inputs: Inputs,
+    ranking: Ranking,
+) -> int:
+    """1 if a picture was skipped. With a scheduler, `function` is asked only for shapes."""
+    job = _job(inputs, arguments.batch_size)
+    _check(job, model, function, ranking)
+    files = list_pictures(job.folder)
+    sources = [arguments.model, arguments.labels, *inputs.paths]
+    skipped = []
+    with (
+        writing_results(
+            arguments.output, ranking, as_json=arguments.json, sources=sources
+        ) as write,
+        closing(_outcomes(arguments, job, files, model, function)) as outcomes,
+        closing(tracked(files, plain, shown=True)) as awaited,
+    ):
+        for _, outcome in zip(awaited, outcomes, strict=True):
+            if isinstance(outcome, Skipped):
+                skipped.append(outcome.file)
+                _say(outcome.cause)
+            else:
+                ranking.check(outcome.outputs.values())
+                write(outcome)
+    if arguments.json and arguments.output:
+        print_json(pictures=len(files), skipped=skipped)
+    if skipped:
+        _say(f"skipped {len(skipped)} of {len(files)} pictures")
+    return 1 if skipped else 0
+
+
+def _job(inputs: Inputs, batch_size: int | None) -> FolderJob:
+    source, *more = inputs.folders
+    if more:
+        raise ArgumentError(f"only one --input can be a folder, not also {more[0].path}")
+    reader = inputs.reader(source)
+    size = choose_batch_size([reader.field], batch_size)
+    if reader.shape is None and batch_size not in (None, 1):
+        raise ArgumentError("a batch needs pictures of one size; give --crop, or --resize WxH")
+    return FolderJob(source.path, reader, size if reader.shape else 1, inputs.arrays())
+
+
+def _check(job: FolderJob, model: Model, function: Function, ranking: Ranking) -> None:
+    """Find what can be found before any picture is read."""
+    field = job.reader.field
+    model.checked_values(job.others)
+    if shape := job.reader.shape:
+        batch = np.empty((job.batch_size, *shape), field.dtype)
+        model.checked_feeds({**job.others, field.name: batch})
+        others = {name: array.shape for name, array in job.others.items()}
+        ranking.check(sample_outputs(function, {field.name: shape}, len(batch), others).values())
+
+
+def _outcomes(
+    arguments: argparse.Namespace,
+    job: FolderJob,
+    files: Sequence[str],
+    model: Model,
+    function: Function,
+) -> Generator[Outcome]:
+    if arguments.scheduler is None:
+        return run_here(job, files, function)
+    resident = ResidentModel.of(arguments.model, model, arguments.device)
+    return run_on_cluster(job, files, resident, scheduler=arguments.scheduler, notify=_say)
+
+
+def _say(message: str) -> None:
+    print(f"hal: {plain(message)}", file=sys.stderr)

@@ -1,0 +1,82 @@
+"""Describing a model's outputs: their range, and the largest of their class scores."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hal.cli.output import finite
+from hal.core.dtypes import Array, DType
+from hal.core.errors import ArgumentError
+from hal.core.files import read_lines
+from hal.core.integers import as_integer
+from hal.core.layout import Layout, Shape
+
+DEFAULT_TOP = 5
+
+
+def summarise(name: str, array: Array) -> dict[str, Any]:
+    summary: dict[str, Any] = {"name": name, "dtype": str(array.dtype), "shape": array.shape}
+    if array.size:
+        with np.errstate(all="ignore"):
+            figures = {"min": array.min(), "mean": array.mean(dtype=float), "max": array.max()}
+        summary |= {key: finite(figure) for key, figure in figures.items()}
+    return summary
+
+
+def are_scores(shape: Shape, dtype: DType) -> bool:
+    """Whether one sample's output is taken for a score of each class: (C,), or (C, 1, 1)."""
+    return dtype.kind == "f" and shape[:1] == (math.prod(shape),)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What `--top` and `--labels` ask for."""
+
+    count: int
+    labels: Sequence[str]
+    is_asked_for: bool
+
+    @classmethod
+    def of(cls, top: int | None, labels: Path | None) -> "Ranking":
+        return cls(
+            DEFAULT_TOP if top is None else as_integer(top, "--top", minimum=1),
+            read_lines(labels) if labels else [],
+            is_asked_for=top is not None or labels is not None,
+        )
+
+    def check(self, samples: Iterable[Array | Layout]) -> None:
+        """Raise if what was asked for applies to none of one sample's outputs."""
+        classes = [one.shape[0] for one in samples if are_scores(one.shape, one.dtype)]
+        if self.is_asked_for and not classes:
+            raise ArgumentError(
+                "--top and --labels are for class scores, but no output is a row of floats"
+            )
+        if self.labels and len(self.labels) not in classes:
+            raise ArgumentError(
+                f"--labels has {len(self.labels)} lines, but the model scores "
+                f"{' or '.join(map(str, classes))} classes; it needs a line for each, in order"
+            )
+
+    def top(self, scores: Array) -> list[dict[str, Any]]:
+        scores = scores.ravel()
+        is_labelled = len(self.labels) == len(scores)
+        return [
+            {"index": int(index), "value": finite(scores[index])}
+            | ({"label": self.labels[index]} if is_labelled else {})
+            for index in np.argsort(-scores, kind="stable")[: self.count]
+        ]
+
+
+def number_text(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def top_text(top: Iterable[Mapping[str, Any]]) -> str:
+    def name(one: Mapping[str, Any]) -> str:
+        return f"{one['index']} {one.get('label', '')}".rstrip()
+
+    return ", ".join(f"{name(one)} ({number_text(one['value'])})" for one in top)
