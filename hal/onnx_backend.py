@@ -10,7 +10,7 @@ from onnx.backend import base
 from hal.core.dtypes import as_array, as_dtype
 from hal.core.errors import ArgumentError, DeviceError, UnsupportedError
 from hal.function.function import Function, load
-from hal.function.model import import_model
+from hal.function.importing import import_model
 from hal.function.plans import Plans
 from hal.plugin import selection
 

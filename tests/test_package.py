@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,6 @@ def test_tutorial_quotes_the_minimal_backend():
     assert [one for one in quotes if " ".join(one.split()) not in " ".join(source.split())] == []
 
 
-def test_manual_lists_every_onnx_operator():
-    section = (CHECKOUT / "docs/models.md").read_text().partition("## Operators")[2]
-    listed = set(re.search(r"```text\n(.*?)```", section, re.DOTALL)[1].split())
-    rules = hal.device("reference").registry.onnx_rules
-    assert listed == {op_type for _, op_type in rules} | {"Constant"}
+def test_manuals_table_of_operators_is_current():
+    table = runpy.run_path(CHECKOUT / "scripts/list_operators.py")["table"]()
+    assert (CHECKOUT / "docs/operators.md").read_text().endswith(table)

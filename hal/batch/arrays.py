@@ -18,7 +18,8 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.layout import Layout
 from hal.function.function import Function
-from hal.function.model import Model, import_model
+from hal.function.importing import import_model
+from hal.function.model import Model
 from hal.plugin import selection
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from hal.comparison.baseline import digest
 from hal.core.errors import ModelError
 from hal.core.locks import Lock
 from hal.function.function import Function
-from hal.function.model import Model, import_model
+from hal.function.importing import import_model
+from hal.function.model import Model
 from hal.plugin import selection
 from hal.plugin.config import configured_device
 

@@ -6,11 +6,19 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from hal.cli import compare, demo, devices, run, validate
+from hal.cli import compare, demo, devices, inspect, profile, run, validate
 from hal.cli.output import plain
 from hal.core.errors import HalError
 
-_COMMANDS = {"demo": demo, "devices": devices, "run": run, "validate": validate, "compare": compare}
+_COMMANDS = {
+    "demo": demo,
+    "devices": devices,
+    "inspect": inspect,
+    "run": run,
+    "profile": profile,
+    "validate": validate,
+    "compare": compare,
+}
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 

@@ -16,7 +16,7 @@ from hal.comparison.reproducer import reproducer_files
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations
-from hal.function.model import import_model
+from hal.function.importing import import_model
 from hal.plugin import selection
 
 _OTHER_FAULTS_SHOWN = 10

@@ -15,6 +15,7 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.core.files import read_arrays
 from hal.function.field import Field
+from hal.function.guessing import random_inputs
 from hal.function.model import Model
 
 
@@ -40,6 +41,7 @@ class Inputs:
     """What a command's `--input` arguments give a model. Nothing is read until it is asked for."""
 
     def __init__(self, arguments: argparse.Namespace, model: Model) -> None:
+        self._model = model
         self._required = [field.name for field in model.inputs]
         self._fields = {field.name: field for field in (*model.inputs, *model.overridable)}
         self._preparation = preparation_from(arguments)
@@ -61,6 +63,14 @@ class Inputs:
                 taken.append(name)
                 arrays[name] = _converted(array, self._fields.get(name))
         return arrays
+
+    def given_or_random(self) -> dict[str, Array]:
+        """Checked inputs for one evaluation, of which those that were not given are random."""
+        if self.folders:
+            raise ArgumentError(f"{self.folders[0].path} is a folder; only `hal run` takes one")
+        arrays = self.arrays()
+        self._model.checked_values(arrays)
+        return arrays | random_inputs(one for one in self._model.inputs if one.name not in arrays)
 
     def reader(self, source: Source) -> PictureReader:
         return PictureReader(self._field(source), self._preparation)

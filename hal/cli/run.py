@@ -14,7 +14,7 @@ from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations, write_arrays
 from hal.core.layout import Layout
 from hal.function.function import Function
-from hal.function.model import import_model
+from hal.function.importing import import_model
 from hal.plugin import selection
 
 

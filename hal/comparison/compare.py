@@ -13,14 +13,13 @@ from hal.comparison.measurement import Measurement, distance
 from hal.comparison.reproducer import write_reproducer
 from hal.comparison.runner import Runner
 from hal.core.device import Device
-from hal.core.dtypes import Array, as_dtype
+from hal.core.dtypes import as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
-from hal.function.field import Field
-from hal.function.model import Model, ModelSource, import_model
+from hal.function.guessing import random_inputs
+from hal.function.importing import ModelSource, import_model
+from hal.function.model import Model
 from hal.plugin import selection
-
-_DYNAMIC_EXTENT = 224  # Of random inputs, except along the first axis.
 
 
 class Comparison:
@@ -122,26 +121,13 @@ def compare_imported(
     if recorded:
         inputs = recorded.inputs
     elif inputs is None:
-        random = np.random.default_rng(as_integer(seed, "seed", minimum=0))
-        inputs = {field.name: _sample(field, random) for field in model.inputs}
+        inputs = random_inputs(model.inputs, as_integer(seed, "seed", minimum=0))
     feeds = {
         name: np.array(feed, as_dtype(feed.dtype))
         for name, feed in model.checked_feeds(inputs).items()
     }
     runners = [Runner(model, feeds, device, progress=progress) for device in devices]
     return Comparison(model, recorded or runners[0].record(), runners)
-
-
-def _sample(field: Field, random: np.random.Generator) -> Array:
-    if field.shape is None:
-        raise ArgumentError(f'the input "{field.name}" has no declared shape, so it must be given')
-    shape = [
-        extent if isinstance(extent, int) else _DYNAMIC_EXTENT if axis else 1
-        for axis, extent in enumerate(field.shape)
-    ]
-    if field.dtype.kind == "f":
-        return np.array(random.standard_normal(shape), field.dtype)
-    return np.array(random.integers(256 if field.dtype == np.uint8 else 2, size=shape), field.dtype)
 
 
 def _causes(measurements: Sequence[Measurement]) -> tuple[Measurement, ...]:

@@ -70,6 +70,10 @@ class Operator(ABC):
         """How far a point reads around itself, or None if that depends on the data."""
         return Border()
 
+    def operations(self, *inputs: Any, **unused: Any) -> int | None:
+        """The multiplications and additions of the plain algorithm, if those bound its speed."""
+        return None
+
     @classmethod
     def cases(cls) -> Iterable[Case]:
         """What `hal.validate` checks each of the operator's kernels on."""

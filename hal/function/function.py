@@ -14,7 +14,8 @@ from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
 from hal.function.buffers import Buffers, read_fields, writable_fields
 from hal.function.field import Field
-from hal.function.model import Model, ModelSource, import_model
+from hal.function.importing import ModelSource, import_model
+from hal.function.model import Model
 from hal.function.plan import Plan
 from hal.function.plans import Feeds, Plans, layouts_of
 from hal.function.state import State

@@ -121,6 +121,9 @@ class Conv2d(Operator):
     def border(self, x: Layout, w: Layout, bias: Layout | None = None) -> Border:
         return self.geometry(w.shape).border
 
+    def operations(self, x: Layout, w: Layout, bias: Layout | None = None) -> int:
+        return 2 * self.infer(x, w).size * math.prod(w.shape[1:])
+
     def tolerance(self, rounding: Rounding, x: Array, w: Array, *bias: Array) -> Array:
         magnitude = self.reference(*map(np.abs, (x, w, *bias)))
         # Many libraries store the sum, and add the bias afterwards.

@@ -38,6 +38,9 @@ class Matmul(Operator):
     def portable(self, a: Layout, b: Layout) -> Body:
         return Body(source=body_source("matmul"), index=(), inputs=("a", "b"))
 
+    def operations(self, a: Layout, b: Layout) -> int:
+        return 2 * self.infer(a, b).size * a.shape[-1]
+
     def tolerance(self, rounding: Rounding, a: Array, b: Array) -> Array:
         return rounding.summed(np.abs(a) @ np.abs(b), a.shape[-1])
 

@@ -92,6 +92,7 @@ def _resize(node: OnnxNode) -> Symbol:
 
 
 def _upsample(node: OnnxNode) -> Symbol:
+    """Until opset 9."""
     scales = node.known(1) if node.optional(1) else np.array(node.attributes.get("scales", ()))
     return _resized(node, dict(enumerate(_by_scales(node.input(0).shape, scales))), "asymmetric")
 

@@ -1,0 +1,103 @@
+"""Describe an ONNX model, and say what a device cannot run."""
+
+import argparse
+import math
+from typing import Any
+
+import onnx
+
+from hal.cli.inputs import Inputs, add_model_arguments
+from hal.cli.output import plain, print_json, print_table
+from hal.core.device import Device
+from hal.core.errors import HalError
+from hal.function.importing import field_of, import_model, opsets_of, parse, usage
+from hal.function.obstacles import obstacles
+from hal.plugin import selection
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    device, proto = selection.device(arguments.device), parse(arguments.model, arguments.model)
+    graph = proto.graph
+    weights = [
+        *graph.initializer,
+        *(a.t for one in graph.node for a in one.attribute if a.HasField("t")),
+    ]
+    stored = {one.name for one in graph.initializer}
+    facts = {
+        "name": str(graph.name),
+        "producer": f"{proto.producer_name} {proto.producer_version}".strip(),
+        "ir_version": proto.ir_version,
+        "opsets": {str(domain or "ai.onnx"): n for domain, n in opsets_of(proto).items()},
+        "file_bytes": arguments.model.stat().st_size,
+        "parameters": sum(math.prod(one.dims) for one in weights),
+        "external_tensors": sum(map(onnx.external_data_helper.uses_external_data, weights)),
+        "inputs": [_described(value) for value in graph.input if value.name not in stored],
+        "outputs": list(map(_described, graph.output)),
+        "operators": [one._asdict() for one in usage(graph, device.registry.onnx_rules)],
+        "device": device.info.spec,
+        **_verdict(arguments, device),
+    }
+    if arguments.json:
+        print_json(**facts)
+    else:
+        _print_facts(facts)
+    return 1 if facts["obstacles"] else 0
+
+
+def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
+    try:
+        field = field_of(value)
+    except HalError:  # The verdict says why.
+        return {"name": str(value.name), "dtype": None, "shape": None}
+    return {"name": field.name, "dtype": str(field.dtype), "shape": field.shape}
+
+
+def _verdict(arguments: argparse.Namespace, device: Device) -> dict[str, Any]:
+    try:
+        model = import_model(arguments.model, device.registry.onnx_rules)
+    except HalError as error:
+        return {"checked_shapes": {}, "obstacles": [str(error)]}
+    feeds = Inputs(arguments, model).given_or_random()
+    try:
+        found = obstacles(model, feeds, device)
+    except HalError as error:
+        found = [str(error)]
+    return {"checked_shapes": {name: x.shape for name, x in feeds.items()}, "obstacles": found}
+
+
+def _print_facts(facts: dict[str, Any]) -> None:
+    def shape(extents: tuple[Any, ...] | None) -> str:
+        listed = ", ".join("?" if one is None else str(one) for one in extents or ())
+        return "any" if extents is None else f"({listed})"
+
+    opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
+    external = " and external weights" if facts["external_tensors"] else ""
+    print(plain(f"{facts['name']}, from {facts['producer'] or 'an unnamed producer'}"))
+    print(plain(f"IR version {facts['ir_version']}; opsets: {opsets}"))
+    print(f"{facts['parameters']:,} parameters; {facts['file_bytes']:,} bytes{external}\n")
+    print_table(
+        ["field", "name", "dtype", "shape"],
+        (
+            [role, one["name"], one["dtype"] or "unsupported", shape(one["shape"])]
+            for role in ("input", "output")
+            for one in facts[f"{role}s"]
+        ),
+    )
+    print()
+    print_table(
+        ["operator", "nodes", ""],
+        (
+            [one["operator"], str(one["nodes"]), "" if one["is_known"] else "unsupported"]
+            for one in facts["operators"]
+        ),
+    )
+    shapes = ", ".join(f"{name} {one}" for name, one in facts["checked_shapes"].items())
+    verdict = "cannot run it" if facts["obstacles"] else "has all that it needs"
+    print(plain(f"\n{facts['device']} {verdict}{shapes and f', given {shapes}'}."))
+    for obstacle in facts["obstacles"]:
+        print(plain(f"- {obstacle}"))

@@ -1,0 +1,96 @@
+"""Time each node of an ONNX model on a device."""
+
+import argparse
+import itertools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hal.cli.inputs import Inputs, add_model_arguments
+from hal.cli.output import print_json, print_table, working
+from hal.core.files import check_destinations, replacing
+from hal.core.integers import as_integer
+from hal.function.importing import import_model
+from hal.function.profiling import Timing, profile
+from hal.plugin import selection
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    parser.add_argument("--rounds", type=int, default=11, help="take the median of so many runs")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write JSON that Perfetto opens")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    rounds = as_integer(arguments.rounds, "--rounds", minimum=1)
+    device = selection.device(arguments.device)
+    with working(f"Timing {arguments.model}"):
+        model = import_model(arguments.model, device.registry.onnx_rules)
+        inputs = Inputs(arguments, model)
+        check_destinations([arguments.trace], sources=[arguments.model, *inputs.paths])
+        found = profile(model, inputs.given_or_random(), device, rounds)
+    total = sum(timing.seconds for timing in found.timings)
+    steps = [_described(timing, total) for timing in found.timings]
+    if arguments.json:
+        print_json(device=device.info.spec, evaluation_seconds=found.evaluation, steps=steps)
+    else:
+        _print_steps(steps)
+        print(
+            f"\nOn {device.info.spec}, {len(steps)} kernels take {1e3 * total:.3g} ms one by one. "
+            f"A whole evaluation takes {1e3 * found.evaluation:.3g} ms."
+        )
+    if arguments.trace:
+        with replacing(arguments.trace) as partial:
+            partial.write_text(json.dumps(_trace(steps, device.info.spec)), "utf-8")
+    return 0
+
+
+def _described(timing: Timing, total: float) -> dict[str, Any]:
+    nodes = timing.step.nodes
+    return {
+        "nodes": [node.name or f"number {node.number}" for node in nodes],
+        "operators": [node.rule.op_type for node in nodes],
+        "kernel": timing.kernel,
+        "shape": timing.step.outputs[0].shape,
+        "seconds": timing.seconds,
+        "gflops": timing.gflops,
+        "share": timing.seconds / total if total else 0,
+    }
+
+
+def _name(step: dict[str, Any]) -> str:
+    return str(next(iter(step["nodes"]), "an output"))
+
+
+def _print_steps(steps: Sequence[dict[str, Any]]) -> None:
+    print_table(
+        ["node", "operators", "kernel", "shape", "ms", "GFLOP/s", "share"],
+        (
+            [
+                _name(step),
+                " ".join(step["operators"]),
+                step["kernel"],
+                "x".join(map(str, step["shape"])),
+                f"{1e3 * step['seconds']:.3f}",
+                f"{step['gflops']:.1f}" if step["gflops"] else "",
+                f"{step['share']:.1%}",
+            ]
+            for step in steps
+        ),
+    )
+
+
+def _trace(steps: Sequence[dict[str, Any]], spec: str) -> dict[str, Any]:
+    """Chrome's trace event format, with the steps end to end."""
+    # Perfetto rounds to nanoseconds, and drops a slice that then overlaps the one before it.
+    lengths = [round(1e9 * step["seconds"]) for step in steps]
+    starts, track = itertools.accumulate(lengths, initial=0), {"pid": 1, "tid": 1}
+    slices = [
+        {"ph": "X", "name": _name(step), "cat": step["kernel"], "args": step, **track}
+        | {"ts": start / 1e3, "dur": length / 1e3}
+        for step, start, length in zip(steps, starts, lengths, strict=False)
+    ]
+    title = {"ph": "M", "name": "thread_name", "args": {"name": spec}, **track}
+    return {"traceEvents": [title, *slices]}

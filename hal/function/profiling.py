@@ -1,0 +1,61 @@
+"""Timing a plan, kernel by kernel."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.function.graph import Step
+from hal.function.model import Model
+from hal.function.plan import Plan
+from hal.function.plans import Plans
+
+
+@dataclass(frozen=True)
+class Timing:
+    step: Step
+    kernel: str
+    seconds: float
+
+    @property
+    def gflops(self) -> float | None:
+        operations = self.step.operator.operations(*(x.layout for x in self.step.inputs))
+        return operations / self.seconds / 1e9 if operations and self.seconds else None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each time is the median of some rounds."""
+
+    timings: list[Timing]
+    evaluation: float
+    """The seconds from host arrays to host arrays, with no Python between the kernels."""
+
+
+def profile(model: Model, feeds: Mapping[str, Array], device: Device, rounds: int) -> Profile:
+    with Plans(model, device).lend(feeds) as plan:
+        plan.run(feeds)  # Drivers finish compiling at the first launch.
+        evaluation = statistics.median(_evaluation_seconds(plan, feeds) for _ in range(rounds))
+        medians = np.median([_kernel_seconds(plan) for _ in range(rounds)], axis=0).tolist()
+    names = [kernel.name for kernel in plan.kernels]
+    return Profile(list(map(Timing, plan.graph.steps, names, medians)), evaluation)
+
+
+def _evaluation_seconds(plan: Plan, feeds: Mapping[str, Array]) -> float:
+    start = time.perf_counter()
+    plan.run(feeds)
+    return time.perf_counter() - start
+
+
+def _kernel_seconds(plan: Plan) -> list[float]:
+    """All run in order, so that each finds the caches as the one before leaves them."""
+    events = [plan.queue.record()]
+    for kernel in plan.kernels:
+        kernel.run(queue=plan.queue)
+        events.append(plan.queue.record())
+    return [end.seconds_since(start) for start, end in itertools.pairwise(events)]
