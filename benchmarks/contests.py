@@ -20,7 +20,7 @@ CPU_LAYER_BATCH, GPU_BATCH = 8, 32
 
 def models(device: hal.Device, folder: Path) -> Iterator[Contest]:
     """Whole networks, from a host array to a host array."""
-    for name in networks.TIMM_NAMES:
+    for name in networks.USUAL:
         for batch in (1, GPU_BATCH) if device.info.is_gpu else (1,):
             yield _model(device, name, _exported(name, folder), batch)
 

@@ -1,8 +1,8 @@
 """Export timm's ResNet-18, ResNet-50 and MobileNetV2 to ONNX, and a photograph to run them on.
 
-python -m benchmarks.networks FOLDER [--exporter dynamo|torchscript]
+python -m benchmarks.networks FOLDER [--exporter dynamo|torchscript] [--only NAME...]
 
-The ResNets' weights are downloaded. With HF_HUB_OFFLINE=1 they are seeded, as MobileNetV2's are.
+The ResNets' weights are downloaded. With HF_HUB_OFFLINE=1 they are seeded, as the MobileNets' are.
 """
 
 import argparse
@@ -26,7 +26,9 @@ TIMM_NAMES = {
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.a1_in1k",
     "mobilenetv2": "mobilenetv2_100",
+    "mobilenetv3": "mobilenetv3_large_100",
 }
+USUAL = ("resnet18", "resnet50", "mobilenetv2")
 PRETRAINED = () if os.environ.get("HF_HUB_OFFLINE") == "1" else ("resnet18", "resnet50")
 EXPORTERS = ("dynamo", "torchscript")
 
@@ -82,8 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--exporter", choices=EXPORTERS, default="dynamo")
+    parser.add_argument("--only", nargs="+", choices=TIMM_NAMES, default=USUAL)
     arguments = parser.parse_args()
-    for name in TIMM_NAMES:
+    for name in arguments.only:
         print(export(name, arguments.folder, arguments.exporter))
     np.save(arguments.folder / "photo.npy", photograph())
     print(arguments.folder / "photo.npy")

@@ -1,14 +1,14 @@
 """Normalising by stored statistics, or by a tensor's own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
-from hal.core.errors import ShapeError, UnsupportedError
+from hal.core.errors import ShapeError
 from hal.core.integers import as_axis, as_integer
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_dtype, onnx_rule
@@ -50,12 +50,20 @@ class BatchNorm(Elementwise):
 
 
 @onnx_rule("BatchNormalization")
-def _batch_normalization(node: OnnxNode) -> Symbol:
-    """Training is refused."""
-    if node.attributes.get("training_mode"):
-        raise UnsupportedError("training_mode is not supported; export the model for inference")
-    x, *statistics = node.given
-    return node.apply(_normaliser(node), x, *(_by_channel(one, x) for one in statistics))
+def _batch_normalization(node: OnnxNode) -> Symbol | tuple[Symbol, ...]:
+    """`training_mode`, by which some networks standardise their weights, needs opset 14."""
+    x = node.input(0)
+    scale, shift, *stored = (_by_channel(one, x) for one in node.given[1:])
+    if not node.attributes.get("training_mode"):
+        return node.apply(_normaliser(node), x, scale, shift, *stored)
+    moments = _moments(node, x, (0, *range(2, x.ndim)))
+
+    def running(old: Symbol, new: Symbol) -> Symbol:
+        change = node.apply(Sub(), cast(node, old, new.dtype), new)
+        kept = node.apply(Mul(), change, scalar(node.attributes.get("momentum", 0.9), new))
+        return node.graph.reshape(cast(node, node.apply(Add(), new, kept), old.dtype), [x.shape[1]])
+
+    return node.apply(_normaliser(node), x, scale, shift, *moments), *map(running, stored, moments)
 
 
 @onnx_rule("InstanceNormalization")
@@ -126,7 +134,7 @@ def _by_channel(statistic: Symbol, x: Symbol) -> Symbol:
     return statistic[(..., *[None] * (x.ndim - 1 - statistic.ndim))]
 
 
-def _moments(node: OnnxNode, x: Symbol, axes: range) -> tuple[Symbol, Symbol]:
+def _moments(node: OnnxNode, x: Symbol, axes: Iterable[int]) -> tuple[Symbol, Symbol]:
     """The mean and the variance, in two passes, so that a large mean cancels nothing."""
     wide, average = at_least_single(node, x), ReduceMean(axes=tuple(axes))
     centred = node.apply(Sub(), wide, mean := node.apply(average, wide))

@@ -32,7 +32,9 @@ def supported_cases():
 
 
 CASES = {case.name: case for case in supported_cases()}
-REFUSED = [name for name in CASES if "training" in name and "zero_ratio" not in name] + [DISPUTED]
+REFUSED = [name for name in CASES if "training_dropout" in name and "zero_ratio" not in name] + [
+    DISPUTED
+]
 # These spell LogSoftmax out in nodes, one of which holds 1 + 3e-8 as a float32, and yet expect the
 # 3e-8. ONNX's own evaluator loses it too.
 UNREACHABLE = [name for name in CASES if "small_log_probability" in name and "expanded" in name]
