@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,13 @@ def test_labels_name_the_top_classes(capsys, start, newline, end):
     assert main([*command, "--json"]) == 0
     ((top,),) = (one["top"] for one in json.loads(capsys.readouterr().out)["outputs"])
     assert top[2] == {"index": 0, "value": 3, "label": "zéro"}
+
+
+def test_a_label_that_stdout_cannot_encode_is_spelt_out(capsys):
+    sys.stdout.reconfigure(encoding="ascii")
+    Path("labels.txt").write_bytes("猫\n".encode() * 6)
+    assert main(["run", "relu.onnx", "--input", "x.npy", "--labels", "labels.txt"]) == 0
+    assert r"2 \u732b (9)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
