@@ -1,6 +1,7 @@
 """The `hal` command. Results go to stdout and messages to stderr."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     """0 is success, 1 a failed check, and 2 bad usage or input."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = _COMMANDS[arguments.command].execute(arguments)
         print(end="", flush=True)

@@ -1,8 +1,6 @@
 """Evaluate an ONNX model on arrays, on a picture, or on a folder of pictures."""
 
 import argparse
-import io
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,8 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
     ranking = Ranking.of(arguments.top, arguments.labels)
     with working(f"Loading {arguments.model}"):
         # A cluster's workers open the device, so this machine need not have it.
