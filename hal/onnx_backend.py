@@ -71,6 +71,8 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """The node has the meaning of `opset_version`, by default the newest."""
+        if not (names := list(filter(None, node.output))):
+            raise ArgumentError(f"the {node.op_type} node has no output")
         given = _named(list(filter(None, node.input)), inputs)
         feeds = {name: as_array(x) for name, x in given.items()}
         version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
@@ -81,8 +83,7 @@ class Backend(base.Backend):
             for name, x in feeds.items()
         ]
         # Outputs that are asked for by name need no declared type, but a model needs an output.
-        names = list(filter(None, node.output))
-        unread = helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, None)
+        unread = helper.make_tensor_value_info(names[0], onnx.TensorProto.FLOAT, None)
         graph = helper.make_graph([node], "node", declared, [unread])
         proto = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         opened = selection.device(cls._meant(device))

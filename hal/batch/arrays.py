@@ -17,7 +17,6 @@ from hal.batch.samples import choose_batch_size, evaluate_batch, sample_outputs
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.layout import Layout
-from hal.function.function import Function
 from hal.function.importing import import_model
 from hal.function.model import Model
 from hal.plugin import selection
@@ -57,8 +56,7 @@ def map_model(
     feeds = imported.checked_feeds({**inputs, **batch})
     others = {name: np.array(x) for name, x in feeds.items() if name not in samples}
     shapes = {name: x.shape[1:] for name, x in samples.items()}
-    with Function(imported, planner, {}) as function:
-        outputs = sample_outputs(function, shapes, size, {n: x.shape for n, x in others.items()})
+    outputs = sample_outputs(imported, shapes, size, others)
 
     resident = ResidentModel.of(Path(model), imported, device)
     return _ChunkJob(resident, tuple(samples), size, others, outputs).over(*samples.values())
@@ -120,6 +118,11 @@ class _ChunkJob:
             rows = slice(start, start + self.batch_size)
             batch = {name: chunk[rows] for name, chunk in zip(self.names, chunks, strict=True)}
             for name, output in evaluate_batch(function, batch, self.others).items():
+                if output.shape[1:] != self.outputs[name].shape:
+                    raise ShapeError(
+                        f'the shape of "{name}" follows from the samples\' values, '
+                        f"so it cannot be a Dask array"
+                    )
                 results[name][rows] = output
         first, *rest = results.values()
         return (first, *rest) if rest else first

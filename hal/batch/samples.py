@@ -10,6 +10,9 @@ from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
 from hal.function.field import Field
 from hal.function.function import Function
+from hal.function.model import Model
+from hal.function.plans import Plans, layouts_of
+from hal.plugin import selection
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -33,19 +36,18 @@ def choose_batch_size(fields: Iterable[Field], wanted: int | None) -> int:
 
 
 def sample_outputs(
-    function: Function, samples: Mapping[str, Shape], batch_size: int, others: Mapping[str, Shape]
+    model: Model, samples: Mapping[str, Shape], batch_size: int, others: Mapping[str, Array]
 ) -> dict[str, Layout]:
-    """Each output of one sample, found without running anything. `others` are not batched."""
+    """Each output of one sample, found without running the model. `others` are not batched."""
+    plans, layouts = Plans(model, selection.device("reference")), {}
+    dtypes = {field.name: field.dtype for field in (*model.inputs, *model.overridable)}
     # With two sizes, an axis that merely has the batch's extent is not taken for the batch.
-    is_dynamic = batch_size > 1 and not _fixed_for(function, samples)
-    layouts = {}
+    is_dynamic = batch_size > 1 and not _fixed_for(model.inputs, samples)
     for count in [batch_size, batch_size + 1] if is_dynamic else [batch_size]:
-        given = {**others, **{name: (count, *shape) for name, shape in samples.items()}}
-        shapes = {field.name: given[field.name] for field in function.inputs}
-        for name in (field.name for field in function.outputs):
-            output = function.field(name, shapes=shapes)
-            assert output.fixed_shape is not None
-            layouts[name] = Layout.dense(_per_sample(name, output.fixed_shape, count), output.dtype)
+        blank = {name: np.zeros((count, *shape), dtypes[name]) for name, shape in samples.items()}
+        feeds = model.checked_feeds({**others, **blank})
+        for name, y in plans.results(layouts_of(feeds), None, plans.values(feeds)).items():
+            layouts[name] = Layout.dense(_per_sample(name, y.shape, count), y.dtype)
     return layouts
 
 
@@ -54,7 +56,7 @@ def evaluate_batch(
 ) -> dict[str, Array]:
     """The outputs, with a row for each sample. Too few for a fixed batch are padded with zeros."""
     (count,) = {len(rows) for rows in samples.values()}
-    size = _fixed_for(function, samples) or count
+    size = _fixed_for(function.inputs, samples) or count
     feeds = {name: _padded(rows, size) for name, rows in samples.items()}
     return {
         name: output.reshape(size, *_per_sample(name, output.shape, size))[:count]
@@ -62,8 +64,8 @@ def evaluate_batch(
     }
 
 
-def _fixed_for(function: Function, names: Iterable[str]) -> int | None:
-    batches = (fixed_batch(field) for field in function.inputs if field.name in names)
+def _fixed_for(fields: Iterable[Field], names: Iterable[str]) -> int | None:
+    batches = (fixed_batch(field) for field in fields if field.name in names)
     return next(filter(None, batches), None)
 
 

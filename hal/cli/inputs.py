@@ -15,7 +15,6 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.core.files import read_arrays
 from hal.function.field import Field
-from hal.function.guessing import random_inputs
 from hal.function.model import Model
 
 
@@ -64,13 +63,13 @@ class Inputs:
                 arrays[name] = _converted(array, self._fields.get(name))
         return arrays
 
-    def given_or_random(self) -> dict[str, Array]:
-        """Checked inputs for one evaluation, of which those that were not given are random."""
+    def single(self) -> dict[str, Array]:
+        """Checked inputs for one evaluation. Some may be missing."""
         if self.folders:
             raise ArgumentError(f"{self.folders[0].path} is a folder; only `hal run` takes one")
         arrays = self.arrays()
         self._model.checked_values(arrays)
-        return arrays | random_inputs(one for one in self._model.inputs if one.name not in arrays)
+        return arrays
 
     def reader(self, source: Source) -> PictureReader:
         return PictureReader(self._field(source), self._preparation)

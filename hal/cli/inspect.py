@@ -10,8 +10,10 @@ from hal.cli.inputs import Inputs, add_model_arguments
 from hal.cli.output import plain, print_json, print_table
 from hal.core.device import Device
 from hal.core.errors import HalError
+from hal.function.guessing import UnguessableError, completed
 from hal.function.importing import field_of, import_model, opsets_of, parse, usage
 from hal.function.obstacles import obstacles
+from hal.function.plans import layouts_of
 from hal.plugin import selection
 
 
@@ -58,16 +60,21 @@ def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
 
 
 def _verdict(arguments: argparse.Namespace, device: Device) -> dict[str, Any]:
+    """`unchecked` says why only the operators' types could be checked."""
+    verdict: dict[str, Any] = {"checked_shapes": {}, "obstacles": [], "unchecked": None}
     try:
         model = import_model(arguments.model, device.registry.onnx_rules)
     except HalError as error:
-        return {"checked_shapes": {}, "obstacles": [str(error)]}
-    feeds = Inputs(arguments, model).given_or_random()
+        return verdict | {"obstacles": [str(error)]}
+    given = Inputs(arguments, model).single()
     try:
-        found = obstacles(model, feeds, device)
+        feeds, values = completed(model, given, device)
+        verdict["obstacles"] = obstacles(model, layouts_of(feeds), values, device)
+    except UnguessableError as error:
+        return verdict | {"unchecked": str(error)}
     except HalError as error:
-        found = [str(error)]
-    return {"checked_shapes": {name: x.shape for name, x in feeds.items()}, "obstacles": found}
+        verdict["obstacles"] = [str(error)]
+    return verdict | {"checked_shapes": {name: x.shape for name, x in feeds.items()}}
 
 
 def _print_facts(facts: dict[str, Any]) -> None:
@@ -98,6 +105,8 @@ def _print_facts(facts: dict[str, Any]) -> None:
     )
     shapes = ", ".join(f"{name} {one}" for name, one in facts["checked_shapes"].items())
     verdict = "cannot run it" if facts["obstacles"] else "has all that it needs"
+    if facts["unchecked"]:
+        verdict = f"knows its operators. Nothing more was checked: {facts['unchecked']}"
     print(plain(f"\n{facts['device']} {verdict}{shapes and f', given {shapes}'}."))
     for obstacle in facts["obstacles"]:
         print(plain(f"- {obstacle}"))

@@ -30,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
         model = import_model(arguments.model, device.registry.onnx_rules)
         inputs = Inputs(arguments, model)
         check_destinations([arguments.trace], sources=[arguments.model, *inputs.paths])
-        found = profile(model, inputs.given_or_random(), device, rounds)
+        found = profile(model, inputs.single(), device, rounds)
     total = sum(timing.seconds for timing in found.timings)
     steps = [_described(timing, total) for timing in found.timings]
     if arguments.json:

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
-import numpy as np
-
 from hal.batch.cluster import run_on_cluster
 from hal.batch.folder import FolderJob, Outcome, Skipped, run_here
 from hal.batch.pictures import list_pictures
@@ -31,7 +29,7 @@ def run_folder(
 ) -> int:
     """1 if a picture was skipped. With a scheduler, `function` is asked only for shapes."""
     job = _job(inputs, arguments.batch_size)
-    _check(job, model, function, ranking)
+    _check(job, model, ranking)
     files = list_pictures(job.folder)
     sources = [arguments.model, arguments.labels, *inputs.paths]
     skipped = []
@@ -67,15 +65,13 @@ def _job(inputs: Inputs, batch_size: int | None) -> FolderJob:
     return FolderJob(source.path, reader, size if reader.shape else 1, inputs.arrays())
 
 
-def _check(job: FolderJob, model: Model, function: Function, ranking: Ranking) -> None:
+def _check(job: FolderJob, model: Model, ranking: Ranking) -> None:
     """Find what can be found before any picture is read."""
     field = job.reader.field
     model.checked_values(job.others)
     if shape := job.reader.shape:
-        batch = np.empty((job.batch_size, *shape), field.dtype)
-        model.checked_feeds({**job.others, field.name: batch})
-        others = {name: array.shape for name, array in job.others.items()}
-        ranking.check(sample_outputs(function, {field.name: shape}, len(batch), others).values())
+        outputs = sample_outputs(model, {field.name: shape}, job.batch_size, job.others)
+        ranking.check(outputs.values())
 
 
 def _outcomes(

@@ -23,6 +23,7 @@ Index: TypeAlias = _Subscript | tuple[_Subscript, ...]
 CHANNELS_LAST = (0, 2, 3, 1)
 """The memory order NHWC, for a tensor whose logical axes are NCHW."""
 
+MAX_RANK = 64  # NumPy's.
 _MAX_BYTES = 2**62
 
 
@@ -34,6 +35,10 @@ class Layout:
     dtype: DType
     element_strides: tuple[int, ...]
     offset: int = 0
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MAX_RANK:
+            raise ShapeError(f"a tensor has {MAX_RANK} axes at most, not {len(self.shape)}")
 
     @classmethod
     def dense(

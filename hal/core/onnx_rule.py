@@ -55,6 +55,11 @@ class OnnxNode:
         """The inputs that are not omitted."""
         return [symbol for symbol in self.inputs if symbol is not None]
 
+    @property
+    def every(self) -> list[Symbol]:
+        """The inputs, of which none may be omitted."""
+        return [self.input(position) for position in range(len(self.inputs))]
+
     def known(self, position: int) -> Array:
         """The value of an input that decides a shape. See `Tracer.value`."""
         return self.graph.value(self.input(position))

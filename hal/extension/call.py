@@ -10,13 +10,12 @@ import numpy as np
 
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ArgumentError, ExtensionError, OutOfMemoryError, ShapeError
-from hal.core.layout import Layout
+from hal.core.layout import MAX_RANK, Layout
 from hal.core.pool import Allocation
 from hal.core.queue import Queue
 from hal.extension.abi import constant, ffi, pointer, text
 
 _log = logging.getLogger("hal.extension")
-_MAX_RANK = 64  # NumPy's.
 _Callback = ctypes.CFUNCTYPE(None)  # cffi's need writable code, which hardened systems refuse.
 
 
@@ -84,7 +83,7 @@ class Call:
         request.answer = pointer(self._address(allocation.handle))
 
     def _result(self, request: Any) -> None:
-        if not 0 <= (rank := request.count) <= _MAX_RANK:
+        if not 0 <= (rank := request.count) <= MAX_RANK:
             raise ShapeError(f"{self._label} asked for a result of rank {rank}")
         extents = ffi().unpack(ffi().cast("int64_t*", request.data), rank) if rank else []
         layout = Layout.dense(list(extents), self._precision)

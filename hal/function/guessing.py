@@ -1,14 +1,40 @@
 """Inputs for a model whose user gave none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
 from hal.function.field import Field
+from hal.function.model import Model
+from hal.function.plans import Plans
+from hal.function.tracing import Lookup
 
 _DYNAMIC_EXTENT = 224  # Except along the first axis.
+
+
+class UnguessableError(ArgumentError):
+    """An input that was not given cannot be made up."""
+
+
+def completed(
+    model: Model, given: Mapping[str, Array], device: Device
+) -> tuple[dict[str, Array], Lookup]:
+    """`given` with random inputs for the rest, and a lookup that lets none decide a shape."""
+    guessed = random_inputs(field for field in model.inputs if field.name not in given)
+    values = Plans(model, device).values(feeds := {**given, **guessed})
+
+    def lookup(name: str) -> Array:
+        behind = [node for node in model.nodes_behind(name) if node.rule.op_type != "Shape"]
+        if unknown := guessed.keys() & {name, *(x for node in behind for x in node.inputs)}:
+            raise UnguessableError(
+                f'the input "{min(unknown)}" decides a shape, so it must be given'
+            )
+        return values(name)
+
+    return feeds, lookup
 
 
 def random_inputs(fields: Iterable[Field], seed: int = 0) -> dict[str, Array]:
@@ -18,7 +44,9 @@ def random_inputs(fields: Iterable[Field], seed: int = 0) -> dict[str, Array]:
 
 def _sample(field: Field, random: np.random.Generator) -> Array:
     if field.shape is None:
-        raise ArgumentError(f'the input "{field.name}" has no declared shape, so it must be given')
+        raise UnguessableError(
+            f'the input "{field.name}" has no declared shape, so it must be given'
+        )
     shape = [
         extent if isinstance(extent, int) else _DYNAMIC_EXTENT if axis else 1
         for axis, extent in enumerate(field.shape)

@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 
 from hal.core.device import Device
-from hal.core.dtypes import Array
+from hal.core.layout import Layout
 from hal.function.constants import Constants
 from hal.function.model import Model
 from hal.function.passes import optimize
-from hal.function.plans import Plans, layouts_of
-from hal.function.tracing import trace
+from hal.function.tracing import Lookup, trace
 
 
-def obstacles(model: Model, feeds: Mapping[str, Array], device: Device) -> list[str]:
+def obstacles(
+    model: Model, layouts: Mapping[str, Layout], values: Lookup, device: Device
+) -> list[str]:
     """The kernels and dtypes that the device lacks. A node that no device takes raises."""
-    constants, values = Constants(device), Plans(model, device).values(feeds)
-    graph = optimize(trace(model, layouts_of(feeds), constants, None, values), constants)
+    constants = Constants(device)
+    graph = optimize(trace(model, layouts, constants, None, values), constants)
     offered = {candidate.operator for candidate in device.candidates}
     lacks: dict[str, list[str]] = {}
     for step in graph.steps:

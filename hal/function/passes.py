@@ -14,6 +14,7 @@ from hal.core.symbol import Storage, Symbol
 from hal.function.constants import Constants
 from hal.function.graph import Fused, Graph, Step
 from hal.ops.convolution import Conv2d
+from hal.ops.elementwise import Cast
 from hal.ops.normalization import BatchNorm
 
 _LONGEST_EPILOGUE = 8  # Bounds a program's size, and its number of arguments.
@@ -63,11 +64,19 @@ def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
     if (
         not can_fuse(reader.operator, reader.inputs)
         or [(one.shape, one.dtype) for one in reader.outputs] != [(result.shape, result.dtype)]
+        or _rounds_on_purpose(producer)
         or len(producer.epilogue) == _LONGEST_EPILOGUE
     ):
         return None
     stage = Fused(reader.operator, tuple(None if x == result else x for x in reader.inputs))
     return replace(producer, outputs=reader.outputs, epilogue=(*producer.epilogue, stage))
+
+
+def _rounds_on_purpose(step: Step) -> bool:
+    """An epilogue would get a cast's value from before it was rounded."""
+    return isinstance(step.operator, Cast) and not np.can_cast(
+        step.inputs[0].dtype, step.outputs[0].dtype
+    )
 
 
 def _fold_batch_norm(constants: Constants, conv: Step, norm: Step) -> Step | None:

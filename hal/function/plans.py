@@ -21,7 +21,7 @@ from hal.function.tracing import Lookup, no_values, trace
 
 Feeds: TypeAlias = Mapping[str, Array | Tensor]
 _Idle: TypeAlias = OrderedDict[Hashable, list[Plan]]
-_WHOLE_KEPT, _PARTIAL_KEPT = 8, 16
+_KEPT = 8
 
 
 class Plans:
@@ -36,8 +36,9 @@ class Plans:
         # Apart, so that reading many tensors evicts no plan of the whole model.
         self._whole: _Idle = OrderedDict()
         self._partial: _Idle = OrderedDict()
-        self._deciding: dict[str | None, tuple[str, ...]] = {}
-        """The tensors whose values the latest plan of each `only` assumed."""
+        self._partial_kept = _KEPT
+        self._deciding: dict[Hashable, dict[str, None]] = {}
+        """For the names of the feeds and `only`, the tensors whose values any plan has assumed."""
         self._lending, self._planning = Lock(), Lock()
 
     def results(
@@ -57,25 +58,34 @@ class Plans:
         self, feeds: Feeds, only: str | None = None, values: Lookup | None = None
     ) -> Iterator[Plan]:
         layouts, values = layouts_of(feeds), values or self.values(feeds)
-        idle, limit = (self._whole, _WHOLE_KEPT) if only is None else (self._partial, _PARTIAL_KEPT)
-        key = _key(layouts, only, {name: values(name) for name in self._deciding.get(only, ())})
+        idle, kind = self._whole if only is None else self._partial, (frozenset(feeds), only)
+
+        def key() -> Hashable:
+            assumed = [(name, values(name)) for name in self._deciding.get(kind, ())]
+            contents = tuple((name, value.shape, value.tobytes()) for name, value in assumed)
+            return (frozenset(layouts.items()), only, contents)
+
+        wanted = key()
         with self._lending:
-            plan = idle[key].pop() if idle.get(key) else None
+            plan = idle[wanted].pop() if idle.get(wanted) else None
         if plan is None:
             with self._planning:
                 queue = take_queue(self._device)
                 plan = Plan.of(self._model, layouts, queue, self._constants, only, values)
+                if assumed := dict.fromkeys(plan.graph.assumed):
+                    self._deciding[kind] = self._deciding.get(kind, {}) | assumed
+                # Every evaluation needs the plans of the tensors that decide.
+                self._partial_kept = _KEPT + len(set().union(*self._deciding.values()))
             return_with(plan, queue)
-            self._deciding[only] = tuple(plan.graph.assumed)
-            key = _key(layouts, only, plan.graph.assumed)
+            wanted = key()
         try:
             yield plan
         finally:
             plan.queue.synchronize()
             with self._lending:
-                idle.setdefault(key, []).append(plan)
-                idle.move_to_end(key)
-                if len(idle) > limit:
+                idle.setdefault(wanted, []).append(plan)
+                idle.move_to_end(wanted)
+                if len(idle) > (_KEPT if only is None else self._partial_kept):
                     idle.popitem(last=False)
 
     def _value(self, feeds: Feeds, found: dict[str, Array], name: str) -> Array:
@@ -96,8 +106,3 @@ def layouts_of(feeds: Feeds) -> dict[str, Layout]:
 
 def _native_copy(array: Array) -> Array:
     return np.array(array, array.dtype.newbyteorder("="))
-
-
-def _key(layouts: Mapping[str, Layout], only: str | None, assumed: Mapping[str, Array]) -> Hashable:
-    contents = tuple((name, value.shape, value.tobytes()) for name, value in assumed.items())
-    return (frozenset(layouts.items()), only, contents)

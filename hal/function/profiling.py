@@ -11,6 +11,7 @@ import numpy as np
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.function.graph import Step
+from hal.function.guessing import completed
 from hal.function.model import Model
 from hal.function.plan import Plan
 from hal.function.plans import Plans
@@ -37,8 +38,9 @@ class Profile:
     """The seconds from host arrays to host arrays, with no Python between the kernels."""
 
 
-def profile(model: Model, feeds: Mapping[str, Array], device: Device, rounds: int) -> Profile:
-    with Plans(model, device).lend(feeds) as plan:
+def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: int) -> Profile:
+    feeds, values = completed(model, given, device)
+    with Plans(model, device).lend(feeds, None, values) as plan:
         plan.run(feeds)  # Drivers finish compiling at the first launch.
         evaluation = statistics.median(_evaluation_seconds(plan, feeds) for _ in range(rounds))
         medians = np.median([_kernel_seconds(plan) for _ in range(rounds)], axis=0).tolist()

@@ -141,7 +141,8 @@ def _clip(node: OnnxNode) -> Symbol:
     x = node.input(0)
 
     def bound(position: int, name: str, default: float) -> Symbol:
-        return node.optional(position) or scalar(node.attributes.get(name, default), x)
+        given = node.optional(position) or scalar(node.attributes.get(name, default), x)
+        return node.graph.reshape(given, ())
 
     lowest, highest = limits(x.dtype)
     return node.apply(Clip(), x, bound(1, "min", lowest), bound(2, "max", highest))

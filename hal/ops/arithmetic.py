@@ -94,6 +94,11 @@ class Pow(Elementwise):
         wrapped = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)
         return np.where((y < 0) & (x != 1) & (x != -1), 0, wrapped)
 
+    def portable(self, *inputs: Layout) -> Body:
+        if inputs[0].dtype.kind == "f" and inputs[1].dtype.kind != "f":
+            return Body(source=body_source("pow_by_integer"), inputs=self.inputs)
+        return super().portable(*inputs)
+
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("plain", cls(), [CASE_SHAPE] * 2, dtypes=["float32"])
@@ -186,9 +191,11 @@ class Erf(Elementwise):
 
 def _chained(op_type: str, operator: Elementwise) -> OnnxRule:
     """The rule for an ONNX operator that takes any number of inputs."""
-    return OnnxRule(
-        op_type, lambda node: functools.reduce(functools.partial(node.apply, operator), node.given)
-    )
+
+    def lower(node: OnnxNode) -> Symbol:
+        return functools.reduce(functools.partial(node.apply, operator), node.every)
+
+    return OnnxRule(op_type, lower)
 
 
 _direct = [

@@ -133,7 +133,7 @@ class Pad(Operator):
 
 @onnx_rule("Concat")
 def _concat(node: OnnxNode) -> Symbol:
-    operator, parts = Concat(axis=node.attributes["axis"]), node.given
+    operator, parts = Concat(axis=as_axis(node.attributes["axis"], node.input(0).ndim)), node.every
     while len(parts) > 1:
         starts = range(0, len(parts), _MOST_PARTS)
         parts = [node.apply(operator, *parts[start : start + _MOST_PARTS]) for start in starts]

@@ -161,6 +161,8 @@ def _reducing(op_type: str, operator: type[_Reduction]) -> OnnxRule:
         y = _mean(node, x, axes) if operator is ReduceMean else node.apply(operator(axes=axes), x)
         return _with_kept_axes(node, y, axes)
 
+    if operator is ReduceMean:
+        lower.__doc__ = "Integers are summed in 64 bits, which may wrap."
     return OnnxRule(op_type, lower)
 
 

@@ -103,12 +103,14 @@ _upsample_rule = OnnxRule("Upsample", _upsample)
 def _by_scales(extents: Sequence[int], scales: Array) -> list[Stretch]:
     if scales.shape != (len(extents),) or not (np.isfinite(scales) & (scales > 0)).all():
         raise ModelError(f"scales {scales.tolist()} are not {len(extents)} positive numbers")
-    pairs = zip(extents, map(_meant, scales.tolist()), strict=True)
-    return [Stretch(extent, math.floor(extent * scale), scale) for extent, scale in pairs]
+    # The product is rounded to float32, as in ONNX Runtime: 10 times 0.7 is 7, and not 6.
+    with np.errstate(over="ignore"):
+        sizes = np.minimum(np.array(extents, np.float32) * scales.astype(np.float32), 2.0**62)
+    return list(map(Stretch, extents, map(int, sizes), map(_meant, scales.tolist())))
 
 
 def _meant(scale: float) -> Fraction:
-    """The simple fraction that a float32 stands for, if any: 10 times 0.7 is 7, and not 6."""
+    """The simple fraction that a float32 stands for, if any."""
     simple = Fraction(scale).limit_denominator(1000)
     return simple if np.float32(simple) == scale else Fraction(scale)
 
@@ -135,6 +137,9 @@ def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> S
     for axis, stretch in sorted(stretches.items(), reverse=True):
         if stretch.after and not stretch.before:
             raise ShapeError(f"axis {axis} of {x.shape} is empty, and cannot be stretched")
+        if not stretch.after:
+            y = y[(*[slice(None)] * axis, slice(0))]
+            continue
         places = stretch.places(transform)
         if transform == "tf_crop_and_resize":
             along = places.reshape(-1, *[1] * (x.ndim - 1 - axis))

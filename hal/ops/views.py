@@ -104,6 +104,8 @@ def _split(node: OnnxNode) -> tuple[Symbol, ...]:
     x, count = node.input(0), node.output_count
     axis = as_axis(node.attributes.get("axis", 0), x.ndim)
     extent = x.shape[axis]
+    if (stated := node.attributes.get("num_outputs", count)) != count:
+        raise ModelError(f"num_outputs is {stated}, but it has {count}")
     each = ceil_div(extent, count)
     last = extent - each * (count - 1) if "num_outputs" in node.attributes else each
     sizes = node.integers("split", 1) or (*[each] * (count - 1), last)

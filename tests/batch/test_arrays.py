@@ -98,3 +98,12 @@ def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask.array", None)
     with pytest.raises(hal.UnsupportedError, match=r"compute-hal\[dask\]"):
         hal.map_model("net.onnx", {})
+
+
+@pytest.mark.parametrize("weights", [None, {"scales": np.float32([1, 1, 3, 3])}])
+def test_shape_may_follow_from_an_input_that_is_not_batched(weights):
+    inputs = {"x": ["n", 3, 4, 6], "scales": [4]}
+    onnx.save(model([node("Resize", "x _ scales")], inputs, weights=weights), "resize.onnx")
+    feeds = {"x": da.from_array(X, 4), "scales": np.float32([1, 1, 2, 1])}
+    y = hal.map_model("resize.onnx", feeds, "reference")["y"]
+    np.testing.assert_array_equal(y.compute(), X.repeat(2, axis=2))

@@ -53,6 +53,16 @@ def test_inspect_checks_the_shapes_that_it_is_given(command):
     assert facts["obstacles"][0].startswith('node "first" (Conv): the filter spans')
 
 
+def test_input_that_decides_a_shape_is_not_made_up(command):
+    nodes = [node("ReduceMax", "x", "s", axes=[0, 2, 3], keepdims=0), node("Resize", "x _ s")]
+    code, facts = command("inspect --device cpu --json", *nodes)
+    assert (code, facts["obstacles"]) == (0, [])
+    assert '"x" decides a shape' in facts["unchecked"]
+    code, text = command("profile --device cpu", *nodes)
+    assert code == 2
+    assert '"x" decides a shape' in text
+
+
 def test_inspect_lists_every_kernel_that_a_device_lacks(command, monkeypatch):
     device = hal.device("reference")
     kept = [one for one in device.candidates if one.operator not in ("conv2d", "exp")]

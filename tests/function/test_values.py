@@ -62,3 +62,23 @@ def test_index_from_an_input_is_checked_in_every_run_of_one_plan(device, monkeyp
         with pytest.raises(hal.BoundsError, match=f"Gather.*index {index} is out of range"):
             function.evaluate({"x": X, "i": [0, index - 1]})
     assert function.evaluate({"x": X, "i": [10, 2]})["y"].tolist() == [-11, -3]
+
+
+def test_weight_that_is_sometimes_fed_keeps_one_plan_for_each_way(monkeypatch):
+    proto = with_integers([node("Tile", "x one")], one=[1])
+    function = hal.load(proto, "reference")
+    for _ in range(2):
+        sizes = [function.evaluate({"x": X, **more})["y"].size for more in ({}, {"one": [2]})]
+        assert sizes == [12, 24]
+        monkeypatch.setattr("hal.function.plan.Plan.of", None)
+
+
+def test_many_computed_shapes_keep_their_plans(monkeypatch):
+    nodes = [node("Identity", "x", "x0")]
+    for k in range(20):
+        nodes += [node("Mul", "shape one", f"s{k}"), node("Reshape", f"x{k} s{k}", f"x{k + 1}")]
+    function = hal.load(with_integers([*nodes, node("Relu", "x20")], shape=[2]), "reference")
+    for _ in range(2):
+        function.evaluate({"x": X, "shape": [3, 4]})
+    monkeypatch.setattr("hal.function.plan.Plan.of", None)
+    assert function.evaluate({"x": X, "shape": [3, 4]})["y"].shape == (3, 4)

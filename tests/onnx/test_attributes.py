@@ -12,6 +12,8 @@ import hal
 from arrays import SEEDS, assert_close, sample
 from models import model, node, onnx_runtime
 
+pytestmark = pytest.mark.many_programs
+
 RANKS = st.integers(1, 3)
 
 

@@ -14,6 +14,8 @@ import hal
 from hal.backend import DTYPES
 from models import model, node
 
+pytestmark = pytest.mark.many_programs
+
 TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 

@@ -105,6 +105,7 @@ def test_cast_to_an_integer_saturates(device):
         ([node("Pow", "x e")], np.int64([3, 2, -1]), {"e": [39, -1, -3]}, [3**39, 0, -1]),
         ([node("Pow", "x e")], np.int32([9, 5]), {"e": np.float32([0.5, 3])}, [3, 125]),
         ([node("Mod", "x m")], np.int64([-(2**63), 7, -7]), {"m": [-1, 0, 3]}, [0, 0, 2]),
+        ([node("Pow", "x e")], np.float32([-1, -2]), {"e": [2**24 + 1, 2]}, [-1, 4]),
         ([node("Neg", "x")], np.int8([-128, 5]), {}, [-128, -5]),
         ([node("Max", "x m")], np.float32([NAN, 1]), {"m": np.float32([0, NAN])}, [NAN, NAN]),
         ([node("Concat", "x " * 40, axis=0)], np.uint8([1, 2]), {}, [1, 2] * 40),
@@ -119,6 +120,12 @@ def test_cast_to_an_integer_saturates(device):
 def test_corner_of_a_dtype(device, nodes, x, weights, expected):
     y = evaluate(device, nodes, x, weights)
     np.testing.assert_array_equal(y, np.array(expected, x.dtype), strict=True)
+
+
+def test_cast_rounds_before_the_next_node(device):
+    half, single = ({"to": to} for to in (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT))
+    nodes = [node("Cast", "x", "a", **half), node("Floor", "a", "b"), node("Cast", "b", **single)]
+    assert evaluate(device, nodes, np.float32([2.9999, 1023.9])).tolist() == [3, 1024]
 
 
 def test_first_group_normalization_scales_by_group(device):
@@ -146,6 +153,8 @@ def test_first_group_normalization_scales_by_group(device):
         (node("ConstantOfShape", "a"), [-1], "at least 0"),
         (node("ConvTranspose", "x a"), np.ones((3, 1, 2, 2), "f"), "does not fit w"),
         (node("ConvTranspose", "x a", pads=[9] * 4), np.ones((2, 1, 2, 2), "f"), "at least 0"),
+        (node("Sum", "_ _"), 0, "input 0 is missing"),
+        (node("Unsqueeze", "x a"), list(range(70)), "64 axes at most"),
         (node("And", "x x"), 0, "takes bool, not float32"),
         (node("Cast", "x", to=onnx.TensorProto.STRING), 0, "STRING, which is not supported"),
     ],

@@ -19,7 +19,7 @@ CASES = [
     *((name, [IMAGES], {}) for name in UNARY.split()),
     *((name, [IMAGES, PER_CHANNEL], {}) for name in BINARY.split()),
     *((name, [np.int32([7, -7]), np.int32([-1, 0])], {}) for name in ("div", "mod", "pow")),
-    ("abs", [np.int8([-128, 1])], {}),
+    ("pow", [IMAGES, np.int64([3])], {}),
     ("where", [np.arange(9) % 2 == 0, IMAGES, PER_CHANNEL], {}),
     ("cast", [IMAGES], {"to": "int64"}),
     ("cast", [IMAGES], {"to": "float32"}),
