@@ -166,6 +166,7 @@ def test_the_report_takes_any_shape(tmp_path, shape):
         ("--save out --report out", "also writes another result to it"),
     ],
 )
-def test_bad_usage_exits_2(network, capsys, arguments, message):
+def test_bad_usage_exits_2(network, tmp_path, capsys, arguments, message):
+    np.savez(tmp_path / "inputs.npz", x=np.zeros(1))
     assert main(["compare", "net.onnx", *arguments.split()]) == 2
     assert message in capsys.readouterr().err

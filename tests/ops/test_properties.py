@@ -1,6 +1,7 @@
 """What the five operators must satisfy over geometry, dtype and strides. PyTorch is the judge."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
@@ -8,6 +9,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import hal
 from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, sample
 from filters import filters
+
+pytestmark = pytest.mark.many_programs
 
 BATCHES, CHANNELS = st.integers(1, 3), st.sampled_from([1, 2, 3, 5, 17, 70])
 FORMS = st.fixed_dictionaries(

@@ -67,7 +67,7 @@ def test_the_command_prints_a_table_or_json(capsys):
 
 def test_the_command_refuses_an_unknown_operator(capsys):
     assert main(["validate", "--device", "cpu", "--operator", "Conv"]) == 2
-    assert "there is no operator 'Conv'; use add" in capsys.readouterr().err
+    assert "there is no operator 'Conv'; use abs, add" in capsys.readouterr().err
 
 
 def test_the_command_exits_1_and_names_the_fault(with_planted):
