@@ -37,4 +37,4 @@ class Case:
     dtypes: Sequence[DTypeLike] | None = None
     """Those that it is always posed in, where it would take turns. `full` adds all the others."""
     fused: bool = False
-    """Whether a residual and an activation follow it as an epilogue."""
+    """Whether a residual and an activation follow it as an epilogue, which takes only floats."""

@@ -44,9 +44,10 @@ class Trial:
         operator = self.case.operator
         arrays = [_sample(random, one, self.dtype) for one in self.case.inputs]
         # Weights stay finite: libraries differ on whether padding times infinity is NaN.
-        for array in arrays[: None if operator.is_elementwise else 1] if self.is_special else ():
-            places = random.permutation(array.size)[: len(_SPECIAL_VALUES)]
-            array.flat[places] = _SPECIAL_VALUES[: len(places)]
+        for array in arrays[: None if operator.is_elementwise else 1]:
+            if self.is_special and array.dtype in FLOATS:
+                places = random.permutation(array.size)[: len(_SPECIAL_VALUES)]
+                array.flat[places] = _SPECIAL_VALUES[: len(places)]
 
         inputs = tuple(map(Symbol.constant, arrays))
         layouts = operator.output_layouts([x.layout for x in inputs])
@@ -110,8 +111,9 @@ def _accepted_dtypes(case: Case) -> list[DType]:
             return False
         return True
 
+    accepted = filter(is_accepted, FLOATS if case.fused else DTYPES)
     # With none, float32 is tried, and the refusal is the failure.
-    return sorted(filter(is_accepted, DTYPES), key=lambda dtype: dtype != _SINGLE) or [_SINGLE]
+    return sorted(accepted, key=lambda dtype: dtype != _SINGLE) or [_SINGLE]
 
 
 def _shape(spec: Shape | Uniform) -> Shape:

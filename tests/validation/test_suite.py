@@ -45,6 +45,10 @@ def test_full_goes_further():
     assert len(checks(full=True)) > 3 * len(checks())
 
 
+def test_every_full_case_can_be_posed():
+    assert hal.validate("reference", full=True)
+
+
 def test_the_seed_decides_the_values():
     def failures(seed):
         device = planted.planted_device("no dilation")
