@@ -1,8 +1,9 @@
 """Reductions over any set of axes, which stay in the result with an extent of 1."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -144,26 +145,33 @@ class ArgMax(Operator):
             yield Case(name, cls(axis=1, prefers_last=prefers_last), few_values, dtypes=["int32"])
 
 
-def _mean(node: OnnxNode, x: Symbol, axes: tuple[int, ...]) -> Symbol:
+@onnx_rule("ReduceMean")
+def _reduce_mean(node: OnnxNode) -> Symbol:
+    """Integers are summed in 64 bits, which may wrap."""
+    return _reduced(node, ReduceMean, partial(_mean, node))
+
+
+def _mean(node: OnnxNode, operator: _Reduction, x: Symbol) -> Symbol:
     if x.dtype.kind == "f":
-        return node.apply(ReduceMean(axes=axes), x)
+        return node.apply(operator, x)
+    axes = operator.axes
     total = node.apply(ReduceSum(axes=axes), cast(node, x, compute_type([x.dtype])))
     count = scalar(math.prod(x.shape[axis] for axis in axes), total)
     return cast(node, node.apply(Div(), total, count), x.dtype)
 
 
 def _reducing(op_type: str, operator: type[_Reduction]) -> OnnxRule:
-    def lower(node: OnnxNode) -> Symbol:
-        x, listed = node.input(0), node.integers("axes", 1)
-        if not listed and node.attributes.get("noop_with_empty_axes"):
-            return x
-        axes = operator(axes=listed or tuple(range(x.ndim))).reduced(x.ndim)
-        y = _mean(node, x, axes) if operator is ReduceMean else node.apply(operator(axes=axes), x)
-        return _with_kept_axes(node, y, axes)
+    return OnnxRule(op_type, lambda node: _reduced(node, operator, node.apply))
 
-    if operator is ReduceMean:
-        lower.__doc__ = "Integers are summed in 64 bits, which may wrap."
-    return OnnxRule(op_type, lower)
+
+def _reduced(
+    node: OnnxNode, operator: type[_Reduction], apply: Callable[[_Reduction, Symbol], Symbol]
+) -> Symbol:
+    x, listed = node.input(0), node.integers("axes", 1)
+    if not listed and node.attributes.get("noop_with_empty_axes"):
+        return x
+    axes = operator(axes=listed or tuple(range(x.ndim))).reduced(x.ndim)
+    return _with_kept_axes(node, apply(operator(axes=axes), x), axes)
 
 
 def _pooling(op_type: str, operator: type[_Reduction]) -> OnnxRule:
@@ -180,7 +188,7 @@ def _with_kept_axes(node: OnnxNode, y: Symbol, reduced: tuple[int, ...]) -> Symb
 
 
 _rules = [
-    *(_reducing(one.__name__, one) for one in (ReduceSum, ReduceMean, ReduceMax, ReduceMin)),
+    *(_reducing(one.__name__, one) for one in (ReduceSum, ReduceMax, ReduceMin)),
     _pooling("GlobalAveragePool", ReduceMean),
     _pooling("GlobalMaxPool", ReduceMax),
 ]
