@@ -40,7 +40,7 @@ def sample_outputs(
 ) -> dict[str, Layout]:
     """Each output of one sample, found without running the model. `others` are not batched."""
     plans, layouts = Plans(model, selection.device("reference")), {}
-    dtypes = {field.name: field.dtype for field in (*model.inputs, *model.overridable)}
+    dtypes = {name: model.feedable[name].dtype for name in samples}
     # With two sizes, an axis that merely has the batch's extent is not taken for the batch.
     is_dynamic = batch_size > 1 and not _fixed_for(model.inputs, samples)
     for count in [batch_size, batch_size + 1] if is_dynamic else [batch_size]:

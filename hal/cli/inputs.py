@@ -42,7 +42,7 @@ class Inputs:
     def __init__(self, arguments: argparse.Namespace, model: Model) -> None:
         self._model = model
         self._required = [field.name for field in model.inputs]
-        self._fields = {field.name: field for field in (*model.inputs, *model.overridable)}
+        self._fields = model.feedable
         self._preparation = preparation_from(arguments)
         self._sources = [self._parse(text) for text in arguments.input]
         self.paths = [source.path for source in self._sources]

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hal.core.caching import cached_property
 from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
@@ -43,6 +44,11 @@ class Model:
     nodes: tuple[Node, ...]
     """In an order in which each can run."""
 
+    @cached_property
+    def feedable(self) -> Mapping[str, Field]:
+        """Every input that a caller may give, by name."""
+        return {field.name: field for field in (*self.inputs, *self.overridable)}
+
     def checked_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
         """What a caller passed, as arrays or tensors that fit the model's inputs."""
         feeds, names = self.checked_values(inputs), [field.name for field in self.inputs]
@@ -53,14 +59,13 @@ class Model:
     def checked_values(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
         """The same, for any number of the inputs."""
         names = [field.name for field in self.inputs]
-        feedable = {field.name: field for field in (*self.inputs, *self.overridable)}
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"the model takes a dict with the inputs {names}")
-        if unknown := [name for name in inputs if name not in feedable]:
+        if unknown := [name for name in inputs if name not in self.feedable]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
         feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
         for name, feed in feeds.items():
-            feedable[name].check(feed.shape, feed.dtype)
+            self.feedable[name].check(feed.shape, feed.dtype)
         return feeds
 
     def input_layouts(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Layout]:
@@ -93,7 +98,7 @@ class Model:
 
     def check_tensor_name(self, name: str) -> None:
         made = [output for node in self.nodes for output in node.outputs if output]
-        names = [*(one.name for one in (*self.inputs, *self.overridable)), *self.constants, *made]
+        names = [*self.feedable, *self.constants, *made]
         if name not in names:
             nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))
             hint = f"; the nearest are {nearest}" if nearest else ""

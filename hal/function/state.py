@@ -66,8 +66,7 @@ class State:
 
 
 def _linked_fields(model: Model, links: Mapping[str, str]) -> dict[str, Field]:
-    outputs = {field.name: field for field in model.outputs}
-    inputs = {field.name: field for field in (*model.inputs, *model.overridable)}
+    inputs, outputs = model.feedable, {field.name: field for field in model.outputs}
     if not isinstance(links, Mapping):
         raise ArgumentError(f'state is a dict such as {{"output": "input"}}, not {links!r}')
     linked: dict[str, Field] = {}
