@@ -162,6 +162,10 @@ class Device(ABC):
         """
         return tensor.write
 
+    def downloader(self, tensor: Tensor, queue: Queue) -> Callable[[], Array]:
+        """A function that gives a host copy of a contiguous tensor, after the work on `queue`."""
+        return tensor.numpy
+
     def address(self, handle: Any) -> int | None:
         """A buffer's address, if buffers have one. It reveals overlap between borrowed buffers."""
         return None

@@ -1,6 +1,8 @@
 """Devices whose memory is the host's."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
+from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 
 _ALIGNMENT = 64  # A cache line, and the widest vector.
@@ -41,6 +44,12 @@ class HostDevice(Device):
 
     def synchronize(self) -> None:
         """Work has finished when its launch returns."""
+
+    def uploader(self, tensor: Tensor, queue: Queue) -> Callable[[Array], None]:
+        return partial(np.copyto, self.view(tensor))
+
+    def downloader(self, tensor: Tensor, queue: Queue) -> Callable[[], Array]:
+        return self.view(tensor).copy
 
     def address(self, handle: Array) -> int:
         return int(handle.ctypes.data)

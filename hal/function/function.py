@@ -60,7 +60,9 @@ class Function(Closeable):
             feeds = self._checked(self._model.checked_feeds(inputs))
             stay = any(isinstance(feed, Tensor) for feed in feeds.values())
             with self._evaluation(feeds) as plan:
-                return {n: plan.copy(y) if stay else y.numpy() for n, y in plan.outputs.items()}
+                if stay:
+                    return {name: plan.copy(y) for name, y in plan.outputs.items()}
+                return plan.download()
 
     def evaluate_into(
         self, inputs: Buffers, outputs: Buffers, *, shapes: _Shapes | None = None

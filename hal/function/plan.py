@@ -58,6 +58,7 @@ class Plan:
             name: device.uploader(fed, queue) if fed.layout.is_contiguous else fed.write
             for name, fed in self._inputs.items()
         }
+        self._downloaders = {name: device.downloader(y, queue) for name, y in self.outputs.items()}
         self._recording = Recording(self.kernels, self.queue)
 
     @classmethod
@@ -98,7 +99,11 @@ class Plan:
         """The outputs of a finished run, on the host."""
         self.start(feeds)
         self.queue.synchronize()
-        return {name: y.numpy() for name, y in self.outputs.items()}
+        return self.download()
+
+    def download(self) -> dict[str, Array]:
+        """Copies of `outputs` on the host, once the run has finished."""
+        return {name: download() for name, download in self._downloaders.items()}
 
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
         """Enqueue a copy, by default into new memory."""

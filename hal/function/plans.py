@@ -57,20 +57,21 @@ class Plans:
     def lend(
         self, feeds: Feeds, only: str | None = None, values: Lookup | None = None
     ) -> Iterator[Plan]:
-        layouts, values = layouts_of(feeds), values or self.values(feeds)
+        values = values or self.values(feeds)
+        shapes = frozenset((name, feed.shape, feed.dtype.num) for name, feed in feeds.items())
         idle, kind = self._whole if only is None else self._partial, (frozenset(feeds), only)
 
         def key() -> Hashable:
             assumed = [(name, values(name)) for name in self._deciding.get(kind, ())]
             contents = tuple((name, value.shape, value.tobytes()) for name, value in assumed)
-            return (frozenset(layouts.items()), only, contents)
+            return (shapes, only, contents)
 
         wanted = key()
         with self._lending:
             plan = idle[wanted].pop() if idle.get(wanted) else None
         if plan is None:
             with self._planning:
-                queue = take_queue(self._device)
+                layouts, queue = layouts_of(feeds), take_queue(self._device)
                 plan = Plan.of(self._model, layouts, queue, self._constants, only, values)
                 if assumed := dict.fromkeys(plan.graph.assumed):
                     self._deciding[kind] = self._deciding.get(kind, {}) | assumed
