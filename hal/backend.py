@@ -38,6 +38,7 @@ from hal.tuned.operands import (
     with_bias_fused,
 )
 from hal.tuned.products import ProductScheme
+from hal.tuned.winograd import WINOGRAD, Winograd
 
 __all__ = [
     "API_VERSION",
@@ -45,6 +46,7 @@ __all__ = [
     "C_PRELUDE",
     "DTYPES",
     "FLOATS",
+    "WINOGRAD",
     "Arguments",
     "Array",
     "Backend",
@@ -82,6 +84,7 @@ __all__ = [
     "Stage",
     "Symbol",
     "Uniform",
+    "Winograd",
     "WorkGroups",
     "bind_reshape_weights",
     "cached_build",

@@ -93,4 +93,4 @@ def _candidates(problem: Problem[Operator], algorithm: str | None) -> list[Candi
         raise ArgumentError(
             f"{name} has no algorithm {algorithm!r} on {spec}; use {', '.join(known)}"
         )
-    return asked
+    return sorted(asked, key=lambda one: not one.suits(problem))

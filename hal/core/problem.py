@@ -77,6 +77,8 @@ class Candidate:
     build: Callable[[Problem[Any]], Kernel]
     declines: Callable[[Problem[Any]], str | None] = lambda problem: None
     """Why this candidate cannot take a problem, or None if it can."""
+    suits: Callable[[Problem[Any]], bool] = lambda problem: True
+    """Whether it would pay, on any problem of its operator. Those that would are tried first."""
     priority: int = 100
     """Portable kernels have 0."""
     algorithm: str = "direct"

@@ -19,8 +19,9 @@ def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding,
         if body is None:
             raise UnsupportedError(f"{stage.operator.name} has no portable body to fuse")
         prefix, named = f"stage{number}_", dict(zip(body.inputs, stage.inputs, strict=True))
+        # Each keeps its rank, so that the axes which it lacks cost no arithmetic.
         operands = {
-            prefix + name: tensor.broadcast_to(result.shape)
+            prefix + name: tensor.broadcast_to(result.shape[result.ndim - tensor.ndim :])
             for name, tensor in named.items()
             if tensor is not None
         }
@@ -30,12 +31,13 @@ def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding,
             scalars={**binding.scalars, **{prefix + k: v for k, v in body.scalars.items()}},
             constants={**binding.constants, **{prefix + k: v for k, v in body.constants.items()}},
         )
+        values = {
+            name: "hal_value" if x is None else at_point(prefix + name, result.ndim - x.ndim)
+            for name, x in named.items()
+        }
         lines += [
             "{",
-            *(
-                f"const real {name} = {'hal_value' if tensor is None else at_point(prefix + name)};"
-                for name, tensor in named.items()
-            ),
+            *(f"const real {name} = {value};" for name, value in values.items()),
             *(local(binding, name, prefix) for name in (*body.scalars, *body.constants)),
             f"real {body.outputs[0]} = 0;",
             returning_to(f"hal_stage{number}_end", body.source),
@@ -46,9 +48,9 @@ def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding,
     return binding, "\n".join(lines)
 
 
-def at_point(tensor: str) -> str:
-    """An expression for a tensor's element at the current point."""
-    return f"{tensor}_get(&hal_args->{tensor}, hal_point)"
+def at_point(tensor: str, first_axis: int = 0) -> str:
+    """An expression for a tensor's element at the current point, from one of its axes on."""
+    return f"{tensor}_get(&hal_args->{tensor}, hal_point + {first_axis})"
 
 
 def local(binding: Binding, name: str, prefix: str = "") -> str:

@@ -153,6 +153,16 @@ class Conv2d(Operator):
             dtypes=single,
             fused=True,
         )
+        # What fast algorithms take: 3x3 filters, or whole cache lines of channels.
+        wide, square = (2, 19, 9, 11), (70, 19, 3, 3)
+        yield Case("3x3", cls(padding=((1, 0), (2, 1))), [wide, square])
+        yield Case(
+            "3x3 and epilogue", cls(padding=1), [wide, square, (70,)], dtypes=single, fused=True
+        )
+        yield Case("pointwise, stride", cls(stride=2), [wide, (70, 19, 1, 1)], dtypes=single)
+        yield Case(
+            "depthwise, many channels", cls(groups=19, stride=2, padding=1), [wide, (19, 1, 3, 3)]
+        )
         long = [
             Uniform((2, 700, 4, 3), 0.5, 1),
             Uniform((3, 700, 3, 2), 0.5, 1),

@@ -14,7 +14,7 @@ from hal.backend import (
     host_memory,
 )
 from hal_cpu.compiler import Compiler
-from hal_cpu.processor import Vectors, processor_name, thread_count
+from hal_cpu.processor import Vectors, level2_bytes, processor_name, thread_count
 from hal_cpu.runtime import ThreadPool
 
 
@@ -38,7 +38,7 @@ class CpuDevice(HostDevice):
         self, info: hal.DeviceInfo, registry: Registry, compiler: Compiler, threads: int
     ) -> None:
         super().__init__(info, registry)
-        self.vectors = Vectors.of(compiler)
+        self.vectors, self.level2_bytes = Vectors.of(compiler), level2_bytes()
         self.threads = self.optimal_thread_count = threads
         self._thread_pool = ThreadPool(compiler, threads)
 

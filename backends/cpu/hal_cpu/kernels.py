@@ -1,7 +1,7 @@
 """The tuned kernels that the `cpu` device offers."""
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
-from hal_cpu import movement, products
+from hal_cpu import movement, products, winograd
 
 CANDIDATES = (
     Candidate(operator="im2col", name="runs", build=movement.im2col, declines=needs_elements),
@@ -35,4 +35,5 @@ CANDIDATES = (
         declines=needs_depthwise,
         fuses=True,
     ),
+    *winograd.candidates(),
 )

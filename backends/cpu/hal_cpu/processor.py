@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import hal
+from hal.backend import DType, compute_type
 from hal_cpu.compiler import Compiler
 
 MAX_THREADS = 1024
@@ -30,6 +31,19 @@ class Vectors:
         if compiler.defines("__AVX__"):
             return cls(32, 16)
         return cls(16, 32 if compiler.defines("__aarch64__") else 16)
+
+    def lanes(self, dtype: DType) -> int:
+        """Of a vector of the type in which `dtype` is computed."""
+        return self.nbytes // compute_type([dtype]).itemsize
+
+
+def level2_bytes(root: Path = Path("/")) -> int:
+    """The size of a core's level-2 cache, or a usual one if the system does not tell."""
+    for cache in sorted(root.glob("sys/devices/system/cpu/cpu0/cache/index*")):
+        size = re.fullmatch(r"(\d+)K\n", _read(cache / "size"))
+        if size and _read(cache / "level") == "2\n":
+            return int(size[1]) << 10
+    return 512 << 10
 
 
 def processor_name() -> str:

@@ -11,11 +11,9 @@ from typing import Any
 import cffi
 
 import hal
-from hal.backend import Arguments, Array, Launch, Program, Replay, ceil_div, read_source
+from hal.backend import Arguments, Array, Launch, Program, Replay, read_source
 from hal_cpu.compiler import Compiler
-
-# A thread that falls behind leaves parts for the others to take.
-_PARTS_PER_THREAD = 4
+from hal_cpu.sharing import split
 
 
 @functools.cache
@@ -58,7 +56,7 @@ class ThreadPool:
         tasks, pointees = ffi.new("hal_task[]", len(launches)), []
         for task, (program, window, arguments) in zip(tasks, launches, strict=True):
             assert isinstance(program, CpuProgram)
-            parts = _split(window, self.threads)
+            parts = split(window, self.threads)
             task.entry, task.window_bytes = program.entry, len(window.packed)
             task.part_count = len(parts) // len(window.packed)
             task.parts = windows = ffi.from_buffer(parts)
@@ -82,13 +80,3 @@ class CpuProgram(Program):
 
 def _pointer(buffer: Array) -> Any:
     return _ffi().from_buffer(buffer.data)
-
-
-@functools.lru_cache(maxsize=1024)
-def _split(window: hal.Window, threads: int) -> bytes:
-    """Packed parts of a window. The slowest axes are cut first, which keeps inner loops long."""
-    parts, wanted = [window], threads * _PARTS_PER_THREAD if threads > 1 else 1
-    for axis in range(len(window)):
-        pieces = ceil_div(wanted, len(parts))
-        parts = [piece for part in parts for piece in part.split(axis, pieces)]
-    return b"".join(part.packed for part in parts)

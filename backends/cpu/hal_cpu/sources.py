@@ -12,13 +12,19 @@ def cpu_of(tensor: hal.Tensor) -> CpuDevice:
     return tensor.device
 
 
+def is_channels_last(x: hal.Tensor) -> bool:
+    return x.shape[1] > 1 and x.layout.element_strides[1] == 1
+
+
 def tuned_source(
     device: CpuDevice,
     entry: str,
     headers: Sequence[str] = (),
-    defines: Mapping[str, int] | None = None,
+    defines: Mapping[str, int | str] | None = None,
+    shared: str = "",
 ) -> Source:
-    """`source/{entry}.c` after its headers, for this processor's vectors."""
-    files = [f"source/{name}" for name in ("vector.h", *headers, f"{entry}.c")]
+    """`source/{entry}.c` for this processor's vectors, after the core's text and its headers."""
+    files = [f"source/{name}" for name in (*headers, f"{entry}.c")]
+    parts = [read_source("hal_cpu", "source/vector.h"), shared, read_source("hal_cpu", *files)]
     all_defines = {"VECTOR_BYTES": device.vectors.nbytes, **(defines or {})}
-    return Source(read_source("hal_cpu", *files), entry, all_defines)
+    return Source("\n".join(parts), entry, all_defines)

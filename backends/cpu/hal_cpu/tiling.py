@@ -5,22 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from hal.backend import DType, ceil_div, compute_type
-from hal_cpu.processor import Vectors
+from hal_cpu.device import CpuDevice
 
-# Rows of a tile by its vectors across, for each number of registers. Sums take three quarters of
-# the registers, which is enough to hide the latency of two multiply-add units.
-_TILE_ROWS = {32: {4: 6, 3: 8, 2: 12}, 16: {2: 6}}
-
-# A block of A (192 KB), its partial sums (96 KB) and a piece of B (128 KB at most) fit in 512 KB of
-# level-2 cache. The first two are in the thread's scratch memory.
+# Each row of a tile has a pointer, and x86-64 has registers for no more.
+_MOST_TILE_ROWS = 8
+# With as many sums, the latency of two multiply-add units is hidden.
+_FEWEST_SUMS = 12
 _BLOCK_ROWS = 96
-_BLOCK_DEPTH_BYTES = 2048
-_BLOCK_COLUMN_BYTES = 1024
+# A block of A, its partial sums and a piece of B take 13/16 of this much level-2 cache. A larger
+# cache gains nothing from larger blocks, and a smaller one gets them in proportion.
+_LEVEL2_BYTES, _BLOCK_DEPTH_BYTES, _BLOCK_COLUMN_BYTES = 512 << 10, 2048, 1024
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """The sizes in gemm.h, in elements."""
+    """The sizes in tile.h and gemm.h, in elements."""
 
     tile_rows: int
     tile_vectors: int
@@ -30,19 +29,28 @@ class Tiling:
     block_columns: int
 
     @classmethod
-    def choose(cls, vectors: Vectors, dtype: DType, columns: int) -> Tiling:
-        """The widest tile that computes at most a sixteenth more columns than the thriftiest."""
-        itemsize, shapes = compute_type([dtype]).itemsize, _TILE_ROWS[vectors.count]
-        panels = {across: across * vectors.nbytes // itemsize for across in shapes}
-        computed = {across: ceil_div(columns, panel) * panel for across, panel in panels.items()}
-        across = max(one for one in shapes if computed[one] <= min(computed.values()) * 17 / 16)
+    def choose(cls, cpu: CpuDevice, dtype: DType, columns: int) -> Tiling:
+        """The tile that takes least time over these columns, counting those it computes in vain."""
+        lanes, itemsize = cpu.vectors.lanes(dtype), compute_type([dtype]).itemsize
+
+        def rows_of(across: int) -> int:
+            return min((cpu.vectors.count - across - 1) // across, _MOST_TILE_ROWS)
+
+        def duration(across: int) -> float:
+            sums, loads = rows_of(across) * across, rows_of(across) + across
+            # Loads run beside the arithmetic, but not quite for free.
+            step = max(sums, _FEWEST_SUMS) + loads / 4
+            return ceil_div(columns, across * lanes) * step / rows_of(across)
+
+        across = min(range(1, 6), key=duration)
+        panel, shrink = across * lanes, min(ceil_div(_LEVEL2_BYTES, cpu.level2_bytes), 2)
         return cls(
-            tile_rows=shapes[across],
+            tile_rows=rows_of(across),
             tile_vectors=across,
-            panel=panels[across],
+            panel=panel,
             block_rows=_BLOCK_ROWS,
-            block_depth=_BLOCK_DEPTH_BYTES // itemsize,
-            block_columns=_BLOCK_COLUMN_BYTES // itemsize // panels[across] * panels[across],
+            block_depth=_BLOCK_DEPTH_BYTES // shrink // itemsize,
+            block_columns=_BLOCK_COLUMN_BYTES // shrink // itemsize // panel * panel,
         )
 
     @property

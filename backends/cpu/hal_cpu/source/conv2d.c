@@ -1,94 +1,130 @@
 // Convolution as a product whose left factor is never stored whole: a row is an output pixel's
 // patch, listed as (i, j, channel), and a column is a filter. `packed` is
-// (groups, panels, kh, kw, channels, PANEL). Pixels are counted through the window's images, rows
-// and columns, so that tiles stay full on small images.
+// (groups, panels, kh, kw, channels, PANEL). FETCH names one of the ways below to reach the
+// patches.
 
 struct job {
   const hal_arguments* args;
-  hal_axis images, rows, columns;
+  const hal_axis* axes;
   hal_index channels;                     // In a group.
   hal_index first_channel, first_filter;  // Of this group.
+  pixel* pixels;                          // Those of the current block.
 };
-
-typedef struct {
-  hal_index image, row, column;
-} pixel;
-
-HAL_FUNCTION pixel pixel_at(const job* job, hal_index number) {
-  const hal_index width = job->columns.end - job->columns.start, line = number / width;
-  const hal_index height = job->rows.end - job->rows.start;
-  return (pixel){job->images.start + line / height, job->rows.start + line % height,
-                 job->columns.start + number % width};
-}
-
-// Moves on by `count` pixels, which must not reach beyond the row.
-HAL_FUNCTION void move_on(const job* job, pixel* at, hal_index count) {
-  if ((at->column += count) < job->columns.end) return;
-  at->column = job->columns.start;
-  if (++at->row == job->rows.end) at->row = job->rows.start, ++at->image;
-}
 
 HAL_FUNCTION const x_element* image_at(const job* job, pixel at) {
   const x_tensor* x = &job->args->x;
   return x->data + at.image * x->stride[0] + job->first_channel * x->stride[1];
 }
 
-HAL_FUNCTION operand fetch(const job* job, hal_index first, hal_index count, hal_index start,
-                           hal_index depth, real* scratch) {
+// How many of the block's pixels from `first` on lie in one row.
+HAL_FUNCTION hal_index row_length(const job* job, hal_index first, hal_index count) {
+  return min(count - first, job->axes[COLUMNS].end - job->pixels[first].column);
+}
+
+// An unpadded pointwise filter's patches are the pixels themselves.
+HAL_FUNCTION void in_place(const job* job, hal_index count, hal_index start, hal_index depth,
+                           operand* a) {
+  const hal_arguments* args = job->args;
+  for (hal_index i = 0; i < count; ++i) {
+    const pixel at = job->pixels[i];
+    a->rows[i] = (const real*)image_at(job, at) + at.row * args->stride[0] * args->x.stride[2] +
+                 at.column * args->stride[1] * args->x.stride[3] + start;
+  }
+  space_offsets(a, depth, 1);
+}
+
+// With channels last, a patch is a few long runs.
+HAL_FUNCTION void by_patch(const job* job, hal_index count, hal_index start, hal_index depth,
+                           operand* a) {
+  const patch_place origin = place_of(job->args, start, job->channels);
+  for (hal_index i = 0; i < count; ++i) {
+    const pixel at = job->pixels[i];
+    a->rows[i] = a->copy + i * depth;
+    gather_patch(job->args, a->copy + i * depth, 1, image_at(job, at), job->channels, at.row,
+                 at.column, origin, depth);
+  }
+  space_offsets(a, depth, 1);
+}
+
+// With channels first, the runs are what one entry of the patch meets along a row.
+HAL_FUNCTION void by_entry(const job* job, hal_index count, hal_index start, hal_index depth,
+                           operand* a) {
   const hal_arguments* args = job->args;
   const patch_place origin = place_of(args, start, job->channels);
-  pixel at = pixel_at(job, first);
-  // A pointwise filter's patches are the pixels, evenly spaced unless the window skips some.
-  const hal_index height = job->rows.end - job->rows.start,
-                  width = job->columns.end - job->columns.start;
-  if (args->is_pointwise && width == args->x.shape[3] &&
-      (job->images.size == 1 || height == args->x.shape[2])) {
-    const hal_index channels = args->x.shape[1], pixel = at.row * width + at.column;
-    return (operand){(const real*)image_at(job, at) + pixel * channels + start, channels, 1};
-  }
-  if (args->channels_last) {
-    for (hal_index done = 0; done < count; ++done, move_on(job, &at, 1)) {
-      gather_patch(args, scratch + done * depth, 1, image_at(job, at), job->channels, at.row,
-                   at.column, origin, depth);
-    }
-    return (operand){scratch, depth, 1};
-  }
-  for (hal_index done = 0, run; done < count; done += run, move_on(job, &at, run)) {
-    run = min(count - done, job->columns.end - at.column);
+  for (hal_index done = 0, run; done < count; done += run) {
+    run = row_length(job, done, count);
+    const pixel at = job->pixels[done];
     patch_place place = origin;
     for (hal_index k = 0; k < depth; ++k, advance(args, &place, 1, job->channels)) {
-      gather_positions(args, scratch + k * BLOCK_ROWS + done, 1,
+      gather_positions(args, a->copy + k * BLOCK_ROWS + done, 1,
                        image_at(job, at) + place.channel * args->x.stride[1], place.i, place.j,
                        at.row, at.column, run);
     }
   }
-  return (operand){scratch, 1, BLOCK_ROWS};
+  for (hal_index i = 0; i < count; ++i) a->rows[i] = a->copy + i;
+  space_offsets(a, depth, BLOCK_ROWS);
+}
+
+// With few channels, as in a first layer, copying patches would cost as much as multiplying them.
+// So each line of the image under the block is copied once, padded, and the patches overlap there.
+HAL_FUNCTION void by_line(const job* job, hal_index count, hal_index start, hal_index depth,
+                          operand* a) {
+  const hal_arguments* args = job->args;
+  const hal_index* stride = args->x.stride;
+  const hal_index span = (args->filter_size[1] - 1) * args->dilation[1] + 1;
+  const hal_index pitch = BLOCK_ROWS * max(span, args->stride[1]);
+  real* segment = a->copy;
+  for (hal_index done = 0, run, length; done < count; done += run, segment += length) {
+    run = row_length(job, done, count);
+    length = (run - 1) * args->stride[1] + span;
+    const pixel at = job->pixels[done];
+    const hal_index left = pixel_under(args, 1, at.column, 0), first = min(max(-left, 0), length);
+    real* line = segment;
+    for (hal_index i = 0; i < args->filter_size[0]; ++i) {
+      const hal_index v = pixel_under(args, 0, at.row, i);
+      const hal_index end =
+          is_inside(args, 0, v) ? max(min(args->x.shape[3] - left, length), first) : first;
+      const x_element* from = image_at(job, at) + v * stride[2] + (left + first) * stride[3];
+      for (hal_index channel = 0; channel < job->channels; ++channel, line += pitch) {
+        fill_run(line, 1, 0, first);
+        copy_run(line + first, 1, from + channel * stride[1], stride[3], end - first);
+        fill_run(line + end, 1, 0, length - end);
+      }
+    }
+    for (hal_index i = 0; i < run; ++i) a->rows[done + i] = segment + i * args->stride[1];
+  }
+  patch_place place = {0};
+  for (hal_index k = 0; k < depth; ++k, advance(args, &place, 1, job->channels))
+    a->offsets[k] = (place.i * job->channels + place.channel) * pitch + place.j * args->dilation[1];
+}
+
+HAL_FUNCTION void fetch(job* job, hal_index first, hal_index count, hal_index start,
+                        hal_index depth, operand* a) {
+  if (!start) list_pixels(job->pixels, job->axes, 1, first, count);
+  FETCH(job, count, start, depth, a);
 }
 
 HAL_FUNCTION void finish(const job* job, hal_index first, hal_index count, hal_index column,
                          hal_index columns, const real* sums) {
-  pixel at = pixel_at(job, first);
-  for (hal_index i = 0; i < count; ++i, move_on(job, &at, 1)) {
-    HAL_INDEPENDENT for (hal_index j = 0; j < columns; ++j) {
-      const hal_index point[] = {at.image, job->first_filter + column + j, at.row, at.column};
-      hal_finish(job->args, point, sums[i * PANEL + j]);
-    }
+  for (hal_index done = 0, run; done < count; done += run) {
+    run = row_length(job, first + done, first + count);
+    finish_run(job->args, job->pixels[first + done], run, job->first_filter + column, columns,
+               sums + done * PANEL, PANEL);
   }
 }
 
 HAL_KERNEL(conv2d) {
   const hal_arguments args = HAL_ARGUMENTS;
-  const hal_axis images = HAL_WINDOW.axes[args.loop_of[0]],
-                 filters = HAL_WINDOW.axes[args.loop_of[1]];
-  const hal_axis rows = HAL_WINDOW.axes[args.loop_of[2]],
-                 columns = HAL_WINDOW.axes[args.loop_of[3]];
-  const hal_index pixels = images.size * (rows.end - rows.start) * (columns.end - columns.start);
-  const hal_index channels = args.packed.shape[4], per_group = args.per_group;
+  const hal_window window = HAL_WINDOW;
+  const hal_axis filters = window.axes[FILTERS];
+  const hal_index channels = args.packed.shape[4];
+  const hal_index per_group = args.out.shape[1] / args.packed.shape[0];
   const hal_index depth = args.filter_size[0] * args.filter_size[1] * channels;
+  pixel pixels[BLOCK_ROWS];
 
   for (hal_index group = filters.start / per_group; group * per_group < filters.end; ++group) {
-    const job job = {&args, images, rows, columns, channels, group * channels, group * per_group};
-    multiply(&job, pixels, max(filters.start - job.first_filter, 0),
+    job job = {&args, window.axes, channels, group * channels, group * per_group, pixels};
+    multiply(&job, count_pixels(window.axes, 1), max(filters.start - job.first_filter, 0),
              min(filters.end - job.first_filter, per_group),
              args.packed.data + group * args.packed.stride[0], depth);
   }

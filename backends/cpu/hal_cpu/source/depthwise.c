@@ -1,67 +1,67 @@
-// Convolution with one filter for each channel. `packed` is (1, kh, kw, channels). There is nothing
-// to reuse in registers, so the work is vectorised along whichever axis is adjacent in memory.
+// Convolution with one filter for each channel, with channels last. `packed` is
+// (1, kh, kw, channels). A vector of channels takes a strip of neighbouring pixels at once, so that
+// each weight is loaded once for the strip, and each input once for all the taps that meet it.
 
-enum { RUN = 512 };  // Channels or columns at a time.
+enum {
+  STRIP = 7,  // Enough sums to hide a multiply-add's latency, and leave half of 16 registers free.
+  RUN = 256,  // Channels at a time.
+  // Pixel w of a strip meets column w * STEP + j under tap j. Where taps do not overlap, STEP is
+  // the filter's width, and the columns are not evenly spaced in the image.
+  COLUMNS_READ = (STRIP - 1) * STEP + FILTER_WIDTH,
+};
 
-// The window is (image, row, column, channel). Padding reads from a run of zeros.
-HAL_FUNCTION void across_channels(const hal_arguments* args, const hal_axis* axes, hal_index image,
-                                  hal_index row) {
-  static const x_element zeros[RUN];
+typedef const x_element* footprint[FILTER_HEIGHT][COLUMNS_READ];
+
+// Padding reads from a run of zeros.
+HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, hal_index first) {
+  static const x_element zeros[RUN + LANES];
   const hal_index* stride = args->x.stride;
-  for (hal_index column = axes[2].start; column < axes[2].end; ++column) {
-    for (hal_index first = axes[3].start; first < axes[3].end; first += RUN) {
-      const x_element* pixels[TAPS];
-      UNROLLED (tap, TAPS) {
-        const hal_index v = pixel_under(args, 0, row, tap / args->filter_size[1]);
-        const hal_index u = pixel_under(args, 1, column, tap % args->filter_size[1]);
-        const bool inside = is_inside(args, 0, v) & is_inside(args, 1, u);
-        pixels[tap] = inside
-                          ? args->x.data + image * stride[0] + v * stride[2] + u * stride[3] + first
-                          : zeros;
-      }
-      const hal_index count = min(axes[3].end - first, RUN);
-      HAL_INDEPENDENT for (hal_index k = 0; k < count; ++k) {
-        real sum = 0;
-        UNROLLED (tap, TAPS) {
-          sum +=
-              x_load(pixels[tap] + k) * args->packed.data[tap * args->packed.shape[3] + first + k];
-        }
-        hal_finish(args, (const hal_index[]){image, first + k, row, column}, sum);
-      }
+  UNROLLED (i, FILTER_HEIGHT) {
+    const hal_index v = pixel_under(args, 0, at.row, i);
+    const x_element* line = args->x.data + at.image * stride[0] + v * stride[2] + first;
+    UNROLLED (k, COLUMNS_READ) {
+      const hal_index u = pixel_under(args, 1, at.column + k / STEP, k % STEP);
+      const bool inside = is_inside(args, 0, v) & is_inside(args, 1, u);
+      under[i][k] = inside ? line + u * stride[3] : zeros + LANES;
     }
   }
 }
 
-// The window is (image, channel, row, column).
-HAL_FUNCTION void across_columns(const hal_arguments* args, const hal_axis* axes, hal_index image,
-                                 hal_index channel) {
-  const x_element* plane = args->x.data + image * args->x.stride[0] + channel * args->x.stride[1];
-  for (hal_index row = axes[2].start; row < axes[2].end; ++row) {
-    for (hal_index first = axes[3].start; first < axes[3].end; first += RUN) {
-      const hal_index count = min(axes[3].end - first, RUN);
-      real pixels[RUN] ALIGNED, sums[RUN] ALIGNED;
-      fill_run(sums, 1, 0, count);
-      for (int tap = 0; tap < TAPS; ++tap) {
-        const real weight = args->packed.data[tap * args->packed.shape[3] + channel];
-        gather_positions(args, pixels, 1, plane, tap / args->filter_size[1],
-                         tap % args->filter_size[1], row, first, count);
-        for (hal_index k = 0; k < count; ++k) sums[k] += pixels[k] * weight;
-      }
-      HAL_INDEPENDENT for (hal_index k = 0; k < count; ++k) {
-        hal_finish(args, (const hal_index[]){image, channel, row, first + k}, sums[k]);
+// The last vector ends with the last channel. So it may overlap the one before, or start before 0.
+FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_step,
+                           hal_index count, real (*to)[LANES + RUN]) {
+  FUSE for (hal_index next = 0; next < count; next += LANES) {
+    const hal_index channel = min(next, count - LANES);
+    vector sums[STRIP] = {0};
+    for (int i = 0; i < FILTER_HEIGHT; ++i) {
+      vector taps[FILTER_WIDTH];
+      UNROLLED (j, FILTER_WIDTH)
+        taps[j] = *(const vector*)(weights + (i * FILTER_WIDTH + j) * tap_step + channel);
+      UNROLLED (k, COLUMNS_READ) {
+        const vector input = load_channels(under[i][k] + channel, 1);
+        UNROLLED (w, STRIP) {
+          if (k >= w * STEP && k < w * STEP + FILTER_WIDTH) sums[w] += input * taps[k - w * STEP];
+        }
       }
     }
+    UNROLLED (w, STRIP) *(vector*)(to[w] + LANES + channel) = sums[w];
   }
 }
 
 HAL_KERNEL(depthwise) {
   const hal_arguments args = HAL_ARGUMENTS;
-  const hal_window window = HAL_WINDOW;
-  HAL_FOR(0, image) HAL_FOR(1, line) {
-    if (args.channels_last) {
-      across_channels(&args, window.axes, image, line);
-    } else {
-      across_columns(&args, window.axes, image, line);
+  const hal_axis columns = HAL_WINDOW.axes[COLUMNS], channels = HAL_WINDOW.axes[FILTERS];
+  real sums[STRIP][LANES + RUN] ALIGNED;
+  footprint under;
+  for (hal_index first = channels.start; first < channels.end; first += RUN) {
+    const hal_index count = min(channels.end - first, RUN);
+    HAL_FOR(IMAGES, image) HAL_FOR(ROWS, row) {
+      for (hal_index column = columns.start; column < columns.end; column += STRIP) {
+        locate(under, &args, (pixel){image, row, column}, first);
+        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, sums);
+        finish_run(&args, (pixel){image, row, column}, min(columns.end - column, STRIP), first,
+                   count, sums[0] + LANES, LANES + RUN);
+      }
     }
   }
 }

@@ -11,8 +11,8 @@
 
 enum {
   MAX_THREADS = 1024,
-  STACK_BYTES = 4 << 20,     // Some systems give a thread only 128 KB.
-  IDLE_NANOSECONDS = 300000  // A worker spins this long for the next task, and then sleeps.
+  STACK_BYTES = 4 << 20,      // Some systems give a thread only 128 KB.
+  IDLE_NANOSECONDS = 1000000  // A worker spins this long for the next task, and then sleeps.
 };
 
 // A thread's run: the parts from end - left up to end. Each has a cache line to itself.

@@ -2,6 +2,11 @@
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 
+enum { LANES = VECTOR_BYTES / sizeof(real) };
+
+// Precedes a loop to be vectorised. Unrolled first, it would lose the promise that nothing aliases.
+#define VECTORISED HAL_INDEPENDENT NOT_UNROLLED
+#define NOT_UNROLLED _Pragma("GCC unroll 1")
 #define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); ++i)
 #define ALIGNED __attribute__((aligned(64)))
 
@@ -14,3 +19,10 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(rea
 #define FUSING static __attribute__((noinline, optimize("fp-contract=fast")))
 #define FUSE
 #endif
+
+HAL_FUNCTION bool is_zero(vector values) {
+  const __auto_type differs = values != 0;
+  int any = 0;
+  NOT_UNROLLED for (int lane = 0; lane < LANES; ++lane) any |= differs[lane];
+  return !any;
+}

@@ -1,0 +1,65 @@
+"""How a launch is cut into parts for the threads."""
+
+import functools
+
+import hal
+from hal.backend import ceil_div
+
+# A thread that falls behind leaves parts for the others to take.
+_PARTS_PER_THREAD = 4
+
+# Each part reads its rows of A and its columns of B again. That costs as much as multiplying this
+# many more columns, and rows.
+_READING_A, _READING_B = 24, 6
+_LAG = 0.1  # How much of one part a thread is typically late by.
+
+
+@functools.lru_cache(maxsize=1024)
+def split(window: hal.Window, threads: int) -> bytes:
+    """Packed parts of a window. The slowest axes are cut first, which keeps inner loops long."""
+    parts, wanted = [window], threads * _PARTS_PER_THREAD if threads > 1 else 1
+    for axis in range(len(window)):
+        pieces = ceil_div(wanted, len(parts))
+        parts = [piece for part in parts for piece in part.split(axis, pieces)]
+    return b"".join(part.packed for part in parts)
+
+
+def share_pixels(threads: int, part: hal.Window) -> hal.Window:
+    """The window of pixels.h, for a part of a convolution's."""
+    images, filters, rows, columns = part
+    return share_product(threads, hal.Window(images, rows, columns, filters), 1, columns.size)
+
+
+def share_product(threads: int, part: hal.Window, rows_axis: int, row_size: int = 1) -> hal.Window:
+    """`part` with the steps that balance the threads best, where each step is one thread's part.
+
+    Its last axis is the product's columns. A step of `rows_axis` is `row_size` of its rows, and
+    the axes before that are a stack of products.
+    """
+    axes, rows, columns = list(part), part[rows_axis], part[-1]
+    stack = hal.Window(*axes[:rows_axis]).size
+    down, across = _steps(threads, stack, rows.size, row_size, columns.size, columns.step)
+    axes[rows_axis] = rows._replace(step=down * rows.step)
+    axes[-1] = columns._replace(step=across * columns.step)
+    between = slice(rows_axis + 1, -1)
+    axes[between] = [one._replace(step=max(one.end - one.start, 1)) for one in axes[between]]
+    return hal.Window(*axes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _steps(
+    threads: int, stack: int, rows: int, row_size: int, panels: int, panel: int
+) -> tuple[int, int]:
+    def duration(steps: tuple[int, int]) -> float:
+        down, across = steps
+        parts = stack * ceil_div(rows, down) * ceil_div(panels, across)
+        each = (down * row_size + _READING_B) * (across * panel + _READING_A)
+        return (ceil_div(parts, threads) + _LAG) * each
+
+    most = ceil_div(threads * _PARTS_PER_THREAD, stack)
+    options = (
+        (ceil_div(rows, bands), ceil_div(panels, pieces))
+        for bands in range(1, min(rows, most) + 1)
+        for pieces in range(1, min(panels, most // bands) + 1)
+    )
+    return min(options, key=duration)

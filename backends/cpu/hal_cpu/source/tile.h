@@ -1,0 +1,63 @@
+// The micro-kernel of every matrix product: a few rows of A times one packed panel of B.
+//
+// A panel is [depth][PANEL]. A tile of TILE_ROWS x TILE_VECTORS sums stays in registers, which
+// leaves one register for each vector of B and one for an element of A. Element (i, k) of A is
+// rows[i][offsets[k]], so that patches and strided matrices are read where they lie. A sum runs
+// through the depth in order, whatever tile it falls in.
+
+enum {
+  PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
+  PREFETCHES = (PANEL_BYTES + 127) / 128,  // At each step of the depth: half of what it reads.
+};
+
+HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const hal_index* offsets,
+                                const real* b, hal_index depth, const real* from, real* to,
+                                const char* upcoming, hal_index pace) {
+  FUSE vector sums[TILE_ROWS][TILE_VECTORS];
+  UNROLLED (i, height) {
+    UNROLLED (j, TILE_VECTORS)
+      sums[i][j] = from ? ((const vector*)(from + i * PANEL))[j] : (vector){0};
+  }
+  for (const hal_index* end = offsets + depth; offsets < end; ++offsets, b += PANEL) {
+    UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
+    upcoming += pace;
+    UNROLLED (i, height) {
+      UNROLLED (j, TILE_VECTORS) sums[i][j] += rows[i][*offsets] * ((const vector*)b)[j];
+    }
+  }
+  UNROLLED (i, height) {
+    UNROLLED (j, TILE_VECTORS) ((vector*)(to + i * PANEL))[j] = sums[i][j];
+  }
+}
+
+// to = from + a * b, where a null `from` is zero. Each step prefetches `pace` bytes of `upcoming`.
+FUSING void multiply_tile(int height, const real* const* rows, const hal_index* offsets,
+                          const real* b, hal_index depth, const real* from, real* to,
+                          const char* upcoming, hal_index pace) {
+  UNROLLED (fewer, TILE_ROWS) {
+    if (height == TILE_ROWS - fewer)
+      multiply_rows(TILE_ROWS - fewer, rows, offsets, b, depth, from, to, upcoming, pace);
+  }
+}
+
+// Rows cut into the fewest tiles of even height. While those share a piece of B, each prefetches
+// its part of the next piece, so that memory is never idle.
+typedef struct {
+  int count, short_height, tall_count, pace;
+} tiling;
+
+HAL_FUNCTION tiling tiling_of(int rows) {
+  const int count = (rows + TILE_ROWS - 1) / TILE_ROWS;
+  const int pace = min((PANEL_BYTES + count - 1) / count, 64 * PREFETCHES);
+  return (tiling){count, rows / count, rows % count, pace};
+}
+
+HAL_FUNCTION int height_of(tiling tiles, int tile) {
+  return tiles.short_height + (tile < tiles.tall_count);
+}
+
+// The size of the next piece, when `left` is cut into the fewest even pieces of at most `most`.
+HAL_FUNCTION hal_index next_piece(hal_index left, hal_index most) {
+  const hal_index pieces = (left + most - 1) / most;
+  return (left + pieces - 1) / pieces;
+}

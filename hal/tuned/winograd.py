@@ -1,0 +1,121 @@
+"""Winograd's convolution, which takes fewer multiplications for 3x3 filters.
+
+A square of outputs needs a patch of inputs that is two pixels wider. Both that patch and the filter
+are transformed to as many *planes* as it has pixels. In each plane the sum over the channels is a
+matrix product, and a last transform turns the planes into the square.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.operator import Body
+from hal.core.problem import Candidate, Problem
+from hal.core.tensor import Tensor
+from hal.kernels.portable import bind_body
+from hal.kernels.text import read_source
+from hal.ops.convolution import Conv2d
+from hal.tuned.conditions import needs_elements
+from hal.tuned.operands import Factors
+from hal.tuned.packing import packed_once, panel_packer
+
+# Beside infinity. For squares of 4 these lose a quarter as much to rounding as the usual 1 and 2,
+# and are as exact in binary. winograd.h has them too.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+# Fewer would not repay the transforms, nor keep their rounding within a plain sum's tolerance.
+_FEWEST_CHANNELS = 16
+# Reading a weight from memory takes as long as this many multiplications by it.
+_READING = 12
+_CACHED_WEIGHTS = 1 << 16  # As many stay in cache, even when they are transformed.
+# Transforming a weight takes as long as Winograd saves on this many pixels.
+_TRANSFORMING = 256
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """F(square x square, 3x3)."""
+
+    square: Literal[2, 4]
+
+    @property
+    def planes(self) -> int:
+        return (self.square + 2) ** 2
+
+    def header(self, lanes: str) -> str:
+        """winograd.h, for values of this C type."""
+        text = read_source("hal.tuned", "source/winograd.h")
+        return f"#define SQUARE {self.square}\ntypedef {lanes} lanes;\n{text}"
+
+    def candidate(self, build: Callable[[Problem[Conv2d]], Kernel]) -> Candidate:
+        """A fusing kernel of this method, to be chosen where the method pays."""
+        return Candidate(
+            operator="conv2d",
+            name=f"winograd{self.square}",
+            algorithm="winograd",
+            priority=120,
+            build=build,
+            declines=self._declines,
+            suits=self._suits,
+            fuses=True,
+        )
+
+    def _declines(self, problem: Problem[Conv2d]) -> str | None:
+        w, operator = problem.inputs[1], problem.operator
+        geometry = operator.geometry(w.shape)
+        if (geometry.size, geometry.stride, geometry.dilation) != ((3, 3), (1, 1), (1, 1)):
+            return "it is not a 3x3 filter without stride or dilation"
+        if operator.groups > 1 or w.shape[1] < _FEWEST_CHANNELS:
+            return f"it is not one group of {_FEWEST_CHANNELS} channels or more"
+        return needs_elements(problem)
+
+    def _suits(self, problem: Problem[Conv2d]) -> bool:
+        """Whether this square is the cheapest, beside the other and the plain algorithm.
+
+        With frozen filters the batch has no say, so that a picture's bits do not depend on it.
+        """
+        w, (batch, _, height, width) = problem.inputs[1], problem.out.shape
+        if not w.is_frozen and batch * height * width < _TRANSFORMING:
+            return False
+
+        def cost(square: int) -> int:
+            squares = ceil_div(height, square) * ceil_div(width, square)
+            return (square + 2) ** 2 * max(squares, _READING if w.size > _CACHED_WEIGHTS else 1)
+
+        return min((1, *_POINTS), key=cost) == self.square
+
+    def pack(self, problem: Problem[Conv2d], panel: int) -> Factors:
+        """`x` and `w` are as given, and `packed` is (panels, planes, channels * panel)."""
+        x, w, *_ = problem.inputs
+
+        def configure() -> list[Kernel]:
+            packer = panel_packer(w.transpose(2, 3, 1, 0), panel)
+            return [packer, self._transformer(packer.outputs[0])]
+
+        packed, packing = packed_once(w, (self, panel), configure)
+        return Factors({"x": x, "w": w, "packed": packed}, packing)
+
+    def _transformer(self, panels: Tensor) -> Kernel:
+        taps, device, along_one = panels.reshape(len(panels), 9, -1), panels.device, self._mix()
+        body = Body(
+            source=read_source("hal.tuned", "source/winograd_filters.c"),
+            index=("panel", "plane", "entry"),
+            inputs=("mix", "taps"),
+        )
+        mix = device.tensor(np.kron(along_one, along_one).astype(taps.dtype))
+        out = device.empty((len(taps), self.planes, taps.shape[2]), taps.dtype)
+        return bind_body(body, [mix, taps], [out])
+
+    def _mix(self) -> Array:
+        """A filter's polynomial at each point, over the divisor of that point's Lagrange basis."""
+        points = _POINTS[self.square]
+        divisors = [math.prod(one - other for other in points if other != one) for one in points]
+        return np.vstack([np.vander(points, 3, increasing=True) / np.c_[divisors], (0, 0, 1)])
+
+
+WINOGRAD = (Winograd(2), Winograd(4))
