@@ -21,6 +21,7 @@ from hal.extension.native import NativeExtension
 from hal.kernels.binder import Binding
 from hal.kernels.cache import cached_build
 from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.portable import loop_order
 from hal.kernels.text import C_PRELUDE, read_source
 from hal.kernels.tools import C_COMPILER, environment_words
 from hal.ops.convolution import Conv2d, ReshapeWeights
@@ -28,6 +29,7 @@ from hal.ops.elementwise import Elementwise
 from hal.ops.filters import Sliding, onnx_geometry
 from hal.ops.linear import Matmul
 from hal.ops.patches import Col2im, Im2col
+from hal.ops.reduction import Reduction
 from hal.plugin.hooks import hookimpl
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
 from hal.tuned.operands import (
@@ -74,6 +76,7 @@ __all__ = [
     "Problem",
     "ProductScheme",
     "Program",
+    "Reduction",
     "Registry",
     "Replay",
     "ReshapeWeights",
@@ -93,6 +96,7 @@ __all__ = [
     "environment_words",
     "hookimpl",
     "host_memory",
+    "loop_order",
     "needs_depthwise",
     "needs_elements",
     "needs_float_matrices",

@@ -45,14 +45,12 @@ def bind_body(
         constants=body.constants,
         may_narrow=may_narrow,
     )
-    loop_order = _loop_order(out)
-    text = "\n".join([*_point_function(body, binding, bool(epilogue)), *_entry_point(loop_order)])
-    return SourceKernel(
-        Source(text, _ENTRY), binding, epilogue=epilogue, loops=loop_order, setup=setup
-    )
+    order = loop_order(out)
+    text = "\n".join([*_point_function(body, binding, bool(epilogue)), *_entry_point(order)])
+    return SourceKernel(Source(text, _ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
 
 
-def _loop_order(out: Tensor) -> Sequence[int]:
+def loop_order(out: Tensor) -> Sequence[int]:
     """That of the output's memory, with any last axes of one element moved to the front."""
     order = out.layout.order
     end = max((loop + 1 for loop, axis in enumerate(order) if out.shape[axis] > 1), default=0)
@@ -114,8 +112,8 @@ def _reader(name: str, rank: int, *, is_checked: bool) -> Iterator[str]:
     yield f"#define {name}_at(hal_at) {name}_get(&hal_args->{name}, hal_at)"
 
 
-def _entry_point(loop_order: Sequence[int]) -> Iterator[str]:
-    counters = [f"hal_i{axis}" for axis in loop_order] or ["hal_i0"]
+def _entry_point(order: Sequence[int]) -> Iterator[str]:
+    counters = [f"hal_i{axis}" for axis in order] or ["hal_i0"]
     yield f"HAL_KERNEL({_ENTRY}) {{"
     yield "const hal_arguments hal_args = HAL_ARGUMENTS;"
     yield from (f"HAL_FOR({loop}, {counter})" for loop, counter in enumerate(counters[:-1]))

@@ -93,6 +93,8 @@ class Im2col(_Columns):
             yield Case(name, cls(kernel_size=CASE_FILTER, **options), [CASE_IMAGES])
         plain = cls(kernel_size=CASE_FILTER)
         yield Case("a row for the bias", replace(plain, bias=True), [CASE_IMAGES])
+        same = cls(kernel_size=CASE_FILTER, padding=((1, 1), (0, 1)))
+        yield Case("a patch for each pixel", same, [CASE_IMAGES])
         yield Case("a partial last tile", plain, [(2, 19, 21, 37)])
         yield Case("no images", plain, [(0, *CASE_IMAGES[1:])])
 

@@ -101,16 +101,21 @@ class AveragePool2d(_Pool):
         return np.asarray(sums / counted.sum(axis=(4, 5)))
 
     def portable(self, x: Layout) -> Body:
+        if not x.size:  # There is only padding, and no pixel to read in its place.
+            return Body(
+                source=f"out = {0 if self.count_include_pad else 'NAN'};", index=(), inputs=("x",)
+            )
+        scalars, constants = self.geometry.split_arguments("filter_size")
         return Body(
             source=body_source("average_pool2d"),
             index=_INDEX,
             inputs=("x",),
             scalars={
-                **self.geometry.arguments,
+                **scalars,
                 "counted_before": self.geometry.pad_before if self.count_include_pad else (0, 0),
                 "counted_after": self.geometry.pad_after if self.count_include_pad else (0, 0),
             },
-            fill=0,
+            constants=constants,
         )
 
     def tolerance(self, rounding: Rounding, x: Array) -> Array:

@@ -23,7 +23,7 @@ from hal.ops.rules import body_source, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reduction(Operator):
+class Reduction(Operator):
     combine: ClassVar[str] = "a + b"
     """A C expression that merges two partial results."""
     kinds: ClassVar[str] = "fiu"
@@ -34,6 +34,14 @@ class _Reduction(Operator):
 
     def identity(self, x: Layout) -> float:
         return 0
+
+    @property
+    def traits(self) -> dict[str, bool]:
+        """Whether it adds, and so rounds; and whether it then divides by the length."""
+        return {
+            "is_sum": self.combine == Reduction.combine,
+            "is_mean": isinstance(self, ReduceMean),
+        }
 
     def infer(self, x: Layout) -> Layout:
         require_dtype(self.name, x, kinds=self.kinds)
@@ -50,12 +58,7 @@ class _Reduction(Operator):
             index=(),
             inputs=("x",),
             scalars={"identity": x.dtype.type(self.identity(x))},
-            constants={
-                "axes": axes,
-                "count": len(axes),
-                "is_sum": self.combine == _Reduction.combine,
-                "is_mean": isinstance(self, ReduceMean),
-            },
+            constants={"axes": axes, "count": len(axes), **self.traits},
         )
 
     def tolerance(self, rounding: Rounding, x: Array) -> Array:
@@ -67,18 +70,19 @@ class _Reduction(Operator):
         outer = cls(axes=(0, -1))
         yield Case("two axes", outer, [(3, 23, 5)])
         yield Case("an empty axis", outer, [(0, 3, 5)])
+        yield Case("an image's pixels", cls(axes=(2, 3)), [(2, 19, 9, 11)], dtypes=["float32"])
         long = [Uniform((2, 3, 2053), 0.5, 1)]
         yield Case("a long axis, accumulated in float32", outer, long, dtypes=["float16"])
 
 
-class ReduceSum(_Reduction):
+class ReduceSum(Reduction):
     name = "reduce_sum"
 
     def reference(self, x: Array) -> Array:
         return np.asarray(x.sum(self.reduced(x.ndim), x.dtype, keepdims=True))
 
 
-class ReduceMean(_Reduction):
+class ReduceMean(Reduction):
     name, kinds = "reduce_mean", "f"
 
     def reference(self, x: Array) -> Array:
@@ -86,7 +90,7 @@ class ReduceMean(_Reduction):
         return np.asarray(x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes))
 
 
-class ReduceMax(_Reduction):
+class ReduceMax(Reduction):
     name, kinds, combine = "reduce_max", "fiub", "b > a || b != b ? b : a"
     is_exact = True
 
@@ -97,7 +101,7 @@ class ReduceMax(_Reduction):
         return np.asarray(x.max(self.reduced(x.ndim), keepdims=True, initial=limits(x.dtype)[0]))
 
 
-class ReduceMin(_Reduction):
+class ReduceMin(Reduction):
     name, kinds, combine = "reduce_min", "fiub", "b < a || b != b ? b : a"
     is_exact = True
 
@@ -151,7 +155,7 @@ def _reduce_mean(node: OnnxNode) -> Symbol:
     return _reduced(node, ReduceMean, partial(_mean, node))
 
 
-def _mean(node: OnnxNode, operator: _Reduction, x: Symbol) -> Symbol:
+def _mean(node: OnnxNode, operator: Reduction, x: Symbol) -> Symbol:
     if x.dtype.kind == "f":
         return node.apply(operator, x)
     axes = operator.axes
@@ -160,12 +164,12 @@ def _mean(node: OnnxNode, operator: _Reduction, x: Symbol) -> Symbol:
     return cast(node, node.apply(Div(), total, count), x.dtype)
 
 
-def _reducing(op_type: str, operator: type[_Reduction]) -> OnnxRule:
+def _reducing(op_type: str, operator: type[Reduction]) -> OnnxRule:
     return OnnxRule(op_type, lambda node: _reduced(node, operator, node.apply))
 
 
 def _reduced(
-    node: OnnxNode, operator: type[_Reduction], apply: Callable[[_Reduction, Symbol], Symbol]
+    node: OnnxNode, operator: type[Reduction], apply: Callable[[Reduction, Symbol], Symbol]
 ) -> Symbol:
     x, listed = node.input(0), node.integers("axes", 1)
     if not listed and node.attributes.get("noop_with_empty_axes"):
@@ -174,7 +178,7 @@ def _reduced(
     return _with_kept_axes(node, apply(operator(axes=axes), x), axes)
 
 
-def _pooling(op_type: str, operator: type[_Reduction]) -> OnnxRule:
+def _pooling(op_type: str, operator: type[Reduction]) -> OnnxRule:
     def lower(node: OnnxNode) -> Symbol:
         return node.apply(operator(axes=tuple(range(2, node.input(0).ndim))), node.input(0))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hal.core.device import Device
 from hal.core.problem import Candidate
 from hal.plugin.hooks import hookimpl
-from hal.tuned import columns, movement, products
+from hal.tuned import columns, concat, movement, products
 from hal.tuned.conditions import needs_depthwise, needs_elements
 
 
@@ -14,6 +14,10 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
     yield Candidate(
         operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=columns.conv2d
     )
+    if device.prelude is not None:
+        yield Candidate(
+            operator="concat", name="copies", build=concat.copies, suits=concat.suits, fuses=True
+        )
     if (groups := device.work_groups) is None:
         return
     yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)

@@ -12,6 +12,7 @@ from hal.backend import (
     Registry,
     Replay,
     host_memory,
+    read_source,
 )
 from hal_cpu.compiler import Compiler
 from hal_cpu.processor import Vectors, level2_bytes, processor_name, thread_count
@@ -31,7 +32,7 @@ class CpuBackend(Backend):
 
 
 class CpuDevice(HostDevice):
-    prelude = C_PRELUDE
+    prelude = f"{C_PRELUDE}\n{read_source('hal_cpu', 'source/elementary.h')}"
     prefers_channels_last = True
 
     def __init__(

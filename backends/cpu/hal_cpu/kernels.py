@@ -1,11 +1,19 @@
 """The tuned kernels that the `cpu` device offers."""
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
-from hal_cpu import movement, products, winograd
+from hal_cpu import movement, products, reduction, winograd
 
 CANDIDATES = (
     Candidate(operator="im2col", name="runs", build=movement.im2col, declines=needs_elements),
     Candidate(operator="col2im", name="tiles", build=movement.col2im, declines=needs_elements),
+    Candidate(
+        operator="col2im",
+        name="channels",
+        priority=110,
+        build=movement.col2im_channels,
+        declines=movement.needs_rows_of_channels,
+        fuses=True,
+    ),
     Candidate(
         operator="reshape_weights",
         name="runs",
@@ -35,5 +43,6 @@ CANDIDATES = (
         declines=needs_depthwise,
         fuses=True,
     ),
+    *reduction.candidates(),
     *winograd.candidates(),
 )

@@ -27,7 +27,7 @@ def matmul(problem: Problem[Matmul]) -> hal.Kernel:
     tiling = Tiling.choose(cpu, out.dtype, out.shape[-1])
     factors, packing = pack_matmul(problem, tiling.panel)
     return SourceKernel(
-        tuned_source(cpu, "matmul", ["tile.h", "gemm.h"], tiling.defines),
+        tuned_source(cpu, "matmul", ["leading.h", "tile.h", "gemm.h"], tiling.defines),
         Binding(inputs=factors, outputs={"out": out}),
         epilogue=problem.epilogue,
         window=hal.Window.over(out.shape, (*[1] * (out.ndim - 1), tiling.panel)),

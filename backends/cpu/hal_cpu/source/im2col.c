@@ -1,6 +1,8 @@
 // im2col. The window has the axes of `out`: (image, entry, patch), or (image, patch, entry) if it
 // is transposed. Along the patches it takes whole rows of filter positions.
 
+typedef ELEMENT_BITS __attribute__((may_alias)) bits;
+
 // What one tap meets over some rows of filter positions. It is the same in every channel.
 typedef struct {
   hal_index source;      // The offset in a plane of the first pixel that it meets.
@@ -66,6 +68,38 @@ HAL_FUNCTION void unfold_by_tap(const hal_arguments* args, cell* to, const x_ele
   }
 }
 
+// On a small image, mending the seams would cost more than the copy. So an entry is copied whole,
+// with what lies around its plane, under a mask of the positions at which its tap is inside.
+enum { MOST_MASKED = 4096, MOST_TAPS = 64 };
+
+HAL_FUNCTION void unfold_masked(const hal_arguments* args, cell* to, const x_element* image,
+                                hal_index first, hal_index end, hal_index top, hal_index rows) {
+  const hal_index taps = args->filter_size[0] * args->filter_size[1], width = args->positions[1];
+  const hal_index count = rows * width, across = args->stride[1] * args->x.stride[3];
+  const hal_index step = args->out.stride[2],
+                  last_plane = (args->x.shape[1] - 1) * args->x.stride[1];
+  bits masks[MOST_MASKED] ALIGNED;
+  footprint met[MOST_TAPS];
+  for (hal_index tap = 0; tap < taps; ++tap) {
+    met[tap] = footprint_of(args, tap, top, rows);
+    for (hal_index k = 0; k < count; ++k) masks[tap * count + k] = 0;
+    for (hal_index at = met[tap].first; at < met[tap].end; at += width) {
+      for (hal_index k = at; k < at + met[tap].run; ++k) masks[tap * count + k] = -1;
+    }
+  }
+  to += first * args->out.stride[1];
+  for (hal_index entry = first; entry < end; ++entry, to += args->out.stride[1]) {
+    const hal_index tap = entry % taps, plane = entry / taps * args->x.stride[1];
+    const hal_index start = plane + met[tap].source - met[tap].first * across;
+    if (start >= 0 && start + count * across <= last_plane) {  // All of that is the image's memory.
+      const bits *from = (const bits*)image + start, *mask = masks + tap * count;
+      IN_BLOCKS(k, count, ((bits*)to)[k * step] = from[k * across] & mask[k])
+    } else {
+      unfold_plane(args, to, step, count, image + plane, met[tap]);
+    }
+  }
+}
+
 HAL_KERNEL(im2col) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis entries = HAL_WINDOW.axes[1 + args.transposed],
@@ -80,6 +114,10 @@ HAL_KERNEL(im2col) {
   const hal_index group =
       args.transposed ? end
                       : taps * max(16384 / (hal_index)sizeof(cell) / (taps * band * width), 1);
+  const bool is_masked =
+      !args.transposed && !args.channels_last && taps <= MOST_TAPS && args.x.stride[3] > 0 &&
+      taps * band * width <= MOST_MASKED &&
+      args.stride[0] * args.x.stride[2] == width * args.stride[1] * args.x.stride[3];
   cell one;
   out_store(&one, 1);
 
@@ -94,6 +132,8 @@ HAL_KERNEL(im2col) {
           gather_patch(&args, to + column * patch_step + entries.start * entry_step, entry_step,
                        image, channels, row, column, origin, end - entries.start);
         }
+      } else if (is_masked) {
+        unfold_masked(&args, to, image, entries.start, end, row, band);
       } else {
         for (hal_index first = entries.start; first < end; first += group) {
           unfold_by_tap(&args, to, image, first, min(first + group, end), row, band);

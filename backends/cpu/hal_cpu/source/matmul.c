@@ -41,18 +41,11 @@ HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows,
 HAL_KERNEL(matmul) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis rows = HAL_WINDOW.axes[ROWS], columns = HAL_WINDOW.axes[COLUMNS];
-  hal_index matrices = 1;
-  UNROLLED (axis, ROWS) matrices *= HAL_WINDOW.axes[axis].size;
-
-  for (hal_index matrix = 0; matrix < matrices; ++matrix) {
+  for (hal_index matrix = 0; matrix < count_leading(&HAL_WINDOW, ROWS); ++matrix) {
     job job = {&args, {[ROWS] = rows.start}};
+    find_leading(job.corner, &HAL_WINDOW, ROWS, matrix);
     const real* packed = args.packed.data;
-    hal_index rest = matrix;
-    UNROLLED (axis, ROWS) {
-      job.corner[axis] = HAL_WINDOW.axes[axis].start + rest % HAL_WINDOW.axes[axis].size;
-      rest /= HAL_WINDOW.axes[axis].size;
-      packed += job.corner[axis] * args.packed.stride[axis];
-    }
+    UNROLLED (axis, ROWS) packed += job.corner[axis] * args.packed.stride[axis];
     multiply(&job, rows.end - rows.start, columns.start, columns.end, packed,
              args.a.shape[COLUMNS]);
   }

@@ -23,12 +23,12 @@ typedef real cell;
   } else if (count > 0) {                                                                         \
     BLOCK(i, 0, 1, statement) BLOCK(i, count / 2, 1, statement) BLOCK(i, count - 1, 1, statement) \
   }
-#define BLOCK(i, base, size, statement)                       \
-  {                                                           \
-    HAL_INDEPENDENT for (int lane = 0; lane < size; ++lane) { \
-      const hal_index i = base + lane;                        \
-      statement;                                              \
-    }                                                         \
+#define BLOCK(i, base, size, statement)                  \
+  {                                                      \
+    VECTORISED for (int lane = 0; lane < size; ++lane) { \
+      const hal_index i = base + lane;                   \
+      statement;                                         \
+    }                                                    \
   }
 
 HAL_FUNCTION void copy_run(cell* restrict to, hal_index to_step, const x_element* restrict from,

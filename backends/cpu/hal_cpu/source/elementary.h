@@ -1,0 +1,97 @@
+// The float functions behind activations, as arithmetic that vectorises where a call to the C
+// library would not. Each is within 5 units in the last place. The polynomials are least-squares
+// fits of the relative error, with the lowest power first.
+
+#define HAL_POLYNOMIAL(x, ...) \
+  hal_polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+
+HAL_FUNCTION float hal_polynomial(float x, const float* coefficients, int count) {
+  float sum = coefficients[count - 1];
+  HAL_UNROLL for (int power = count - 2; power >= 0; --power) sum = sum * x + coefficients[power];
+  return sum;
+}
+
+HAL_FUNCTION float hal_power_of_two(int32_t exponent) {
+  return (c_float_bits){.bits = (uint32_t)(exponent + 127) << 23}.number;
+}
+
+// e^r - 1, for |r| up to ln(2) / 2.
+HAL_FUNCTION float hal_small_expm1(float r) {
+  return r +
+         r * r * HAL_POLYNOMIAL(r, 0.5f, 0.16666578f, 0.041666944f, 0.008363199f, 0.0013893844f);
+}
+
+// scale * e^(x + rest), for a small `rest` that x is too large to hold.
+HAL_FUNCTION float hal_scaled_exp(float scale, float x, float rest) {
+  x = x < -110 ? -110 : x;
+  x = x > 90 ? 90 : x;
+  // Floats of this size are integers, so adding it rounds, and leaves the integer in the low bits.
+  const c_float_bits rounder = {0x1.8p23f}, rounded = {x * 1.442695f + rounder.number};
+  const float n = rounded.number - rounder.number;
+  // ln 2 is in two parts, of which the first is short enough for its product to be exact.
+  const float r = x - n * 0x1.62ep-1f - n * 3.1946183e-5f + rest;
+  // 2^n is in two parts as well, since it may be beyond the normal floats.
+  const int32_t exponent = (int32_t)(rounded.bits - rounder.bits), half = exponent >> 1;
+  return scale * (1 + hal_small_expm1(r)) * hal_power_of_two(half) *
+         hal_power_of_two(exponent - half);
+}
+
+HAL_FUNCTION float hal_exp(float x) { return hal_scaled_exp(1, x, 0); }
+
+HAL_FUNCTION float hal_expm1(float x) {
+  return copysignf(fabsf(x) < 0.347f ? hal_small_expm1(x) : hal_exp(x) - 1, x);
+}
+
+HAL_FUNCTION float hal_log1p(float x) {
+  // The sum is m * 2^n with m within a factor of sqrt(2) of 1, and ln m is 2 atanh(s).
+  const c_float_bits sum = {1 + x}, root_of_half = {0.70710678f};
+  const int32_t n = (int32_t)(sum.bits - root_of_half.bits) >> 23;
+  const float m = (c_float_bits){.bits = sum.bits - ((uint32_t)n << 23)}.number,
+              s = (m - 1) / (m + 1);
+  const float series = HAL_POLYNOMIAL(s * s, 2 / 3.f, 2 / 5.f, 2 / 7.f, 2 / 9.f);
+  const float lost = (x - (sum.number - 1)) / sum.number;
+  const float usual = (float)n * 0.6931472f + (2 * s + (s * s * s * series + lost));
+  // At -1 this is minus infinity, and below that NaN. Infinity and NaN stay as they are.
+  const float special = x / sqrtf(x > 0 ? 1 : sum.number);
+  return (x > -1) & (x < INFINITY) ? copysignf(usual, x) : special;
+}
+
+HAL_FUNCTION float hal_tanh(float x) {
+  const float size = fabsf(x), square = x * x;
+  const float bend =
+      HAL_POLYNOMIAL(square, -0.33333328f, 0.13332757f, -0.05384935f, 0.020990869f, -0.0060887123f);
+  return copysignf(size < 0.625f ? size + size * square * bend : 1 - 2 / (hal_exp(2 * size) + 1),
+                   x);
+}
+
+HAL_FUNCTION float hal_erfc(float x) {
+  const float size = fabsf(x) > 10.1f ? 10.1f : fabsf(x);
+  const float fit = HAL_POLYNOMIAL((size - 2) / (size + 2), 1.2769784f, -0.092764f, -0.1660311f,
+                                   0.16405566f, -0.054207373f, -0.008062088f, 0.008641395f,
+                                   0.0013206417f, -0.001239668f, -0.00040858818f);
+  // Half of the digits have an exact square.
+  const float head = (c_float_bits){.bits = (c_float_bits){size}.bits & 0xfffff000u}.number;
+  const float tail =
+      hal_scaled_exp(fit / (1 + 2 * size), -head * head, (head - size) * (head + size));
+  return x < 0 ? 2 - tail : tail;
+}
+
+HAL_FUNCTION float hal_erf(float x) {
+  const float slope = HAL_POLYNOMIAL(x * x, 1.1283791f, -0.37612626f, 0.112835824f, -0.026853692f,
+                                     0.005188099f, -0.0008008189f, 7.847259e-05f);
+  return fabsf(x) < 1 ? x * slope : copysignf(1 - hal_erfc(fabsf(x)), x);
+}
+
+#undef exp
+#undef expm1
+#undef log1p
+#undef tanh
+#undef erfc
+#undef erf
+#define HAL_OURS_FOR_FLOAT(name, x) _Generic((x), float: hal_##name, default: name)(x)
+#define exp(x) HAL_OURS_FOR_FLOAT(exp, x)
+#define expm1(x) HAL_OURS_FOR_FLOAT(expm1, x)
+#define log1p(x) HAL_OURS_FOR_FLOAT(log1p, x)
+#define tanh(x) HAL_OURS_FOR_FLOAT(tanh, x)
+#define erfc(x) HAL_OURS_FOR_FLOAT(erfc, x)
+#define erf(x) HAL_OURS_FOR_FLOAT(erf, x)
