@@ -113,6 +113,14 @@ HAL_FUNCTION void finish(const job* job, hal_index first, hal_index count, hal_i
   }
 }
 
+HAL_FUNCTION const void* later_results(const job* job, hal_index count) {
+  const out_tensor* out = &job->args->out;
+  const hal_index filters = job->axes[FILTERS].end - job->axes[FILTERS].start;
+  if (out->stride[1] != 1 || out->stride[3] != filters || job->args->packed.shape[0] > 1) return 0;
+  const pixel last = job->pixels[count - 1];
+  return out->data + out_offset(out, (const hal_index[]){last.image, 0, last.row, last.column + 1});
+}
+
 HAL_KERNEL(conv2d) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_window window = HAL_WINDOW;

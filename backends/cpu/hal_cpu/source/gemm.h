@@ -3,7 +3,7 @@
 // B is packed as [panel][depth][PANEL]. A block of A, BLOCK_ROWS x BLOCK_DEPTH, is fetched once and
 // meets up to BLOCK_COLUMNS of B while it is in cache.
 //
-// The including file defines `struct job`, and `fetch` and `finish` as declared below.
+// The including file defines `struct job`, and the three functions that are declared below.
 
 // A block of A, as tile.h takes it.
 typedef struct {
@@ -18,6 +18,9 @@ typedef struct {
 } workspace;
 _Static_assert(sizeof(workspace) <= SCRATCH_BYTES, "");
 
+// Up to this depth, B stays in cache, and it is the stores that wait for memory.
+enum { SHALLOW = 64 };
+
 typedef struct job job;
 
 // Describes rows [row, row + rows) of A over [start, start + depth).
@@ -27,6 +30,9 @@ HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start
 // Takes the finished sums, PANEL apart, of some rows of the block that was fetched last.
 HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows, hal_index column,
                          hal_index columns, const real* sums);
+
+// Where the results after those of the block's `rows` will lie, if they fill memory without gaps.
+HAL_FUNCTION const void* later_results(const job* job, hal_index rows);
 
 HAL_FUNCTION void space_offsets(operand* a, hal_index depth, hal_index step) {
   for (hal_index k = 0, offset = 0; k < depth; ++k, offset += step) a->offsets[k] = offset;
@@ -44,6 +50,8 @@ HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_in
     const hal_index depth = min(total_depth - start, BLOCK_DEPTH);
     const bool is_last = start + depth == total_depth;
     fetch(job, row, rows, start, depth, &work->a);
+    const char* results = total_depth <= SHALLOW ? later_results(job, rows) : 0;
+    const int pace = results ? min(TILE_ROWS * PANEL_BYTES / depth, 64 * PREFETCHES) : tiles.pace;
     for (hal_index panel = 0; panel < panels; ++panel) {
       const real* b = packed + panel * panel_size + start * PANEL;
       const real* next = panel + 1 < panels ? b + panel_size
@@ -52,10 +60,11 @@ HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_in
       const hal_index first = column + panel * PANEL, width = columns - panel * PANEL;
       for (int tile = 0, done = 0, height; tile < tiles.count; ++tile, done += height) {
         height = height_of(tiles, tile);
+        const char* upcoming = results ? results + (panel * rows + done) * PANEL_BYTES
+                                       : (const char*)next + tile * pace * depth;
         real* sums = work->partial[panel] + done * PANEL;
         multiply_tile(height, work->a.rows + done, work->a.offsets, b, depth, start ? sums : 0,
-                      is_last ? work->complete : sums,
-                      (const char*)next + tile * tiles.pace * depth, tiles.pace);
+                      is_last ? work->complete : sums, upcoming, pace);
         if (!is_last) continue;
         if (width >= PANEL) {  // With a constant width, the epilogue has no scalar tail.
           finish(job, done, height, first, PANEL, work->complete);

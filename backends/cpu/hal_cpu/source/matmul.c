@@ -6,7 +6,8 @@ enum { ROWS = out_rank - 2, COLUMNS = out_rank - 1 };
 struct job {
   const hal_arguments* args;
   hal_index corner[out_rank];  // The matrix in the stack, and the first row of the window.
-  hal_index block_row;         // The first of the current block, counted from there.
+  bool is_whole_width;
+  hal_index block_row;  // The first of the current block, counted from there.
 };
 
 HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start, hal_index depth,
@@ -38,11 +39,18 @@ HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows,
   }
 }
 
+HAL_FUNCTION const void* later_results(const job* job, hal_index rows) {
+  const out_tensor* out = &job->args->out;
+  if (!job->is_whole_width || out->stride[COLUMNS] != 1) return 0;
+  return out->data + out_offset(out, job->corner) + (job->block_row + rows) * out->stride[ROWS];
+}
+
 HAL_KERNEL(matmul) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis rows = HAL_WINDOW.axes[ROWS], columns = HAL_WINDOW.axes[COLUMNS];
   for (hal_index matrix = 0; matrix < count_leading(&HAL_WINDOW, ROWS); ++matrix) {
-    job job = {&args, {[ROWS] = rows.start}};
+    job job = {
+        &args, {[ROWS] = rows.start}, columns.end - columns.start == args.out.shape[COLUMNS]};
     find_leading(job.corner, &HAL_WINDOW, ROWS, matrix);
     const real* packed = args.packed.data;
     UNROLLED (axis, ROWS) packed += job.corner[axis] * args.packed.stride[axis];
