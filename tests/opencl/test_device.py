@@ -194,6 +194,7 @@ def test_cached_binary_is_used_and_a_damaged_one_rebuilt(tmp_path, monkeypatch):
         return binary, binary.stat().st_ino
 
     monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(program, "has_src_build_cache", lambda device: False)
     binary, inode = run()
     assert run() == (binary, inode)
     binary.write_bytes(binary.read_bytes()[:100])

@@ -1,9 +1,9 @@
 """Building and launching OpenCL programs."""
 
 import warnings
-from pathlib import Path
 
 import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
 
 import hal
 from hal.backend import Arguments, Lock, Program, Replay, cached_build, ceil_div
@@ -19,16 +19,20 @@ def build(context: cl.Context, source: str) -> cl.Program:
     if native.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
-    def compile_to(path: Path) -> None:
+    def from_source() -> cl.Program:
+        program = cl.Program(context, source)
         try:
-            program = cl.Program(context, source).build(options)
+            program.build(options)
         except cl.RuntimeError as error:
             raise hal.CompileError(f"{native.name} rejected a kernel: {error}") from None
-        path.write_bytes(program.binaries[0])
+        return program
 
-    target = [native.platform.version, native.name, native.driver_version, *options]
-    binary = cached_build("\n".join(target), source, compile_to).read_bytes()
-    program = cl.Program(context, [native], [binary])
+    # Such a driver needs no cache of ours, and PoCL would compile a second time to give a binary.
+    if has_src_build_cache(native):
+        return from_source()
+    target = "\n".join([native.platform.version, native.name, native.driver_version, *options])
+    path = cached_build(target, source, lambda path: path.write_bytes(from_source().binaries[0]))
+    program = cl.Program(context, [native], [path.read_bytes()])
     program.build(options)
     return program
 
