@@ -78,7 +78,11 @@ class Baseline:
                 results=arrays(manifest["results"]),
                 outputs=arrays(manifest["outputs"]),
                 methods={
-                    int(number): Method(str(one["kernel"]), float(one["error_factor"]))
+                    int(number): Method(
+                        str(one["kernel"]),
+                        float(one["error_factor"]),
+                        int(one.get("error_reach", 0)),
+                    )
                     for number, one in manifest["methods"].items()
                 },
             )

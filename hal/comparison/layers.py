@@ -25,11 +25,11 @@ class Layer:
     """Its inputs that are constant."""
     graph: Graph
 
-    def expected(self, tensors: Mapping[str, Array]) -> dict[str, Expectation]:
+    def expected(self, tensors: Mapping[str, Array], reach: int) -> dict[str, Expectation]:
         inputs, outputs = Values(), self.graph.outputs
         for name, symbol in self.graph.inputs.items():
             inputs[symbol] = tensors[name]
-        expectations = expect(self.graph.steps, inputs, list(outputs.values()))
+        expectations = expect(self.graph.steps, inputs, list(outputs.values()), reach)
         return dict(zip(outputs, expectations, strict=True))
 
 
@@ -68,11 +68,13 @@ class Method:
     kernel: str
     """Those of its steps, separated by commas."""
     error_factor: float
+    error_reach: int
 
     @classmethod
     def of(cls, kernels: list[Kernel]) -> "Method":
         names = ", ".join(kernel.name for kernel in kernels) or "a view"
-        return cls(names, max((kernel.error_factor for kernel in kernels), default=1))
+        factor = max((kernel.error_factor for kernel in kernels), default=1)
+        return cls(names, factor, max((kernel.error_reach for kernel in kernels), default=0))
 
 
 class LayerPlan(Plan):

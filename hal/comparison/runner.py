@@ -61,7 +61,8 @@ class Runner:
             plan = LayerPlan(layer, self._queue, self._constants)
             ours, method = plan.outputs_for(theirs), baseline.methods[layer.node.number]
             own |= plan.outputs_for(own)
-            for name, expected in layer.expected(theirs).items():
+            reach = max(plan.method.error_reach, method.error_reach)
+            for name, expected in layer.expected(theirs, reach).items():
                 if ours[name].size:
                     yield measure(
                         [layer.node],
@@ -79,7 +80,7 @@ class Runner:
         pairs = list(zip(plan.graph.steps, plan.kernels, strict=True))
         for step, kernel in self._tracked(pairs, "the fused plan"):
             kernel.run(queue=self._queue)
-            expectations = expect([step], values, step.outputs)
+            expectations = expect([step], values, step.outputs, kernel.error_reach)
             for symbol, expected in zip(step.outputs, expectations, strict=True):
                 values[symbol] = actual = plan.tensor(symbol).numpy()
                 if actual.size:

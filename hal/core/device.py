@@ -61,6 +61,8 @@ class WorkGroups:
     local_bytes: int
     span: int = 1
     """The points along a window's last axis that one work-item should take: 1 on a GPU."""
+    units: int = 1
+    """The compute units, each of which needs a group of its own to be busy."""
 
 
 class Backend(ABC):

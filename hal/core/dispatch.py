@@ -50,6 +50,7 @@ def build_first(problem: Problem[Operator], candidates: Sequence[Candidate]) -> 
                 kernel.name = f"{name}.{candidate.name}"
                 kernel.border_size = problem.operator.border(*problem.layouts)
                 kernel.error_factor = candidate.error_factor
+                kernel.error_reach = candidate.error_reach
                 return kernel
         except UnsupportedError as error:  # Some limits show only once a kernel is compiled.
             reason = str(error)

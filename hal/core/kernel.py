@@ -26,7 +26,8 @@ class Kernel(ABC):
     border_size: Border | None = None
     """How far a point reads around itself, or None if that is not known. Callers never pad."""
     error_factor: float = 1
-    """That of its candidate."""
+    error_reach: int = 0
+    """Those of its candidate."""
 
     def __init__(
         self,

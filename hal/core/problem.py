@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
@@ -39,6 +39,10 @@ class Problem(Generic[Op_co]):
     outputs: tuple[Tensor, ...]
     epilogue: tuple[Stage, ...] = ()
     """Applied in turn to each element of the only output."""
+    workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """Where `scratch` keeps its tensors. Problems whose kernels never run at once may share it."""
 
     @property
     def out(self) -> Tensor:
@@ -52,6 +56,12 @@ class Problem(Generic[Op_co]):
     def layouts(self) -> list[Layout]:
         """Those of the inputs."""
         return [tensor.layout for tensor in self.inputs]
+
+    def scratch(self, *layouts: Layout) -> tuple[Tensor, ...]:
+        """All the tensors that a kernel needs between its passes. A run finds garbage in them."""
+        if layouts not in self.workspace:
+            self.workspace.setdefault(layouts, tuple(map(self.device.new_tensor, layouts)))
+        return self.workspace[layouts]
 
     def check(self, device: Device) -> None:
         operands = [x for stage in self.epilogue for x in stage.inputs if x is not None]
@@ -87,6 +97,8 @@ class Candidate:
     """Whether `build` applies the problem's epilogue. If not, the core runs it afterwards."""
     error_factor: float = 1
     """What its algorithm multiplies the operator's tolerance by. A sum in any order has 1."""
+    error_reach: int = 0
+    """For images: a pixel's error may be that of any other within this many rows and columns."""
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

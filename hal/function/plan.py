@@ -32,6 +32,7 @@ class Plan:
         blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
         self._blocks = {storage: blocks[slot] for storage, slot in slots.items()}
         self._constants = constants
+        workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = {}
 
         def pose(step: Step) -> Problem[Operator]:
             epilogue = tuple(
@@ -39,7 +40,7 @@ class Plan:
                 for stage in step.epilogue
             )
             inputs, outputs = tuple(map(tensor, step.inputs)), tuple(map(tensor, step.outputs))
-            return Problem(step.operator, inputs, outputs, epilogue)
+            return Problem(step.operator, inputs, outputs, epilogue, workspace)
 
         def configure(step: Step, problem: Problem[Operator]) -> Kernel:
             with blaming(step.label):

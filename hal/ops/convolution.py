@@ -155,14 +155,20 @@ class Conv2d(Operator):
         )
         # What fast algorithms take: 3x3 filters, or whole cache lines of channels.
         wide, square = (2, 19, 9, 11), (70, 19, 3, 3)
-        yield Case("3x3", cls(padding=((1, 0), (2, 1))), [wide, square])
+        yield Case(
+            "3x3, padding that differs by side", cls(padding=((1, 0), (2, 1))), [wide, square]
+        )
         yield Case(
             "3x3 and epilogue", cls(padding=1), [wide, square, (70,)], dtypes=single, fused=True
         )
         yield Case("pointwise, stride", cls(stride=2), [wide, (70, 19, 1, 1)], dtypes=single)
         yield Case(
-            "depthwise, many channels", cls(groups=19, stride=2, padding=1), [wide, (19, 1, 3, 3)]
+            "depthwise, many channels and stride",
+            cls(groups=19, stride=2, padding=1),
+            [wide, (19, 1, 3, 3)],
         )
+        deep = [(1, 96, 5, 4), (7, 96, 3, 2), (7,)]
+        yield Case("few, long sums", cls(padding=1), deep, dtypes=single, fused=True)
         long = [
             Uniform((2, 700, 4, 3), 0.5, 1),
             Uniform((3, 700, 3, 2), 0.5, 1),

@@ -33,10 +33,15 @@ def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
     return Factors(inputs, packing)
 
 
-def pack_conv2d(problem: Problem[Conv2d], panel: int) -> Factors:
-    """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel)."""
+def pack_conv2d(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
+    """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel).
+
+    `parts` cuts the channels of an only group into as many groups, each with all the filters.
+    """
     x, w, *_ = problem.inputs
     by_group = w.reshape(problem.operator.groups, -1, *w.shape[1:])
+    if parts > 1:
+        by_group = w.reshape(len(w), parts, -1, *w.shape[2:]).transpose(1, 0, 2, 3, 4)
     packed, packing = pack_panels(by_group.transpose(0, 3, 4, 2, 1), panel, outer=1)
     return Factors({"x": x, "packed": packed}, packing)
 

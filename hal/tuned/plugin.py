@@ -16,7 +16,7 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
     )
     if device.prelude is not None:
         yield Candidate(
-            operator="concat", name="copies", build=concat.copies, suits=concat.suits, fuses=True
+            operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
         )
     if (groups := device.work_groups) is None:
         return

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from hal.core.dtypes import DType, compute_type
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
 from hal.core.operator import Body
-from hal.core.problem import Candidate, Problem
+from hal.core.problem import Candidate, Problem, Stage
+from hal.core.tensor import Tensor
 from hal.core.window import Axis, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
@@ -17,8 +20,11 @@ from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
+from hal.tuned import winograd_passes
 from hal.tuned.conditions import needs_elements, needs_float_matrices
-from hal.tuned.operands import pack_conv2d, pack_depthwise, pack_matmul, with_bias_fused
+from hal.tuned.operands import Factors, pack_conv2d, pack_depthwise, pack_matmul, with_bias_fused
+from hal.tuned.split_sum import count_parts, needs_parts, sum_parts
+from hal.tuned.winograd import WINOGRAD, Winograd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +40,8 @@ class ProductScheme:
     tile_rows: int
     panel_bytes: int
     """The width of a tile, in the compute type."""
+    halvings: int = 0
+    """How often that may be halved, for a product whose columns fit the half."""
     group_size: int
     defines: dict[str, int] = field(default_factory=dict)
 
@@ -56,11 +64,45 @@ class ProductScheme:
                 declines=needs_elements,
                 fuses=True,
             ),
+            Candidate(
+                operator="conv2d",
+                name=f"{self.name}_split",
+                algorithm="split",
+                priority=priority + 1,
+                build=self._split,
+                declines=needs_elements,
+                suits=lambda problem: needs_parts(problem, self._tiles(problem)),
+                fuses=True,
+            ),
+            *(
+                one.candidate(partial(self._winograd, one), priority + 2, f"{self.name}_")
+                for one in WINOGRAD
+            ),
         ]
 
     def _matmul(self, problem: Problem[Matmul]) -> Kernel:
-        out, panel = problem.out, self._panel(problem.out.dtype.itemsize)
-        factors, packing = pack_matmul(problem, panel)
+        factors = pack_matmul(problem, self._panel(problem.out.dtype, problem.out.shape[-1]))
+        return self._multiply(factors, problem.out, problem.epilogue)
+
+    def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
+        factors = pack_conv2d(problem, self._filter_panel(problem))
+        return self._convolve(problem, factors, problem.out, with_bias_fused(problem))
+
+    def _winograd(self, method: Winograd, problem: Problem[Conv2d]) -> Kernel:
+        return winograd_passes.conv2d(method, self._multiply, self._filter_panel(problem), problem)
+
+    def _split(self, problem: Problem[Conv2d]) -> Kernel:
+        parts = count_parts(problem, self._tiles(problem))
+        factors = pack_conv2d(problem, self._filter_panel(problem), parts)
+        return sum_parts(problem, parts, partial(self._convolve, problem, factors))
+
+    def _tiles(self, problem: Problem[Conv2d]) -> int:
+        batch, filters, height, width = problem.out.shape
+        panels = ceil_div(filters, self._filter_panel(problem))
+        return panels * ceil_div(batch * height * width, self.tile_rows)
+
+    def _multiply(self, factors: Factors, out: Tensor, epilogue: Sequence[Stage] = ()) -> Kernel:
+        panel = factors.inputs["packed"].shape[-1]
 
         def loops(part: Window) -> Window:
             *stack, rows, columns = part
@@ -69,21 +111,23 @@ class ProductScheme:
 
         return SourceKernel(
             self._source("matmul.h", panel),
-            Binding(inputs=factors, outputs={"out": out}, may_narrow=True),
-            epilogue=problem.epilogue,
+            Binding(inputs=factors.inputs, outputs={"out": out}, may_narrow=True),
+            epilogue=epilogue,
             window=Window.over(out.shape, (*[1] * (out.ndim - 1), panel)),
             loops=loops,
-            setup=packing,
+            setup=factors.packing,
         )
 
-    def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
-        out, panel = problem.out, self._panel(problem.out.dtype.itemsize)
-        groups, geometry = (
-            problem.operator.groups,
-            problem.operator.geometry(problem.inputs[1].shape),
-        )
+    def _convolve(
+        self,
+        problem: Problem[Conv2d],
+        factors: Factors,
+        out: Tensor,
+        epilogue: Sequence[Stage] = (),
+    ) -> Kernel:
+        groups, *_, panel = factors.inputs["packed"].shape
         per_group = out.shape[1] // groups
-        factors, packing = pack_conv2d(problem, panel)
+        scalars = problem.operator.geometry(problem.inputs[1].shape).arguments
 
         def loops(part: Window) -> Window:
             images, filters, rows, columns = part
@@ -94,17 +138,20 @@ class ProductScheme:
 
         return SourceKernel(
             self._source("conv2d.h", panel),
-            Binding(
-                inputs=factors, outputs={"out": out}, scalars=geometry.arguments, may_narrow=True
-            ),
-            epilogue=with_bias_fused(problem),
+            Binding(inputs=factors.inputs, outputs={"out": out}, scalars=scalars, may_narrow=True),
+            epilogue=epilogue,
             window=Window.over(out.shape, (1, panel if groups == 1 else per_group, 1, 1)),
             loops=loops,
-            setup=packing,
+            setup=factors.packing,
         )
 
-    def _panel(self, itemsize: int) -> int:
-        return self.panel_bytes // max(itemsize, 4)
+    def _panel(self, dtype: DType, columns: int) -> int:
+        widest = self.panel_bytes // compute_type([dtype]).itemsize
+        widths = (widest >> halvings for halvings in range(self.halvings + 1))
+        return min((width for width in widths if width >= columns), default=widest)
+
+    def _filter_panel(self, problem: Problem[Conv2d]) -> int:
+        return self._panel(problem.out.dtype, problem.out.shape[1] // problem.operator.groups)
 
     def _grid(self, part: Window, matrices: Axis, panels: Axis, rows: int) -> Window:
         """The window that product.h describes."""

@@ -47,22 +47,27 @@ class Winograd:
     def planes(self) -> int:
         return (self.square + 2) ** 2
 
-    def header(self, lanes: str) -> str:
-        """winograd.h, for values of this C type."""
-        text = read_source("hal.tuned", "source/winograd.h")
+    def header(self, lanes: str, *, has_filters: bool = True) -> str:
+        """winograd.h for values of this C type, and sum_directly.h, which needs the filters."""
+        text = read_source(
+            "hal.tuned", "source/winograd.h", *["source/sum_directly.h"] * has_filters
+        )
         return f"#define SQUARE {self.square}\ntypedef {lanes} lanes;\n{text}"
 
-    def candidate(self, build: Callable[[Problem[Conv2d]], Kernel]) -> Candidate:
+    def candidate(
+        self, build: Callable[[Problem[Conv2d]], Kernel], priority: int, prefix: str = ""
+    ) -> Candidate:
         """A fusing kernel of this method, to be chosen where the method pays."""
         return Candidate(
             operator="conv2d",
-            name=f"winograd{self.square}",
+            name=f"{prefix}winograd{self.square}",
             algorithm="winograd",
-            priority=120,
+            priority=priority,
             build=build,
             declines=self._declines,
             suits=self._suits,
             fuses=True,
+            error_reach=self.square + 1,  # The transforms shares all of a patch into each output.
         )
 
     def _declines(self, problem: Problem[Conv2d]) -> str | None:
@@ -101,17 +106,17 @@ class Winograd:
         return Factors({"x": x, "w": w, "packed": packed}, packing)
 
     def _transformer(self, panels: Tensor) -> Kernel:
-        taps, device, along_one = panels.reshape(len(panels), 9, -1), panels.device, self._mix()
+        taps, device, along_one = panels.reshape(len(panels), 9, -1), panels.device, self._shares()
         body = Body(
             source=read_source("hal.tuned", "source/winograd_filters.c"),
             index=("panel", "plane", "entry"),
-            inputs=("mix", "taps"),
+            inputs=("shares", "taps"),
         )
-        mix = device.tensor(np.kron(along_one, along_one).astype(taps.dtype))
+        shares = device.tensor(np.kron(along_one, along_one).astype(taps.dtype))
         out = device.empty((len(taps), self.planes, taps.shape[2]), taps.dtype)
-        return bind_body(body, [mix, taps], [out])
+        return bind_body(body, [shares, taps], [out])
 
-    def _mix(self) -> Array:
+    def _shares(self) -> Array:
         """A filter's polynomial at each point, over the divisor of that point's Lagrange basis."""
         points = _POINTS[self.square]
         divisors = [math.prod(one - other for other in points if other != one) for one in points]

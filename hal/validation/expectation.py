@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from hal.core.dtypes import Array, widened
@@ -52,14 +53,19 @@ class Values:
         return Values(self._memory)
 
 
-def expect(steps: Iterable[Step], inputs: Values, outputs: Sequence[Symbol]) -> list[Expectation]:
-    """Each step's own tolerance is carried through the later steps, and the effects add up."""
+def expect(
+    steps: Iterable[Step], inputs: Values, outputs: Sequence[Symbol], reach: int = 0
+) -> list[Expectation]:
+    """Each step's own tolerance is carried through the later steps, and the effects add up.
+
+    `reach` is the kernels' `error_reach`.
+    """
     plain = [part for step in steps for part in _unfused(step)]
     exact = _evaluated(plain, inputs)
     tolerances = {output: np.zeros(output.shape) for output in outputs}
     with np.errstate(all="ignore"):
         for position, step in enumerate(plain):
-            for result, own in _own_tolerances(step, exact):
+            for result, own in _own_tolerances(step, exact, reach):
                 is_read_on = any(output != result for output in outputs)
                 moved = (
                     [*_disturbed(plain[position + 1 :], exact, result, own)] if is_read_on else []
@@ -88,12 +94,23 @@ def _evaluated(steps: Sequence[Step], inputs: Values) -> Values:
     return values
 
 
-def _own_tolerances(step: Step, exact: Values) -> Iterator[tuple[Symbol, Array]]:
+def _own_tolerances(step: Step, exact: Values, reach: int) -> Iterator[tuple[Symbol, Array]]:
     for position, output in enumerate(step.outputs):
         if output.dtype.kind == "f" and not step.operator.is_exact:
             rounding = Rounding(exact[output], output.dtype, position)
             computed = step.operator.tolerance(rounding, *(widened(exact[x]) for x in step.inputs))
+            if reach and step.operator.makes_images and output.size:
+                computed = _spread(np.broadcast_to(computed, output.shape), reach)
             yield output, rounding.in_total(computed)
+
+
+def _spread(tolerance: Array, reach: int) -> Array:
+    """The largest nearby. A NaN or an overflow is no excuse for the pixels around it."""
+    largest = np.where(np.isfinite(tolerance), tolerance, 0)
+    for _ in range(2):
+        padded = np.pad(largest, [(0, 0)] * 3 + [(reach, reach)])
+        largest = sliding_window_view(padded, 2 * reach + 1, -1).max(-1).swapaxes(2, 3)
+    return np.asarray(np.maximum(tolerance, largest))
 
 
 def _disturbed(

@@ -55,7 +55,8 @@ class Trial:
         if self.case.fused:
             arrays.append(_sample(random, layouts[0].shape, self.dtype))
             epilogue = [Fused(Add(), (None, Symbol.constant(arrays[-1]))), Fused(Relu(), (None,))]
-        expected = expect([Step((), operator, inputs, outputs, (*epilogue,))], Values(), outputs)
+        step = Step((), operator, inputs, outputs, (*epilogue,))
+        expected = expect([step], Values(), outputs, candidate.error_reach)
 
         def configure(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Kernel:
             own, residuals = tensors[: len(inputs)], tensors[len(inputs) :]

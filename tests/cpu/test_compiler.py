@@ -81,9 +81,16 @@ def test_one_source_serves_every_vector_width(monkeypatch, random, vectors, x86_
     usual = hal.device("cpu")
     cpu = CpuDevice(usual.info, usual.registry, Compiler.find(), usual.threads)
     cpu.vectors = vectors
-    x, w = sample(random, (2, 70, 9, 11), dtype), sample(random, (150, 70, 3, 3), dtype)
-    y = hal.ops.conv2d(arranged(cpu, x, "channels_last"), cpu.tensor(w), padding=1)
-    assert_close(y, Filter((), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))).convolve(x, w))
+    x, same = sample(random, (2, 70, 9, 11), dtype), ((1, 1), (1, 1))
+    images = arranged(cpu, x, "channels_last")
+    for algorithm, filters, groups in [
+        ("gemm", 150, 1),
+        ("winograd4", 24, 1),
+        ("depthwise", 70, 70),
+    ]:
+        w = sample(random, (filters, 70 // groups, 3, 3), dtype)
+        y = hal.ops.conv2d(images, cpu.tensor(w), padding=1, groups=groups, algorithm=algorithm)
+        assert_close(y, Filter((), (3, 3), (1, 1), (1, 1), same).convolve(x, w, groups=groups))
 
 
 def test_tuned_kernels_are_the_ones_chosen():
@@ -91,5 +98,8 @@ def test_tuned_kernels_are_the_ones_chosen():
     x, w = cpu.empty((1, 8, 8, 8)), cpu.empty((8, 1, 3, 3))
     assert cpu.kernel("conv2d", x, x).name == "conv2d.gemm"
     assert cpu.kernel("conv2d", x, w, groups=8).name == "conv2d.depthwise"
+    assert cpu.kernel("reduce_mean", x, axes=(2, 3)).name == "reduce_mean.lines"
+    assert cpu.kernel("concat", x, x, axis=3).name == "concat.copies"
+    assert cpu.kernel("concat", x, x, axis=1).name == "concat.portable"
     assert cpu.kernel("matmul", x, x).name == "matmul.gemm"
     assert cpu.kernel("im2col", x, kernel_size=3).name == "im2col.runs"

@@ -35,7 +35,8 @@ def simulate(folder, *arguments):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_no_kernel_races_or_strays(tmp_path, dtype):
     ran, findings = simulate(tmp_path, EVERY_KERNEL_ONCE, "opencl:oclgrind", dtype)
-    assert {"conv2d.tiled", "matmul.tiled", "reshape_weights.tiled"} < set(ran.split())
+    convolutions = {f"conv2d.tiled{form}" for form in ("", "_split", "_winograd2", "_winograd4")}
+    assert {*convolutions, "matmul.tiled", "reshape_weights.tiled"} < set(ran.split())
     assert findings == ""
 
 

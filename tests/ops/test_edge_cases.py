@@ -158,6 +158,15 @@ def test_pointwise_convolution_in_every_split(device, random, shape, arrangement
         assert_close(kernel.outputs[0], exact)
 
 
+@pytest.mark.parametrize("count_include_pad", [False, True])
+def test_average_of_nothing_but_padding(device, count_include_pad):
+    options = {"kernel_size": 2, "padding": 1, "count_include_pad": count_include_pad}
+    kernel = device.kernel("average_pool2d", ones(device, 1, 1, 0, 1), **options)
+    kernel.run()
+    expected = np.full((1, 1, 1, 2), 0 if count_include_pad else np.nan)
+    np.testing.assert_array_equal(kernel.outputs[0], expected)
+
+
 def test_result_keeps_the_inputs_layout(device):
     x = arranged(device, np.ones((1, 3, 4, 4), "float32"), "channels_last")
     assert hal.ops.conv2d(x, ones(device, 2, 3, 1, 1)).layout.order == hal.CHANNELS_LAST

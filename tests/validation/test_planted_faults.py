@@ -1,6 +1,7 @@
 import pytest
 
 import hal
+from hal.backend import Conv2d
 from planted import planted_device
 
 
@@ -25,9 +26,11 @@ def test_the_backend_passes_without_a_fault():
 )
 def test_a_mishandled_option_fails_the_cases_with_its_name(fault, option):
     failures = hal.validate(planted_device(fault), operators=["conv2d"]).failures
+    names = [case.name for case in Conv2d.cases()]
     assert cases(failures) == {
-        kind + name for kind in ("", "depthwise, ") for name in (option, "all options together")
+        one for one in names if one.endswith((option, "all options together"))
     }
+    assert {option, f"depthwise, {option}"} < cases(failures)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ _MOST_SQUARES = 32
 
 def candidates() -> Iterator[Candidate]:
     for method in WINOGRAD:
-        yield method.candidate(partial(_build, method))
+        yield method.candidate(partial(_build, method), priority=102)
 
 
 def _build(method: Winograd, problem: Problem[Conv2d]) -> hal.Kernel:

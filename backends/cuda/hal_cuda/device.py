@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import cupy
@@ -49,13 +50,16 @@ class CudaDevice(hal.Device):
     """Its native buffers are `cupy.cuda.MemoryPointer`s."""
 
     prelude = nvrtc.PRELUDE
-    work_groups = WORK_GROUPS
     prefers_channels_last = True
     optimal_thread_count = 4
 
     def __init__(self, info: hal.DeviceInfo, registry: Registry) -> None:
         super().__init__(info, registry)
         self.dlpack_device = (_DLPACK_CUDA, info.index)
+        with current(self):
+            card = cupy.cuda.Device()
+            self.work_groups = replace(WORK_GROUPS, units=card.attributes["MultiProcessorCount"])
+            self.architecture = int(card.compute_capability)
         self._transfers, self._strangers = CudaQueue(self), BlockingQueue(self)
         self._capturing = Lock()  # Waiting for the whole device would spoil a capture.
 
@@ -95,7 +99,7 @@ class CudaDevice(hal.Device):
 
     def compile(self, source: str, entry: str) -> Program:
         with current(self):
-            cubin = nvrtc.build(source, f"sm_{cupy.cuda.Device().compute_capability}")
+            cubin = nvrtc.build(source, f"sm_{self.architecture}")
             return CudaProgram(cupy.RawModule(path=str(cubin)).get_function(entry))
 
     def record(self, launches: Sequence[Launch]) -> Replay:

@@ -42,6 +42,7 @@ class OpenClDevice(hal.Device):
             max_size=min(native.max_work_group_size, native.max_work_item_sizes[0]),
             local_bytes=native.local_mem_size,
             span=_CPU_SPAN if self._uses_vectors else 1,
+            units=native.max_compute_units,
         )
         with DRIVER.calling():
             self.context = cl.Context([native])
@@ -107,14 +108,15 @@ class OpenClDevice(hal.Device):
             return []
         # 64-byte vectors come with 32 registers, and narrower ones may come with only 16.
         vector_bytes = 4 * min(max(self.native.native_vector_width_float, 4), 16)
-        across = 4 if vector_bytes == 64 else 2
+        halvings = 2 if vector_bytes == 64 else 1
         scheme = ProductScheme(
             name="vector",
             source=read_source("hal_opencl", "source/vector_product.cl"),
             tile_rows=6,
-            panel_bytes=across * vector_bytes,
+            panel_bytes=vector_bytes << halvings,
+            halvings=halvings,
             group_size=1,
-            defines={"TILE_VECTORS": across},
+            defines={"VECTOR_BYTES": vector_bytes},
         )
         return scheme.candidates(priority=100)
 

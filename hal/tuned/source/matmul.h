@@ -26,7 +26,7 @@ HAL_FUNCTION void begin(job* tile, const hal_arguments* args, const hal_window* 
   tile->taps = 1;
   tile->channels = args->a.shape[COLUMNS];
   tile->channel_stride = args->a.stride[COLUMNS];
-  tile->b = args->packed.data + tile->panel * tile->channels * PANEL;
+  tile->b = args->packed.data + tile->panel * args->packed.stride[ROWS];
   row_origin corner;
   locate(&corner, args, window, tile, 0);
   HAL_UNROLL for (int axis = 0; axis < ROWS; ++axis) tile->b +=

@@ -1,3 +1,3 @@
 real sum = 0;
-HAL_UNROLL for (int tap = 0; tap < 9; ++tap) sum += mix(plane, tap) * taps(panel, tap, entry);
+HAL_UNROLL for (int tap = 0; tap < 9; ++tap) sum += shares(plane, tap) * taps(panel, tap, entry);
 out = sum;

@@ -2,7 +2,7 @@
 // TILE_VECTORS sums in vector registers, broadcasts elements of A from where they lie, and streams
 // the panel of B. There are no barriers and no local memory, which a processor only emulates.
 
-enum { LANES = PANEL / TILE_VECTORS };
+enum { LANES = VECTOR_BYTES / sizeof(real), TILE_VECTORS = PANEL / LANES };
 typedef real vector __attribute__((ext_vector_type(LANES)));
 
 HAL_GROUP_KERNEL(product) {

@@ -1,0 +1,56 @@
+"""Cutting a convolution's sums into parts, where it has too few tiles to keep a GPU busy.
+
+The parts go to memory, and a second kernel adds them in order. No atomic addition is used, so each
+run gives the same bits.
+"""
+
+from collections.abc import Callable
+
+from hal.core.dtypes import compute_type
+from hal.core.errors import UnsupportedError
+from hal.core.kernel import Kernel
+from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.operator import Body
+from hal.core.problem import Problem
+from hal.core.tensor import Tensor
+from hal.kernels.portable import bind_body
+from hal.kernels.text import read_source
+from hal.ops.convolution import Conv2d
+from hal.tuned.operands import with_bias_fused
+
+_GROUPS_PER_UNIT = 2  # One computes while the other waits for memory.
+_SHORTEST_PART = 128  # Shorter sums would not repay storing them.
+
+
+def needs_parts(problem: Problem[Conv2d], tiles: int) -> bool:
+    """Whether so few tiles leave half of the device idle."""
+    return _wanted(problem, tiles) > 1
+
+
+def count_parts(problem: Problem[Conv2d], tiles: int, channel_step: int = 1) -> int:
+    """How many equal runs of channels fill the device best. Each is a multiple of the step."""
+    _, channels, height, width = problem.inputs[1].shape
+    most = min(max(_wanted(problem, tiles), 2), channels * height * width // _SHORTEST_PART)
+    counts = [count for count in range(2, most + 1) if not channels % (count * channel_step)]
+    if problem.operator.groups > 1 or not counts:
+        raise UnsupportedError("it is not one group whose channels make long, equal parts")
+    return counts[-1]
+
+
+def _wanted(problem: Problem[Conv2d], tiles: int) -> int:
+    groups = problem.device.work_groups
+    return _GROUPS_PER_UNIT * groups.units // max(tiles, 1) if groups else 1
+
+
+def sum_parts(problem: Problem[Conv2d], parts: int, convolve: Callable[[Tensor], Kernel]) -> Kernel:
+    """`convolve` fills images in the compute type, with each part's filters after the last's."""
+    batch, filters, *image = problem.out.shape
+    shape, real = (batch, parts * filters, *image), compute_type([problem.out.dtype])
+    (partial,) = problem.scratch(Layout.dense(shape, real, CHANNELS_LAST))
+    body = Body(
+        source=read_source("hal.tuned", "source/sum_parts.c"),
+        index=("image", "filter", "row", "column"),
+        inputs=("partial",),
+    )
+    epilogue = with_bias_fused(problem)
+    return bind_body(body, [partial], problem.outputs, epilogue=epilogue, setup=[convolve(partial)])

@@ -1,0 +1,23 @@
+"""The float functions that the `cpu` device has in place of the C library's."""
+
+import numpy as np
+import pytest
+import torch
+
+import hal
+
+EDGES = [0.0, 1.0, np.inf, np.nan, 88.72283, 88.72284, 103.97, 0.347, 0.625, 10.1, 1e-45]
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log1p", "tanh", "erf", "erfc"])
+def test_is_within_five_units_in_the_last_place_over_all_floats(name):
+    spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)
+    x = np.concatenate([spread, np.float32(EDGES), -np.float32(EDGES)])
+    cpu, exact = hal.device("cpu"), getattr(torch, name)(torch.from_numpy(x).double())
+    out = cpu.empty(x.shape)
+    hal.portable_kernel(name, f"out = {name}(x);", inputs=("x",))(out=out, x=cpu.tensor(x))
+    y, rounded = out.numpy(), exact.float().numpy()
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(y[~finite], rounded[~finite])
+    np.testing.assert_array_max_ulp(y[finite], rounded[finite], 5)
+    assert (np.signbit(y) == np.signbit(rounded))[finite].all()

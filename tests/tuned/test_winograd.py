@@ -1,0 +1,87 @@
+"""Winograd's convolution: where it is chosen, and what its transforms must not spoil."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hal
+from arrays import SEEDS, arranged, assert_close, sample
+from filters import Filter
+from models import model, node
+
+SQUARES = pytest.mark.parametrize("square", [2, 4])
+SAME = Filter((), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
+
+
+def winograd(device, square, x, w, padding=1):
+    (name,) = (one.name for one in device.candidates if one.name.endswith(f"winograd{square}"))
+    tensors = arranged(device, x, "channels_last"), device.tensor(w).freeze()
+    return hal.ops.conv2d(*tensors, padding=padding, algorithm=name).numpy()
+
+
+@pytest.mark.many_programs
+@SQUARES
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    st.tuples(st.integers(1, 3), st.sampled_from([16, 17, 70]), *[st.integers(3, 30)] * 2),
+    st.sampled_from([9, 130]),
+    st.tuples(*[st.tuples(st.integers(0, 5), st.integers(0, 5))] * 2),
+    SEEDS,
+)
+def test_equals_pytorch(compiling_device, square, shape, filters, padding, random):
+    x, w = sample(random, shape), sample(random, (filters, shape[1], 3, 3))
+    exact = Filter((), (3, 3), (1, 1), (1, 1), padding).convolve(x, w)
+    assert_close(winograd(compiling_device, square, x, w, padding), exact)
+
+
+@SQUARES
+def test_nan_infinity_and_overflow_in_a_transform_stay_where_the_plain_sum_has_them(
+    compiling_device, square, random
+):
+    x, w = sample(random, (3, 20, 9, 10)), sample(random, (9, 20, 3, 3)) / 1000
+    x[0, 3, 1, 1], x[0, 19, 7, 7], x[1] = np.nan, np.inf, np.nan
+    x[2] = np.copysign(3e38, x[2])
+    y, exact = winograd(compiling_device, square, x, w), SAME.convolve(x, w)
+    assert np.isfinite(exact[2]).all()
+    for ours, theirs in zip(y, exact, strict=True):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("channels", "pixels", "is_frozen", "ending"),
+    [
+        (16, 9, True, "winograd4"),
+        (128, 7, True, "winograd2"),  # Reading 36 planes would take longer than multiplying.
+        (128, 2, True, None),
+        (15, 30, True, None),
+        (16, 9, False, None),  # Transforming the filters at each run would not be repaid.
+        (16, 30, False, "winograd4"),
+    ],
+)
+def test_is_chosen_where_it_pays(channels, pixels, is_frozen, ending):
+    cpu = hal.device("cpu")
+    w = cpu.tensor(np.ones((channels, channels, 3, 3), "f"))
+    x = cpu.empty((1, channels, pixels, pixels), order=hal.CHANNELS_LAST)
+    kernel = cpu.kernel("conv2d", x, w.freeze() if is_frozen else w, padding=1)
+    assert kernel.name == f"conv2d.{ending or 'gemm'}"
+
+
+def test_a_pictures_bits_do_not_depend_on_its_batch(random):
+    weights = {"w": sample(random, (128, 128, 3, 3))}
+    proto = model([node("Conv", "x w", pads=[1] * 4)], {"x": ["n", 128, 7, 7]}, weights=weights)
+    function, x = hal.load(proto, "cpu"), sample(random, (9, 128, 7, 7))
+    alone, together = (function.evaluate({"x": batch})["y"] for batch in (x[-1:], x))
+    assert alone.tobytes() == together[-1:].tobytes()
+
+
+def test_rounding_that_reaches_a_blank_neighbour_raises_no_alarm(random, tmp_path):
+    x, weights = np.zeros((1, 16, 12, 12), "f"), {"w": sample(random, (16, 16, 3, 3))}
+    x[..., 4, 4] = sample(random, 16)
+    proto = model([node("Conv", "x w", pads=[1] * 4)], {"x": x.shape}, weights=weights)
+    y = hal.load(proto, "cpu").evaluate({"x": x})["y"]
+    assert y[..., 6:8, 6:8].any()  # Where the plain sum has nothing but zeros.
+    comparison = hal.compare(proto, ["cpu", "reference"], {"x": x})
+    assert comparison
+    comparison.save(tmp_path / "run.npz")
+    assert hal.compare(proto, "reference", against=tmp_path / "run.npz")
