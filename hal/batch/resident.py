@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from hal.comparison.baseline import digest
+from hal.core.dtypes import Precision
 from hal.core.errors import ModelError
 from hal.core.locks import Lock
 from hal.function.function import Function
@@ -27,6 +28,7 @@ class ResidentModel:
     """Tells a file that has been replaced, or another machine's of the same name, from this one."""
     device: str | None
     """None leaves the choice to the process."""
+    precision: Precision
 
     @classmethod
     def of(cls, path: Path, model: Model, device: str | None) -> Self:
@@ -34,7 +36,7 @@ class ResidentModel:
         if device is None and (choice := configured_device()):
             device = choice.spec
         # Not resolved: external weights lie beside a link to the model, not beside its target.
-        return cls(path.absolute(), _fingerprint(model), device)
+        return cls(path.absolute(), _fingerprint(model), device, model.precision)
 
     def function(self) -> Function:
         with _lock:
@@ -47,7 +49,7 @@ class ResidentModel:
 
     def _load(self) -> Function:
         device = selection.device(self.device)
-        model = import_model(self.path, device.registry.onnx_rules)
+        model = import_model(self.path, device.registry.onnx_rules, self.precision)
         if _fingerprint(model) != self.fingerprint:
             raise ModelError(
                 f"{self.path} is not the model that this work was planned with: "

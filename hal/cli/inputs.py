@@ -11,7 +11,7 @@ from hal.batch.pictures import is_picture
 from hal.batch.preparation import PictureReader, Preparation
 from hal.batch.samples import fixed_batch
 from hal.cli.picture_options import add_picture_arguments, preparation_from
-from hal.core.dtypes import Array
+from hal.core.dtypes import PRECISIONS, Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.core.files import read_arrays
 from hal.function.field import Field
@@ -29,6 +29,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "or a .npz file keyed by input name",
     )
     add_picture_arguments(parser)
+
+
+def add_precision_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default="float32",
+        help="what a float32 model's convolutions may compute in, to be faster on a GPU",
+    )
 
 
 class Source(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hal.cli.inputs import Inputs, add_model_arguments
+from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
 from hal.cli.output import print_json, print_table, working
 from hal.core.files import check_destinations, replacing
 from hal.core.integers import as_integer
@@ -19,6 +19,7 @@ from hal.plugin import selection
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    add_precision_argument(parser)
     parser.add_argument("--rounds", type=int, default=11, help="take the median of so many runs")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write JSON that Perfetto opens")
 
@@ -27,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
     rounds = as_integer(arguments.rounds, "--rounds", minimum=1)
     device = selection.device(arguments.device)
     with working(f"Timing {arguments.model}"):
-        model = import_model(arguments.model, device.registry.onnx_rules)
+        model = import_model(arguments.model, device.registry.onnx_rules, arguments.precision)
         inputs = Inputs(arguments, model)
         check_destinations([arguments.trace], sources=[arguments.model, *inputs.paths])
         found = profile(model, inputs.single(), device, rounds)

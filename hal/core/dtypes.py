@@ -1,7 +1,7 @@
 """The element types that a tensor can have."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,6 +17,10 @@ INTEGERS: tuple[DType, ...] = tuple(
 )
 DTYPES: tuple[DType, ...] = (*FLOATS, *INTEGERS, np.dtype(bool))
 
+Precision: TypeAlias = Literal["float32", "tf32", "float16"]
+"""What a float32 model may be computed in."""
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
 _NATIVE = {spelling: dtype for dtype in DTYPES for spelling in (dtype, dtype.newbyteorder())}
 
 
@@ -27,6 +31,13 @@ def as_dtype(dtype: DTypeLike) -> DType:
     except (KeyError, TypeError):
         known = ", ".join(map(str, DTYPES))
         raise DTypeError(f"dtype {dtype} is not supported; use one of {known}") from None
+
+
+def as_precision(name: object) -> Precision:
+    for precision in PRECISIONS:
+        if name == precision:
+            return precision
+    raise ArgumentError(f"precision is one of {', '.join(PRECISIONS)}, not {name!r}")
 
 
 def as_array(value: ArrayLike) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from hal.core.closing import Closeable
 from hal.core.device import Device
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, Precision
 from hal.core.errors import ArgumentError, StateError
 from hal.core.layout import Layout
 from hal.core.problem import check_tensors
@@ -164,13 +164,17 @@ def load(
     model: ModelSource,
     device: selection.DeviceSpec = None,
     *,
+    precision: Precision = "float32",
     state: Mapping[str, str] | None = None,
 ) -> Function:
     """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
+
+    `precision` trades a float32 model's accuracy for speed on a GPU. With "tf32", convolutions may
+    round their factors. With "float16", they store their images and filters as such.
 
     `state` maps outputs to the inputs that they feed in the next evaluation. Those start at their
     stored weights, or else at zeros.
     """
     opened = selection.device(device)
-    imported = import_model(model, opened.registry.onnx_rules)
+    imported = import_model(model, opened.registry.onnx_rules, precision)
     return Function(imported, opened, {} if state is None else state)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, Precision, as_precision
 from hal.core.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule, onnx_dtype
 from hal.core.symbol import Symbol
@@ -26,7 +26,9 @@ OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 _CONSTANT = ("", "Constant")
 
 
-def import_model(source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule]) -> Model:
+def import_model(
+    source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule], precision: Precision = "float32"
+) -> Model:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     proto = parse(source, path)
     graph, opsets = proto.graph, opsets_of(proto)
@@ -63,6 +65,7 @@ def import_model(source: ModelSource, rules: Mapping[tuple[str, str], OnnxRule])
         outputs=tuple(map(field_of, graph.output)),
         constants={name: Symbol.constant(array) for name, array in constants.items()},
         nodes=tuple(nodes),
+        precision=as_precision(precision),
     )
 
 

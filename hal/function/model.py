@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hal.core.caching import cached_property
-from hal.core.dtypes import Array, as_array
+from hal.core.dtypes import Array, Precision, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxRule
@@ -43,6 +43,8 @@ class Model:
     constants: Mapping[str, Symbol]
     nodes: tuple[Node, ...]
     """In an order in which each can run."""
+    precision: Precision = "float32"
+    """What its plans may compute float32 in."""
 
     @cached_property
     def feedable(self) -> Mapping[str, Field]:

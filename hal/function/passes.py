@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, Precision
 from hal.core.layout import Layout
 from hal.core.problem import can_fuse
 from hal.core.symbol import Storage, Symbol
 from hal.function.constants import Constants
 from hal.function.graph import Fused, Graph, Step
+from hal.function.precision import lower_precision
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
 from hal.ops.normalization import BatchNorm
@@ -20,9 +21,10 @@ from hal.ops.normalization import BatchNorm
 _LONGEST_EPILOGUE = 8  # Bounds a program's size, and its number of arguments.
 
 
-def optimize(graph: Graph, constants: Constants) -> Graph:
+def optimize(graph: Graph, constants: Constants, precision: Precision = "float32") -> Graph:
     graph = _drop_unused(graph)
     graph = _merge_pairs(graph, partial(_fold_batch_norm, constants))
+    graph = lower_precision(graph, constants, precision)
     return _merge_pairs(graph, _fuse_elementwise)
 
 

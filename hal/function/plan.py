@@ -74,7 +74,7 @@ class Plan:
     ) -> Self:
         """The optimised plan of a model, or of one tensor in it, for inputs of these layouts."""
         graph = trace(model, layouts, constants, only, values)
-        return cls(optimize(graph, constants), queue, constants)
+        return cls(optimize(graph, constants, model.precision), queue, constants)
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""

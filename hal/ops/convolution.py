@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
-from hal.core.errors import ShapeError
+from hal.core.errors import ArgumentError, ShapeError
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair
 from hal.core.integers import as_integer
 from hal.core.layout import Layout
@@ -28,6 +29,8 @@ from hal.ops.filters import (
 )
 from hal.ops.patches import PatchOrder, patch_axes
 from hal.ops.rules import body_source, require_axes, require_dtype
+
+_TF32_PRODUCT_ERROR = (1 + 2**-11) ** 2 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +82,8 @@ class Conv2d(Operator):
     padding: Padding = 0
     dilation: Pair = 1
     groups: int = 1
+    precision: Literal["float32", "tf32"] = "float32"
+    """With tf32, a kernel may round float32 factors to 11 significant bits."""
 
     def geometry(self, w_shape: tuple[int, ...]) -> FilterGeometry:
         return FilterGeometry.of(
@@ -90,6 +95,8 @@ class Conv2d(Operator):
         require_axes(self.name, "w", w, "M, C / groups, kh, kw")
         require_dtype(self.name, x, w, kinds="f")
         _check_bias(self.name, w, bias)
+        if self.precision not in ("float32", "tf32"):
+            raise ArgumentError(f'precision is "float32" or "tf32", not {self.precision!r}')
         groups = as_integer(self.groups, "groups", minimum=1)
         if w.shape[0] % groups:
             raise ShapeError(f"{w.shape[0]} filters cannot be divided into {groups} groups")
@@ -128,7 +135,9 @@ class Conv2d(Operator):
         magnitude = self.reference(*map(np.abs, (x, w, *bias)))
         # Many libraries store the sum, and add the bias afterwards.
         early = sum(rounding.stored(rounding.exact - one[:, None, None]) for one in bias)
-        return rounding.summed(magnitude, math.prod(w.shape[1:]) + 1) + early
+        is_rounded = self.precision == "tf32" and rounding.dtype == np.float32
+        factors = _TF32_PRODUCT_ERROR * magnitude if is_rounded else 0
+        return np.asarray(rounding.summed(magnitude, math.prod(w.shape[1:]) + 1) + early + factors)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
@@ -168,6 +177,7 @@ class Conv2d(Operator):
             [wide, (19, 1, 3, 3)],
         )
         deep = [(1, 96, 5, 4), (7, 96, 3, 2), (7,)]
+        yield Case("tf32", cls(precision="tf32"), deep[:2], dtypes=single)
         yield Case("few, long sums", cls(padding=1), deep, dtypes=single, fused=True)
         long = [
             Uniform((2, 700, 4, 3), 0.5, 1),
@@ -246,12 +256,14 @@ def conv2d(
     padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
+    precision: Literal["float32", "tf32"] = "float32",
     algorithm: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """Images (N, C, H, W) under filters (M, C / groups, kh, kw), as in PyTorch and ONNX.
 
     The device picks the algorithm unless one is named; "im2col" and "direct" always exist.
+    `precision="tf32"` allows it to round float32 factors to 11 significant bits.
     """
     return run_now(
         "conv2d",
@@ -262,6 +274,7 @@ def conv2d(
         padding=padding,
         dilation=dilation,
         groups=groups,
+        precision=precision,
         algorithm=algorithm,
         out=out,
     )

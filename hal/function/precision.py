@@ -1,0 +1,95 @@
+"""Running a float32 graph in a lower precision, where the caller asks for that."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hal.core.dtypes import DType, Precision
+from hal.core.layout import Layout
+from hal.core.symbol import Storage, Symbol
+from hal.function.constants import Constants
+from hal.function.graph import Graph, Step
+from hal.ops.convolution import Conv2d
+from hal.ops.elementwise import Cast
+from hal.ops.movement import Concat
+from hal.ops.normalization import BatchNorm
+
+_SINGLE, _HALF = np.dtype(np.float32), np.dtype(np.float16)
+
+
+def lower_precision(graph: Graph, constants: Constants, precision: Precision) -> Graph:
+    """The graph has no epilogues yet. Its inputs and results keep their dtypes."""
+    if precision == "tf32":
+        return replace(graph, steps=list(map(_in_tf32, graph.steps)))
+    return _Halver(constants).rewrite(graph) if precision == "float16" else graph
+
+
+def _in_tf32(step: Step) -> Step:
+    if not isinstance(step.operator, Conv2d):
+        return step
+    return replace(step, operator=replace(step.operator, precision="tf32"))
+
+
+class _Halver:
+    """Convolutions store float16, and so do the steps that only carry their images on.
+
+    All else stays in float32, since sums of squares and the like would overflow. Strides count
+    elements, so a view fits its storage in either dtype, and whole storages are converted.
+    """
+
+    def __init__(self, constants: Constants) -> None:
+        self._constants = constants
+        self._steps: list[Step] = []
+        self._halved: dict[Storage, Symbol] = {}
+        """For each result that is now computed in float16, that result."""
+        self._forms: dict[tuple[Storage, DType], Storage] = {}
+        self._whole: dict[Storage, Symbol] = {}
+        """The input or result that fills each storage."""
+
+    def rewrite(self, graph: Graph) -> Graph:
+        self._whole.update({x.storage: x for x in graph.inputs.values()})
+        for step in graph.steps:
+            self._whole.update({y.storage: y for y in step.outputs})
+            dtype = _HALF if self._is_halved(step) else _SINGLE
+            inputs = tuple(self._as(dtype, x, step) for x in step.inputs)
+            outputs = tuple(map(self._halve, step.outputs)) if dtype == _HALF else step.outputs
+            self._steps.append(replace(step, inputs=inputs, outputs=outputs))
+        for result in graph.results:
+            self._as(_SINGLE, result, None)
+        return replace(graph, steps=self._steps)
+
+    def _is_halved(self, step: Step) -> bool:
+        operator = step.operator
+        if len(step.outputs) > 1 or any(x.dtype != _SINGLE for x in (*step.inputs, *step.outputs)):
+            return False
+        carries = operator.is_elementwise or operator.makes_images or isinstance(operator, Concat)
+        return isinstance(operator, Conv2d) or (
+            carries
+            and not isinstance(operator, Cast | BatchNorm)
+            and all(x.value is not None or x.storage in self._halved for x in step.inputs)
+        )
+
+    def _halve(self, result: Symbol) -> Symbol:
+        halved = self._halved[result.storage] = Symbol.variable(replace(result.layout, dtype=_HALF))
+        self._forms[result.storage, _HALF] = halved.storage
+        return halved
+
+    def _as(self, dtype: DType, x: Symbol, reader: Step | None) -> Symbol:
+        """`x` in one of the two dtypes. A float32 form keeps the storage that it had."""
+        if x.dtype != _SINGLE or (dtype == _SINGLE and x.storage not in self._halved):
+            return x
+        if (x.storage, dtype) not in self._forms:
+            self._forms[x.storage, dtype] = self._convert(x.storage, dtype, reader)
+        return Symbol(self._forms[x.storage, dtype], replace(x.layout, dtype=dtype))
+
+    def _convert(self, storage: Storage, dtype: DType, reader: Step | None) -> Storage:
+        if (contents := storage.contents) is not None:
+            flat = Layout.dense(contents.size, dtype)
+            return self._constants.fold((storage, dtype), flat, lambda: contents).storage
+        whole = self._whole[storage]
+        source = self._halved.get(storage, whole)
+        target = whole if dtype == _SINGLE else Symbol.variable(replace(whole.layout, dtype=dtype))
+        self._steps.append(
+            Step(reader.nodes if reader else (), Cast(to=dtype), (source,), (target,))
+        )
+        return target.storage
