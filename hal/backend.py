@@ -33,13 +33,17 @@ from hal.ops.reduction import Reduction
 from hal.plugin.hooks import hookimpl
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
 from hal.tuned.operands import (
+    Factors,
     bind_reshape_weights,
+    filters_by_group,
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
     with_bias_fused,
 )
+from hal.tuned.packing import packed_once
 from hal.tuned.products import ProductScheme
+from hal.tuned.split_sum import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
 __all__ = [
@@ -62,6 +66,7 @@ __all__ = [
     "DType",
     "Driver",
     "Elementwise",
+    "Factors",
     "FilterGeometry",
     "HostDevice",
     "Im2col",
@@ -93,18 +98,23 @@ __all__ = [
     "cached_build",
     "ceil_div",
     "compute_type",
+    "count_parts",
     "environment_words",
+    "filters_by_group",
     "hookimpl",
     "host_memory",
     "loop_order",
     "needs_depthwise",
     "needs_elements",
     "needs_float_matrices",
+    "needs_parts",
     "onnx_geometry",
     "onnx_rule",
     "pack_conv2d",
     "pack_depthwise",
     "pack_matmul",
+    "packed_once",
     "read_source",
+    "sum_parts",
     "with_bias_fused",
 ]

@@ -34,16 +34,21 @@ def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
 
 
 def pack_conv2d(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
-    """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel).
+    """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel)."""
+    filters = filters_by_group(problem, parts).transpose(0, 3, 4, 2, 1)
+    packed, packing = pack_panels(filters, panel, outer=1)
+    return Factors({"x": problem.inputs[0], "packed": packed}, packing)
+
+
+def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
+    """A view that is (groups, filters, channels, kh, kw).
 
     `parts` cuts the channels of an only group into as many groups, each with all the filters.
     """
-    x, w, *_ = problem.inputs
-    by_group = w.reshape(problem.operator.groups, -1, *w.shape[1:])
+    w = problem.inputs[1]
     if parts > 1:
-        by_group = w.reshape(len(w), parts, -1, *w.shape[2:]).transpose(1, 0, 2, 3, 4)
-    packed, packing = pack_panels(by_group.transpose(0, 3, 4, 2, 1), panel, outer=1)
-    return Factors({"x": x, "packed": packed}, packing)
+        return w.reshape(len(w), parts, -1, *w.shape[2:]).transpose(1, 0, 2, 3, 4)
+    return w.reshape(problem.operator.groups, -1, *w.shape[1:])
 
 
 def pack_depthwise(problem: Problem[Conv2d]) -> Factors:

@@ -86,7 +86,7 @@ class ProductScheme:
 
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
         factors = pack_conv2d(problem, self._filter_panel(problem))
-        return self._convolve(problem, factors, problem.out, with_bias_fused(problem))
+        return self.convolve(problem, factors, problem.out, with_bias_fused(problem))
 
     def _winograd(self, method: Winograd, problem: Problem[Conv2d]) -> Kernel:
         return winograd_passes.conv2d(method, self._multiply, self._filter_panel(problem), problem)
@@ -94,7 +94,7 @@ class ProductScheme:
     def _split(self, problem: Problem[Conv2d]) -> Kernel:
         parts = count_parts(problem, self._tiles(problem))
         factors = pack_conv2d(problem, self._filter_panel(problem), parts)
-        return sum_parts(problem, parts, partial(self._convolve, problem, factors))
+        return sum_parts(problem, parts, partial(self.convolve, problem, factors))
 
     def _tiles(self, problem: Problem[Conv2d]) -> int:
         batch, filters, height, width = problem.out.shape
@@ -118,13 +118,14 @@ class ProductScheme:
             setup=factors.packing,
         )
 
-    def _convolve(
+    def convolve(
         self,
         problem: Problem[Conv2d],
         factors: Factors,
         out: Tensor,
         epilogue: Sequence[Stage] = (),
     ) -> Kernel:
+        """The kernel that fills `out` from factors with the shapes that `pack_conv2d` gives."""
         groups, *_, panel = factors.inputs["packed"].shape
         per_group = out.shape[1] // groups
         scalars = problem.operator.geometry(problem.inputs[1].shape).arguments

@@ -8,6 +8,7 @@ from hal.backend import HostDevice, Program
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 from hal_cuda import nvrtc
 from hal_cuda.device import WORK_GROUPS
+from hal_cuda.tensor_cores import TensorCores
 from processes import run_script
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
@@ -22,9 +23,10 @@ class CompilingDevice(HostDevice):
     """The core builds for this what it builds for a CUDA device."""
 
     prelude, work_groups, prefers_channels_last = nvrtc.PRELUDE, WORK_GROUPS, True
+    architectures = ARCHITECTURES
 
     def compile(self, source, entry):
-        for architecture in ARCHITECTURES:
+        for architecture in self.architectures:
             cubin = nvrtc.build(source, architecture).read_bytes()
             assert cubin.startswith(b"\x7fELF")
             assert f".text.{entry}".encode() in cubin
@@ -44,6 +46,19 @@ def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
     assert f"{name}.portable" in names
     assert (f"{name}.tiled" in names) == (name in ("conv2d", "matmul", "reshape_weights"))
+
+
+@pytest.mark.parametrize("pixels", [3, 40])
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [("float16", "float32"), ("float32", "tf32"), ("float32", "float32")]
+)
+def test_tensor_core_kernels_compile(compiler, dtype, precision, pixels):
+    device = CompilingDevice(compiler.info, compiler.registry)
+    device.architectures = ARCHITECTURES[1:]
+    device.candidates = [*TensorCores().candidates(), *device.candidates]
+    x = device.empty((1, 32, pixels, pixels), dtype, order=hal.CHANNELS_LAST)
+    w, name = device.empty((128, 32, 3, 3), dtype), "tensor" if pixels > 3 else "tensor_split"
+    assert device.kernel("conv2d", x, w, precision=precision, algorithm=name).name.endswith(name)
 
 
 def test_fused_plan_compiles(compiler):

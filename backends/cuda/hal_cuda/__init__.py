@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import hal
-from hal.backend import Backend, Registry, hookimpl
+from hal.backend import Backend, Candidate, Registry, hookimpl
 from hal_cuda.extension import CudaExtension
 
 
@@ -32,6 +32,15 @@ class CudaBackend(Backend):
 @hookimpl
 def hal_backends() -> Iterable[Backend]:
     return [CudaBackend()]
+
+
+@hookimpl
+def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
+    if device.info.backend != CudaBackend.name:
+        return ()
+    from hal_cuda.device import CudaDevice
+
+    return device.tensor_kernels() if isinstance(device, CudaDevice) else ()
 
 
 @hookimpl

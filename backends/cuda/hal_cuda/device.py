@@ -1,5 +1,6 @@
 """A CUDA device."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from hal.backend import (
     Arguments,
     Array,
     BlockingQueue,
+    Candidate,
     Launch,
     Lock,
     Program,
@@ -21,7 +23,7 @@ from hal.backend import (
     WorkGroups,
     ceil_div,
 )
-from hal_cuda import interchange, nvrtc
+from hal_cuda import interchange, nvrtc, tensor_cores
 from hal_cuda.driver import current
 from hal_cuda.queue import CudaQueue
 
@@ -30,8 +32,10 @@ WORK_GROUPS = WorkGroups(max_size=1024, local_bytes=48 * 1024)  # The same on ev
 
 
 class CudaProgram(Program):
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Any, shared_bytes: int = 0) -> None:
+        self._kernel, self._shared_bytes = kernel, shared_bytes
+        if shared_bytes:
+            kernel.max_dynamic_shared_size_bytes = shared_bytes
         self._block = kernel.max_threads_per_block  # The prelude makes this the size to use.
 
     def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
@@ -42,7 +46,11 @@ class CudaProgram(Program):
         grid = (ceil_div(window.size, self._block),)  # Only the first axis reaches past 65,535.
         with current(queue.device):
             self._kernel(
-                grid, (self._block,), (*structures, *arguments.buffers), stream=queue.native
+                grid,
+                (self._block,),
+                (*structures, *arguments.buffers),
+                stream=queue.native,
+                shared_mem=self._shared_bytes,
             )
 
 
@@ -60,6 +68,9 @@ class CudaDevice(hal.Device):
             card = cupy.cuda.Device()
             self.work_groups = replace(WORK_GROUPS, units=card.attributes["MultiProcessorCount"])
             self.architecture = int(card.compute_capability)
+        self._uses_tensor_cores = (
+            tensor_cores.are_asked_for() and self.architecture >= tensor_cores.FIRST_ARCHITECTURE
+        )
         self._transfers, self._strangers = CudaQueue(self), BlockingQueue(self)
         self._capturing = Lock()  # Waiting for the whole device would spoil a capture.
 
@@ -100,7 +111,13 @@ class CudaDevice(hal.Device):
     def compile(self, source: str, entry: str) -> Program:
         with current(self):
             cubin = nvrtc.build(source, f"sm_{self.architecture}")
-            return CudaProgram(cupy.RawModule(path=str(cubin)).get_function(entry))
+            kernel = cupy.RawModule(path=str(cubin)).get_function(entry)
+            # Shared memory beyond 48 KB cannot be declared, but has to be given at each launch.
+            wanted = re.search(r"^#define HAL_SHARED_BYTES (\d+)$", source, re.MULTILINE)
+            return CudaProgram(kernel, int(wanted[1]) if wanted else 0)
+
+    def tensor_kernels(self) -> list[Candidate]:
+        return tensor_cores.TensorCores().candidates() if self._uses_tensor_cores else []
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """One CUDA graph. It holds no memory: the kernels that were recorded do."""

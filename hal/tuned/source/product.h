@@ -19,7 +19,8 @@ typedef struct {
   hal_index matrix, panel, first_row;
   hal_index rows, columns;  // Of the window, and of the matrix.
   hal_index taps, channels, channel_stride;
-  HAL_GLOBAL const real* b;  // The panel: [taps][channels][PANEL].
+  HAL_GLOBAL const packed_element*
+      b;  // The panel, which the core packs as [taps][channels][PANEL].
 } job;
 
 HAL_FUNCTION hal_index extent(const hal_window* window, int axis) {
