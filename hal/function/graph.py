@@ -27,6 +27,8 @@ class Step:
     inputs: tuple[Symbol, ...]
     outputs: tuple[Symbol, ...]
     epilogue: tuple[Fused, ...] = ()
+    whole: "Step | None" = None
+    """If it takes a slice of the batch, the step that would take all of it."""
 
     @property
     def label(self) -> str:
@@ -35,7 +37,11 @@ class Step:
     @property
     def reads(self) -> Iterator[Symbol]:
         yield from self.inputs
-        yield from (x for stage in self.epilogue for x in stage.inputs if x is not None)
+        yield from self.epilogue_reads
+
+    @property
+    def epilogue_reads(self) -> Iterator[Symbol]:
+        return (x for stage in self.epilogue for x in stage.inputs if x is not None)
 
 
 @dataclass(frozen=True)

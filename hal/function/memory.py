@@ -22,7 +22,7 @@ def assign_slots(graph: Graph) -> dict[Storage, Slot]:
     slots = {symbol.storage: Slot(symbol.storage.nbytes) for symbol in graph.inputs.values()}
     free: list[Slot] = []
     for step in graph.steps:
-        for storage in (symbol.storage for symbol in step.outputs):
+        for storage in (symbol.storage for symbol in step.outputs if symbol.storage not in slots):
             slot = slots[storage] = _take(free, storage.nbytes)
             slot.nbytes = max(slot.nbytes, storage.nbytes)
         for storage in dict.fromkeys(symbol.storage for symbol in (*step.outputs, *step.reads)):

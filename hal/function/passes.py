@@ -1,4 +1,4 @@
-"""Rewrites that give a graph fewer steps."""
+"""Rewrites that make a graph faster."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from hal.core.symbol import Storage, Symbol
 from hal.function.constants import Constants
 from hal.function.graph import Fused, Graph, Step
 from hal.function.precision import lower_precision
+from hal.function.slicing import slice_batches
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
 from hal.ops.normalization import BatchNorm
@@ -25,7 +26,8 @@ def optimize(graph: Graph, constants: Constants, precision: Precision = "float32
     graph = _drop_unused(graph)
     graph = _merge_pairs(graph, partial(_fold_batch_norm, constants))
     graph = lower_precision(graph, constants, precision)
-    return _merge_pairs(graph, _fuse_elementwise)
+    graph, cache_bytes = _merge_pairs(graph, _fuse_elementwise), constants.device.cache_bytes
+    return graph if cache_bytes is None else slice_batches(graph, cache_bytes)
 
 
 def _drop_unused(graph: Graph) -> Graph:

@@ -44,8 +44,12 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
         plan.run(feeds)  # Drivers finish compiling at the first launch.
         evaluation = statistics.median(_evaluation_seconds(plan, feeds) for _ in range(rounds))
         medians = np.median([_kernel_seconds(plan) for _ in range(rounds)], axis=0).tolist()
-    names = [kernel.name for kernel in plan.kernels]
-    return Profile(list(map(Timing, plan.graph.steps, names, medians)), evaluation)
+    timings: dict[Step, Timing] = {}
+    for part, kernel, seconds in zip(plan.graph.steps, plan.kernels, medians, strict=True):
+        step = part.whole or part
+        earlier = timings[step].seconds if step in timings else 0
+        timings[step] = Timing(step, kernel.name, earlier + seconds)
+    return Profile(list(timings.values()), evaluation)
 
 
 def _evaluation_seconds(plan: Plan, feeds: Mapping[str, Array]) -> float:

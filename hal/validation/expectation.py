@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from hal.core.dtypes import Array, widened
+from hal.core.layout import Layout
 from hal.core.rounding import Rounding
 from hal.core.symbol import Storage, Symbol
 from hal.function.graph import Step
@@ -40,7 +41,11 @@ class Values:
         self._memory = dict(known or {})
 
     def __setitem__(self, symbol: Symbol, array: Array) -> None:
-        self._memory[symbol.storage] = np.empty(symbol.size, array.dtype)
+        # New memory, since copies share the old. A slice of a batch fills only a part of it.
+        memory = np.zeros(symbol.storage.nbytes // symbol.dtype.itemsize, array.dtype)
+        if symbol.size < memory.size:
+            memory[...] = self._memory.get(symbol.storage, 0)
+        self._memory[symbol.storage] = memory
         self[symbol][...] = array
 
     def __getitem__(self, symbol: Symbol) -> Array:
@@ -78,7 +83,7 @@ def expect(
 def _unfused(step: Step) -> Iterator[Step]:
     current = replace(step, epilogue=())
     for stage in step.epilogue:
-        result = Symbol.variable(step.outputs[0].layout)
+        result = Symbol.variable(Layout.dense(step.outputs[0].shape, step.outputs[0].dtype))
         yield replace(current, outputs=(result,))
         inputs = tuple(result if x is None else x for x in stage.inputs)
         current = replace(current, operator=stage.operator, inputs=inputs)

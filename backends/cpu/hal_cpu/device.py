@@ -15,7 +15,7 @@ from hal.backend import (
     read_source,
 )
 from hal_cpu.compiler import Compiler
-from hal_cpu.processor import Vectors, level2_bytes, processor_name, thread_count
+from hal_cpu.processor import Vectors, cache_size, processor_name, thread_count
 from hal_cpu.runtime import ThreadPool
 
 
@@ -39,7 +39,9 @@ class CpuDevice(HostDevice):
         self, info: hal.DeviceInfo, registry: Registry, compiler: Compiler, threads: int
     ) -> None:
         super().__init__(info, registry)
-        self.vectors, self.level2_bytes = Vectors.of(compiler), level2_bytes()
+        self.vectors, self.level2_bytes = Vectors.of(compiler), cache_size(2)
+        # The last level also holds the weights, and serves other programs.
+        self.cache_bytes = threads * self.level2_bytes + cache_size(3) // 8
         self.threads = self.optimal_thread_count = threads
         self._thread_pool = ThreadPool(compiler, threads)
 

@@ -9,12 +9,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 import hal
 from hal.backend import DType, compute_type
 from hal_cpu.compiler import Compiler
 
 MAX_THREADS = 1024
+_USUAL_CACHE_SIZES = {2: 512 << 10, 3: 16 << 20}
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,13 @@ class Vectors:
         return self.nbytes // compute_type([dtype]).itemsize
 
 
-def level2_bytes(root: Path = Path("/")) -> int:
-    """The size of a core's level-2 cache, or a usual one if the system does not tell."""
-    for cache in sorted(root.glob("sys/devices/system/cpu/cpu0/cache/index*")):
+def cache_size(level: Literal[2, 3]) -> int:
+    """In bytes. If the system does not tell, it is a usual one."""
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         size = re.fullmatch(r"(\d+)K\n", _read(cache / "size"))
-        if size and _read(cache / "level") == "2\n":
+        if size and _read(cache / "level") == f"{level}\n":
             return int(size[1]) << 10
-    return 512 << 10
+    return _USUAL_CACHE_SIZES[level]
 
 
 def processor_name() -> str:
