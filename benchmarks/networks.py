@@ -80,6 +80,12 @@ def export(name: str, folder: Path, exporter: str = "dynamo") -> Path:
     return path
 
 
+def exported(name: str, folder: Path) -> Path:
+    """`export`'s file, which is written only if it is not there."""
+    path = folder / f"{name}.onnx"
+    return path if path.exists() else export(name, folder)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)

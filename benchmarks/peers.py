@@ -1,65 +1,125 @@
-"""Each peer with its best settings for a network in float32, from a host array to a host array."""
+"""Each peer with its best settings. Networks run from a host array to a host array."""
 
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnxruntime
 import torch
 from torch.fx.experimental.optimization import fuse
 
+import hal
 from benchmarks import networks
+from hal.core.dtypes import Array, Precision
+
+FUSING_ON_GPU = ("torch.compile", "TorchScript")
+
+T = TypeVar("T", hal.Tensor, torch.Tensor)
 
 
-def on_cpu(name: str, path: Path, images: Any) -> dict[str, Callable[[], Any]]:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return {
-        "ONNX Runtime": lambda: session.run(None, {"image": images})[0],
-        "OpenVINO": _openvino(path, images),
-        "PyTorch": _torchscript(name, images),
+def finished(result: T) -> T:
+    if isinstance(result, hal.Tensor):
+        result.device.synchronize()
+    elif result.is_cuda:
+        torch.cuda.synchronize()
+    return result
+
+
+def on_cpu(name: str, path: Path, images: Array, threads: int) -> dict[str, Callable[[], Any]]:
+    rivals = {
+        "ONNX Runtime": _onnx_runtime(path, images, threads),
+        "OpenVINO": _openvino(path, images, threads),
     }
+    if name in networks.TIMM_NAMES:
+        x = torch.from_numpy(images)
+        network = _frozen(networks.build(name), x)
+        rivals["PyTorch"] = torch.no_grad()(lambda: network(x))
+    return rivals
 
 
-def on_gpu(name: str, images: Any) -> dict[str, Callable[[], Any]]:
-    return {
-        "PyTorch NCHW": _cuda_graph(name, images, torch.contiguous_format),
-        "PyTorch NHWC": _cuda_graph(name, images, torch.channels_last),
+def on_gpu(name: str, images: Array, precision: Precision) -> dict[str, Callable[[], Any]]:
+    """Each is PyTorch on cuDNN in a CUDA graph, with batch norm folded."""
+    _set_cudnn(precision)
+    forms = {
+        "PyTorch NCHW": (torch.contiguous_format, lambda network, x: network),
+        "PyTorch NHWC": (torch.channels_last, lambda network, x: network),
+        "torch.compile": (torch.channels_last, lambda network, x: torch.compile(network)),
+        "TorchScript": (torch.channels_last, _frozen),
     }
+    torch.compiler.reset()  # It gives up on a class that it has compiled too often.
+    dtype = torch.float16 if precision == "float16" else torch.float32
+    return {label: _cuda_graph(name, images, dtype, *form) for label, form in forms.items()}
 
 
-def _openvino(path: Path, images: Any) -> Callable[[], Any]:
+def convolution(layer: torch.nn.Conv2d, images: Array, place: str) -> Callable[[], Any]:
+    """Of NHWC images that are on the device already."""
+    _set_cudnn("float32")
+    x = torch.from_numpy(images).to(place).permute(0, 3, 1, 2)
+    layer.to(place, memory_format=torch.channels_last)
+    if place == "cuda":
+        return lambda: finished(layer(x))
+    # These are what torch.compile calls. Eager PyTorch would pack the filters again at each call.
+    geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+    packed = torch.ops.mkldnn._reorder_convolution_weight(layer.weight, *geometry, x.shape)
+    return lambda: torch.ops.mkldnn._convolution_pointwise(
+        x, packed, layer.bias, *geometry, "none", [], ""
+    )
+
+
+def _onnx_runtime(path: Path, images: Array, threads: int) -> Callable[[], Any]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    (declared,) = onnxruntime.InferenceSession(path).get_inputs()
+    for name, extent in zip(declared.shape, images.shape, strict=True):
+        if isinstance(name, str):  # Known shapes let it fold and fuse more.
+            options.add_free_dimension_override_by_name(name, extent)
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, {declared.name: images})[0]
+
+
+def _openvino(path: Path, images: Array, threads: int) -> Callable[[], Any]:
     import openvino  # A GPU machine need not have it.
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape(list(images.shape))
-    # Left to itself, it computes in bfloat16 where the processor can.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # Left to itself, it takes bfloat16 where it can.
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer([images])[0]
+    return lambda: request.infer([images], share_inputs=True)[0]
 
 
-def _torchscript(name: str, images: Any) -> Callable[[], Any]:
-    """Frozen TorchScript, which folds batch norm and keeps oneDNN's layouts between layers."""
-    x = torch.from_numpy(images)
+def _frozen(network: torch.nn.Module, x: torch.Tensor) -> Callable[..., torch.Tensor]:
+    """TorchScript, which folds batch norm, fuses, and keeps oneDNN's layouts between layers."""
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        network = torch.jit.optimize_for_inference(torch.jit.trace(networks.build(name), x))
-    return torch.no_grad()(lambda: network(x))
+        return torch.jit.optimize_for_inference(torch.jit.trace(network, x))
+
+
+def _set_cudnn(precision: Precision) -> None:
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, precision == "tf32"
 
 
 @torch.no_grad()
-def _cuda_graph(name: str, images: Any, layout: torch.memory_format) -> Callable[[], Any]:
-    """Eager PyTorch on cuDNN in a CUDA graph, with batch norm folded and a pinned input."""
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    network = fuse(networks.build(name)).to("cuda", memory_format=layout)
+def _cuda_graph(
+    name: str,
+    images: Array,
+    dtype: torch.dtype,
+    layout: torch.memory_format,
+    prepare: Callable[..., Callable[..., torch.Tensor]],
+) -> Callable[[], Any]:
     source = torch.from_numpy(images)
     pinned, x = source.pin_memory(), source.cuda()
-    for _ in range(3):  # cuDNN chooses its algorithms before the capture.
-        network(x.contiguous(memory_format=layout))
+    eager = fuse(networks.build(name)).to("cuda", dtype, memory_format=layout)
+    network = prepare(eager, x.to(dtype, memory_format=layout))
+    for _ in range(3):  # Algorithms are chosen and kernels compiled before the capture.
+        network(x.to(dtype, memory_format=layout))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        logits = network(x.contiguous(memory_format=layout))
+        logits = network(x.to(dtype, memory_format=layout)).float()
 
     def run(_keep_alive: object = network) -> Any:
         x.copy_(pinned.copy_(source), non_blocking=True)

@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-OURS = "hal"
+from benchmarks.results import OURS, Result
+
 _TURN_SECONDS = 0.15
 _PAUSE_SECONDS = 0.1  # Idle threads of one runtime spin for a while, and would slow the next.
 
@@ -20,17 +21,12 @@ class Contest:
     """Each returns its result, complete. Ours is called `OURS`."""
     tolerance: float
     """Relative to the largest value."""
-
-
-@dataclass(frozen=True)
-class Result:
-    work: str
-    milliseconds: dict[str, float]
-    best_peer: str
-    ratio: float
-    """The best peer's time over ours: the median of the rounds."""
-    quartiles: tuple[float, float]
-    """Of that ratio, over the rounds."""
+    operations: int | None = None
+    """The multiplications and additions of the plain algorithm."""
+    guests: tuple[str, ...] = ()
+    """Contestants that are timed, but left out of the ratio."""
+    peak_bytes: dict[str, int] = field(default_factory=dict)
+    """Filled by contestants that are processes of their own."""
 
 
 def hold(contest: Contest, rounds: int) -> Result:
@@ -38,15 +34,23 @@ def hold(contest: Contest, rounds: int) -> Result:
     times: dict[str, list[float]] = {name: [] for name in contest.contestants}
     for _ in range(rounds):
         for name, run in contest.contestants.items():
-            times[name].append(_take_turn(run))
-    medians = {name: statistics.median(turns) * 1e3 for name, turns in times.items()}
-    best = min((name for name in medians if name != OURS), key=medians.__getitem__)
+            times[name].append(take_turn(run))
+    medians = {name: statistics.median(turns) for name, turns in times.items()}
+    best = min(medians.keys() - {OURS, *contest.guests}, key=medians.__getitem__)
     low, ratio, high = np.percentile(np.divide(times[best], times[OURS]), [25, 50, 75]).tolist()
-    return Result(contest.work, medians, best, ratio, (low, high))
+    return Result(
+        work=contest.work,
+        milliseconds={name: seconds * 1e3 for name, seconds in medians.items()},
+        best_peer=best,
+        ratio=ratio,
+        quartiles=(low, high),
+        gflops=contest.operations / medians[OURS] / 1e9 if contest.operations else None,
+        peak_bytes=dict(contest.peak_bytes),
+    )
 
 
 def _check_agreement(contest: Contest) -> None:
-    ours = np.asarray(contest.contestants[OURS]())
+    ours = np.asarray(contest.contestants[OURS](), float)
     for name, run in contest.contestants.items():
         result = run()
         theirs = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
@@ -55,13 +59,18 @@ def _check_agreement(contest: Contest) -> None:
             raise SystemExit(f"{contest.work}: {name} is {distance:.1e} away from {OURS}")
 
 
-def _take_turn(run: Callable[[], Any]) -> float:
-    """The median seconds of some calls, after one that warms the caches."""
+def take_turn(run: Callable[[], Any]) -> float:
+    """The median seconds of some calls. The first warms the caches, and counts only if long."""
     time.sleep(_PAUSE_SECONDS)
-    run()
+    if (first := _seconds(run)) > _TURN_SECONDS:
+        return first
     seconds: list[float] = []
     while sum(seconds) < _TURN_SECONDS or len(seconds) < 3:
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(_seconds(run))
     return statistics.median(seconds)
+
+
+def _seconds(run: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start

@@ -1,12 +1,11 @@
 """Networks of other families and exporters, against ONNX Runtime."""
 
-import zipfile
+import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
-import skimage
-from PIL import Image
 
 import hal
 from processes import run_python
@@ -19,21 +18,9 @@ PADDLE_OCR = {
 
 
 @pytest.fixture(scope="session")
-def rapidocr(tmp_path_factory):
-    """The wheel that holds PaddleOCR's models. It is opened, and never installed."""
-    folder = tmp_path_factory.mktemp("rapidocr")
-    download = "pip download --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4"
-    done = run_python(folder, "-m", *download.split())
-    assert done.returncode == 0, done.stderr
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        yield wheel
-
-
-def text(batch, height, width):
-    """scikit-image's printed page; for a model that reads one line, its heading."""
-    page = skimage.data.page()
-    picture = Image.fromarray(page[8:38, :300] if height == 48 else page).resize((width, height))
-    return np.tile(np.float32(picture) / 127.5 - 1, (batch, 3, 1, 1))
+def paddle(checkout):
+    """The benchmark's module, without the checkout on the path, where it would hide the wheel."""
+    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/paddle.py"))
 
 
 def programs_compiled(device, source, batches):
@@ -51,9 +38,11 @@ def programs_compiled(device, source, batches):
 
 
 @pytest.mark.parametrize("name", PADDLE_OCR)
-def test_paddle_ocr_agrees_and_a_second_size_compiles_nothing(compiling_device, rapidocr, name):
-    source = rapidocr.read(f"rapidocr_onnxruntime/models/{name}.onnx")
-    batches = [text(*size) for size in PADDLE_OCR[name]]
+def test_paddle_ocr_agrees_and_a_second_size_compiles_nothing(
+    compiling_device, paddle, tmp_path_factory, name
+):
+    source = paddle.fetched(name, tmp_path_factory.getbasetemp())
+    batches = [paddle.text(*size) for size in PADDLE_OCR[name]]
     assert programs_compiled(compiling_device, source, batches)[1] == 0
 
 

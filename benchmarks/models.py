@@ -1,0 +1,68 @@
+"""Whole networks, from a host array to a host array."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import hal
+from benchmarks import networks, paddle, peers
+from benchmarks.results import OURS, Setting
+from benchmarks.timing import Contest
+from hal.core.dtypes import Array, Precision
+from hal.function.constants import Constants
+from hal.function.importing import import_model
+from hal.function.plans import layouts_of
+from hal.function.tracing import trace
+
+CPU_BATCH, GPU_BATCH = 16, 32
+_PAGE = (320, 640)
+_TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
+
+
+def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
+    for name in networks.USUAL:
+        path = networks.exported(name, setting.folder)
+        for batch in (1, GPU_BATCH if device.info.is_gpu else CPU_BATCH):
+            images = np.repeat(networks.photograph(), batch, axis=0)
+            for precision in _TOLERANCES if device.info.is_gpu else ["float32"]:
+                yield _contest(device, setting, name, path, images, precision)
+    if not device.info.is_gpu:
+        path = networks.exported("mobilenetv3", setting.folder)
+        yield _contest(device, setting, "mobilenetv3", path, networks.photograph())
+        path = paddle.fetched(paddle.DETECTOR, setting.folder)
+        yield _contest(
+            device, setting, "ocr detector", path, paddle.text(1, *_PAGE), tolerance=1e-3
+        )
+
+
+def _contest(
+    device: hal.Device,
+    setting: Setting,
+    name: str,
+    path: Path,
+    images: Array,
+    precision: Precision = "float32",
+    tolerance: float | None = None,
+) -> Contest:
+    function = hal.load(path, device, precision=precision)
+    feeds, output = {function.inputs[0].name: images}, function.outputs[0].name
+    work = f"{name}, batch {len(images)}"
+    if device.info.is_gpu:
+        work, rivals = f"{work}, {precision}", peers.on_gpu(name, images, precision)
+    else:
+        rivals = peers.on_cpu(name, path, images, setting.threads)
+    return Contest(
+        work,
+        {OURS: lambda: function.evaluate(feeds)[output], **rivals},
+        tolerance or _TOLERANCES[precision],
+        operations=_operations(path, feeds),
+        guests=peers.FUSING_ON_GPU,
+    )
+
+
+def _operations(path: Path, feeds: dict[str, Array]) -> int:
+    reference = hal.device("reference")
+    model = import_model(path, reference.registry.onnx_rules)
+    steps = trace(model, layouts_of(feeds), Constants(reference)).steps
+    return sum(step.operator.operations(*(x.layout for x in step.inputs)) or 0 for step in steps)

@@ -1,0 +1,36 @@
+"""Results as tables on the terminal."""
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.results import Result, Run
+
+
+def print_tables(run: Run) -> None:
+    console, threads = Console(width=170), f"{run.threads} thread{'s' * (run.threads > 1)}"
+    console.print(
+        f"\n{run.device} ({run.device_name}), {threads}{', AVX2' * run.avx2}. "
+        f"Multiply-adds reach {run.limit_gflops:.0f} GFLOP/s.",
+        highlight=False,
+    )
+    for suite, results in run.suites.items():
+        if results:
+            console.print(_table(suite, results, run.limit_gflops))
+
+
+def _table(suite: str, results: list[Result], limit: float) -> Table:
+    rows = [_cells(result, limit) for result in results]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    table = Table(f"\n{suite}", *(f"\n{column}" for column in columns), box=None)
+    for result, row in zip(results, rows, strict=True):
+        table.add_row(result.work, *(row.get(column, "") for column in columns))
+    return table
+
+
+def _cells(result: Result, limit: float) -> dict[str, str]:
+    cells = {f"{name}, ms": f"{time:.2f}" for name, time in result.milliseconds.items()}
+    cells["ratio to the best"] = f"{result.ratio:.2f}x {result.best_peer}"
+    cells["quartiles"] = "{:.2f} to {:.2f}".format(*result.quartiles)
+    if result.gflops:
+        cells["GFLOP/s"] = f"{result.gflops:.0f}, {result.gflops / limit:.0%} of the limit"
+    return cells | {f"{name}, MiB": f"{peak >> 20}" for name, peak in result.peak_bytes.items()}
