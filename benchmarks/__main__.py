@@ -1,15 +1,13 @@
 """Time hal beside ONNX Runtime, OpenVINO and PyTorch. A ratio above 1 means that hal is faster."""
 
 import argparse
-import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
 import hal
 from benchmarks import measuring, report
-from benchmarks.results import Setting
+from benchmarks.results import Setting, write_runs
 from hal_cpu.processor import thread_count
 
 
@@ -35,7 +33,7 @@ def main() -> None:
                 runs.append(run.result())
             report.print_tables(runs[-1])
     if arguments.json:
-        arguments.json.write_text(json.dumps({"version": 1, "runs": list(map(asdict, runs))}))
+        write_runs(arguments.json, runs)
 
 
 if __name__ == "__main__":

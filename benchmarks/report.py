@@ -7,10 +7,9 @@ from benchmarks.results import Result, Run
 
 
 def print_tables(run: Run) -> None:
-    console, threads = Console(width=170), f"{run.threads} thread{'s' * (run.threads > 1)}"
+    console = Console(width=170)
     console.print(
-        f"\n{run.device} ({run.device_name}), {threads}{', AVX2' * run.avx2}. "
-        f"Multiply-adds reach {run.limit_gflops:.0f} GFLOP/s.",
+        f"\n{run.label}: {run.device_name}. Multiply-adds reach {run.limit_gflops:.0f} GFLOP/s.",
         highlight=False,
     )
     for suite, results in run.suites.items():

@@ -1,6 +1,8 @@
 """What a benchmark is asked, and what it finds."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 OURS = "hal"
@@ -41,3 +43,19 @@ class Run:
     avx2: bool
     limit_gflops: float
     suites: dict[str, list[Result]]
+
+    @property
+    def label(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{self.device.removesuffix(':0')}, {threads}{', AVX2' * self.avx2}"
+
+
+def write_runs(path: Path, runs: Sequence[Run]) -> None:
+    path.write_text(json.dumps({"version": 1, "runs": list(map(asdict, runs))}))
+
+
+def read_runs(path: Path) -> list[Run]:
+    runs = [Run(**run) for run in json.loads(path.read_text())["runs"]]
+    for run in runs:
+        run.suites.update({name: [Result(**one) for one in rows] for name, rows in run.suites.items()})
+    return runs

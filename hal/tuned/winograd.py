@@ -67,7 +67,7 @@ class Winograd:
             declines=self._declines,
             suits=self._suits,
             fuses=True,
-            error_reach=self.square + 1,  # The transforms shares all of a patch into each output.
+            error_reach=self.square + 1,  # The transforms mix all of a patch into each output.
         )
 
     def _declines(self, problem: Problem[Conv2d]) -> str | None:

@@ -1,0 +1,73 @@
+"""Rewrite the table and the chart of docs/performance.md from the benchmark's JSON files."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.results import OURS, Result, Run, read_runs
+
+_PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+_TABLE = re.compile(r"^\| Work \|.*\n(\|.*\n)*", re.MULTILINE)
+
+
+def table(runs: Sequence[Run]) -> str:
+    """A column for each run, and a row for each work that any of them has."""
+    columns = [dict(_cells(run)) for run in runs]
+    works = dict.fromkeys(work for column in columns for work in column)
+    rows = [["Work", *(run.label for run in runs)], ["---"] * (len(runs) + 1)]
+    rows += [[work, *(column.get(work, "") for column in columns)] for work in works]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _cells(run: Run) -> Iterator[tuple[str, str]]:
+    yield "Limit of multiply-adds", f"{run.limit_gflops:.0f} GFLOP/s"
+    for suite, results in run.suites.items():
+        yield f"**{suite.capitalize()}**", ""
+        yield from ((result.work, _cell(result)) for result in results)
+
+
+def _cell(result: Result) -> str:
+    time = result.milliseconds[OURS]
+    cell = f"**{result.ratio:.2f}x**, {time:.{(time < 10) + (time < 100)}f} ms"
+    if peaks := result.peak_bytes:
+        cell += f"; {peaks[OURS] >> 20} MiB against {peaks[result.best_peer] >> 20}"
+    return cell
+
+
+def chart(runs: Sequence[Run]) -> Figure:
+    """The ratios of whole models, with their quartiles."""
+    works = list(dict.fromkeys(one.work for run in runs for one in run.suites.get("models", ())))
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    axes, thickness = figure.subplots(), 0.8 / len(runs)
+    for number, run in enumerate(runs):
+        if results := run.suites.get("models"):
+            places = [works.index(one.work) - 0.4 + (number + 0.5) * thickness for one in results]
+            ratios = np.array([one.ratio for one in results])
+            spread = np.abs(np.transpose([one.quartiles for one in results]) - ratios)
+            axes.barh(places, ratios, thickness, xerr=spread, label=run.label, ecolor="0.3")
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(works)), works)
+    axes.invert_yaxis()
+    axes.set_xlabel("The best peer's time over ours")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.page", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    runs = [run for path in parser.parse_args().files for run in read_runs(path)]
+    _PAGE.write_text(_TABLE.sub(table(runs), _PAGE.read_text(), count=1))
+    # Text stays text, and the same results give the same file.
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
+        chart(runs).savefig(_PAGE.with_suffix(".svg"), metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()
