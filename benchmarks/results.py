@@ -57,5 +57,7 @@ def write_runs(path: Path, runs: Sequence[Run]) -> None:
 def read_runs(path: Path) -> list[Run]:
     runs = [Run(**run) for run in json.loads(path.read_text())["runs"]]
     for run in runs:
-        run.suites.update({name: [Result(**one) for one in rows] for name, rows in run.suites.items()})
+        run.suites.update(
+            {name: [Result(**one) for one in rows] for name, rows in run.suites.items()}
+        )
     return runs

@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from hal.core.errors import ArgumentError, ExtensionError, FileError, UnsupportedError
 from hal.extension.abi import constant, ffi, text
 from hal.kernels.cache import cached_build
@@ -98,6 +95,9 @@ def _declaration(path: Path) -> Any:
 
 def _is_truncated(content: bytes) -> bool:
     """The loader does not check this, and the first touch of a missing page kills the process."""
+    from elftools.common.exceptions import ELFError  # Few programs load one, and all import hal.
+    from elftools.elf.elffile import ELFFile
+
     if not content.startswith(b"\x7fELF"):
         return False
     try:

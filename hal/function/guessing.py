@@ -1,5 +1,7 @@
 """Inputs for a model whose user gave none."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 
 import numpy as np

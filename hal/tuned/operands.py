@@ -22,6 +22,11 @@ class Factors(NamedTuple):
     """What must run before each use of `packed`."""
 
 
+def fixed_columns(problem: Problem[Matmul]) -> int | None:
+    """The columns of weights. Others follow the input's size, and must not choose a program."""
+    return problem.out.shape[-1] if problem.inputs[1].is_frozen else None
+
+
 def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
     """`a` is (stack..., rows, depth) and `packed` is (stack..., panels, depth, panel)."""
     (a, b), stack = problem.inputs, problem.out.shape[:-2]

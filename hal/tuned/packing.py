@@ -12,42 +12,40 @@ from hal.kernels.text import read_source
 
 
 def packed_once(
-    source: Tensor, form: Hashable, configure: Callable[[], list[Kernel]]
+    source: Tensor, form: Hashable, configure: Callable[[], Kernel]
 ) -> tuple[Tensor, list[Kernel]]:
-    """The output of the last of some kernels, which turn `source` into another form.
+    """The output of a kernel that turns `source` into another form.
 
-    A frozen source is packed now, and only once. Otherwise the kernels are returned too, and must
+    A frozen source is packed now, and only once. Otherwise the kernel is returned too, and must
     run before each use.
     """
 
     def pack_now() -> Tensor:
-        for kernel in (kernels := configure()):
-            kernel.run()
-        return kernels[-1].outputs[0]
+        (kernel := configure()).run()
+        return kernel.outputs[0]
 
     if source.is_frozen:
         return source.derive(form, pack_now), []
-    kernels = configure()
-    return kernels[-1].outputs[0], kernels
+    kernel = configure()
+    return kernel.outputs[0], [kernel]
 
 
 def pack_panels(source: Tensor, width: int, *, outer: int = 0) -> tuple[Tensor, list[Kernel]]:
-    """`panel_packer`'s result, from `packed_once`."""
-    return packed_once(source, (width, outer), lambda: [panel_packer(source, width, outer=outer)])
-
-
-def panel_packer(source: Tensor, width: int, *, outer: int = 0) -> Kernel:
     """Cuts the last axis into panels of `width`, and moves the panel number after `outer` axes.
 
     So (outer..., inner..., M) becomes a dense (outer..., panels, inner..., width) in the compute
-    type, with zeros beyond M.
+    type, with zeros beyond M. It returns what `packed_once` does.
     """
-    *leading, extent = source.shape
-    shape = (*leading[:outer], ceil_div(extent, width), *leading[outer:], width)
-    body = Body(
-        source=read_source("hal.tuned", "source/pack_panels.c"),
-        index=(),
-        inputs=("source",),
-        constants={"outer": outer},
-    )
-    return bind_body(body, [source], [source.device.empty(shape, compute_type([source.dtype]))])
+
+    def configure() -> Kernel:
+        *leading, extent = source.shape
+        shape = (*leading[:outer], ceil_div(extent, width), *leading[outer:], width)
+        body = Body(
+            source=read_source("hal.tuned", "source/pack_panels.c"),
+            index=(),
+            inputs=("source",),
+            constants={"outer": outer},
+        )
+        return bind_body(body, [source], [source.device.empty(shape, compute_type([source.dtype]))])
+
+    return packed_once(source, (width, outer), configure)

@@ -22,7 +22,14 @@ from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
 from hal.tuned import winograd_passes
 from hal.tuned.conditions import needs_elements, needs_float_matrices
-from hal.tuned.operands import Factors, pack_conv2d, pack_depthwise, pack_matmul, with_bias_fused
+from hal.tuned.operands import (
+    Factors,
+    fixed_columns,
+    pack_conv2d,
+    pack_depthwise,
+    pack_matmul,
+    with_bias_fused,
+)
 from hal.tuned.split_sum import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
@@ -81,7 +88,7 @@ class ProductScheme:
         ]
 
     def _matmul(self, problem: Problem[Matmul]) -> Kernel:
-        factors = pack_matmul(problem, self._panel(problem.out.dtype, problem.out.shape[-1]))
+        factors = pack_matmul(problem, self._panel(problem.out.dtype, fixed_columns(problem)))
         return self._multiply(factors, problem.out, problem.epilogue)
 
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
@@ -146,10 +153,10 @@ class ProductScheme:
             setup=factors.packing,
         )
 
-    def _panel(self, dtype: DType, columns: int) -> int:
+    def _panel(self, dtype: DType, columns: int | None) -> int:
         widest = self.panel_bytes // compute_type([dtype]).itemsize
         widths = (widest >> halvings for halvings in range(self.halvings + 1))
-        return min((width for width in widths if width >= columns), default=widest)
+        return min((width for width in widths if width >= (columns or widest)), default=widest)
 
     def _filter_panel(self, problem: Problem[Conv2d]) -> int:
         return self._panel(problem.out.dtype, problem.out.shape[1] // problem.operator.groups)

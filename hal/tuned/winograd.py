@@ -12,18 +12,18 @@ from typing import Literal
 
 import numpy as np
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, compute_type
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
-from hal.core.operator import Body
 from hal.core.problem import Candidate, Problem
 from hal.core.tensor import Tensor
-from hal.kernels.portable import bind_body
+from hal.kernels.binder import Binding
+from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
 from hal.tuned.conditions import needs_elements
 from hal.tuned.operands import Factors
-from hal.tuned.packing import packed_once, panel_packer
+from hal.tuned.packing import packed_once
 
 # Beside infinity. For squares of 4 these lose a quarter as much to rounding as the usual 1 and 2,
 # and are as exact in binary. winograd.h has them too.
@@ -95,26 +95,21 @@ class Winograd:
         return min((1, *_POINTS), key=cost) == self.square
 
     def pack(self, problem: Problem[Conv2d], panel: int) -> Factors:
-        """`x` and `w` are as given, and `packed` is (panels, planes, channels * panel)."""
+        """`x` and `w` are as given, and `packed` is (panels, planes, channels, panel)."""
         x, w, *_ = problem.inputs
-
-        def configure() -> list[Kernel]:
-            packer = panel_packer(w.transpose(2, 3, 1, 0), panel)
-            return [packer, self._transformer(packer.outputs[0])]
-
-        packed, packing = packed_once(w, (self, panel), configure)
+        packed, packing = packed_once(w, (self, panel), lambda: self._packer(w, panel))
         return Factors({"x": x, "w": w, "packed": packed}, packing)
 
-    def _transformer(self, panels: Tensor) -> Kernel:
-        taps, device, along_one = panels.reshape(len(panels), 9, -1), panels.device, self._shares()
-        body = Body(
-            source=read_source("hal.tuned", "source/winograd_filters.c"),
-            index=("panel", "plane", "entry"),
-            inputs=("shares", "taps"),
+    def _packer(self, w: Tensor, panel: int) -> Kernel:
+        (filters, channels, *_), real = w.shape, compute_type([w.dtype])
+        shares = w.device.tensor(self._shares().astype(real))
+        out = w.device.empty((ceil_div(filters, panel), self.planes, channels, panel), real)
+        text = read_source("hal.tuned", "source/winograd_filters.c")
+        return SourceKernel(
+            Source(text, "winograd_filters", {"PATCH": self.square + 2}),
+            Binding(inputs={"w": w, "shares": shares}, outputs={"out": out}, may_narrow=True),
+            loops=(0, 2, 3),
         )
-        shares = device.tensor(np.kron(along_one, along_one).astype(taps.dtype))
-        out = device.empty((len(taps), self.planes, taps.shape[2]), taps.dtype)
-        return bind_body(body, [shares, taps], [out])
 
     def _shares(self) -> Array:
         """A filter's polynomial at each point, over the divisor of that point's Lagrange basis."""

@@ -49,7 +49,7 @@ def conv2d(method: Winograd, multiply: Multiply, panel: int, problem: Problem[Co
         Binding(inputs={"x": x}, outputs={"out": patches}, scalars=scalars, may_narrow=True),
         loops=(1, 2, 3, 4),
     )
-    by_plane = factors["packed"].reshape(-1, method.planes, channels, panel).transpose(1, 0, 2, 3)
+    by_plane = factors["packed"].transpose(1, 0, 2, 3)
     matrices = {"a": patches.reshape(method.planes, -1, channels), "packed": by_plane}
     product = multiply(Factors(matrices, packing), products.reshape(method.planes, -1, filters))
     inputs = {"x": x, "w": w, "products": products}

@@ -1,5 +1,7 @@
 """An operator's cases, each posed in some dtypes and memory layouts."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

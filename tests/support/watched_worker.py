@@ -11,10 +11,10 @@ from hal.batch import preparation, resident
 def dask_setup(worker):
     import_model, decode = resident.import_model, preparation.decode
 
-    def noting(path, rules):
+    def noting(path, *rest):
         with Path(f"{path}.loads").open("a") as loads:
             print(os.getpid(), file=loads)
-        return import_model(path, rules)
+        return import_model(path, *rest)
 
     def dying(path, **options):
         with suppress(FileNotFoundError):

@@ -9,6 +9,7 @@ from hal.backend import (
     Problem,
     SourceKernel,
     compute_type,
+    fixed_columns,
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
@@ -20,11 +21,12 @@ from hal_cpu.tiling import Tiling
 
 _CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
+_USUAL_COLUMNS = 64
 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
     out, cpu = problem.out, cpu_of(problem.out)
-    tiling = Tiling.choose(cpu, out.dtype, out.shape[-1])
+    tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or _USUAL_COLUMNS)
     factors, packing = pack_matmul(problem, tiling.panel)
     return SourceKernel(
         tuned_source(cpu, "matmul", ["leading.h", "tile.h", "gemm.h"], tiling.defines),

@@ -134,10 +134,10 @@ def _pack(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
     groups, count, *patch = filters.shape
     spare = -count % panel
 
-    def configure() -> list[hal.Kernel]:
+    def configure() -> hal.Kernel:
         out = x.device.empty((groups, count + spare, *patch), x.dtype)
         zero, padding = x.device.tensor(x.dtype.type(0)), ((0, 0), (0, spare), *[(0, 0)] * 3)
-        return [x.device.kernel("pad", filters, zero, padding=padding, out=out)]
+        return x.device.kernel("pad", filters, zero, padding=padding, out=out)
 
     padded, packing = packed_once(filters, ("rows", panel), configure)
     packed = padded.reshape(groups, -1, panel, *patch).transpose(0, 1, 3, 4, 5, 2)
