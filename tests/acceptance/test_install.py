@@ -38,7 +38,7 @@ def job(exported):
     return ["run", folder / "resnet18.onnx", "--input", folder / "photo.npy"]
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_fresh_install_runs_the_demo_and_classifies(checkout, wheel, run, job, tmp_path, route):
     if route == "git" and not (checkout / ".git").exists():
         pytest.skip("this is not a Git checkout")

@@ -32,7 +32,10 @@ def simulate(folder, *arguments):
     return done.stdout, re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", *(pytest.param(one, marks=pytest.mark.slow) for one in ("float16", "float64"))],
+)
 def test_no_kernel_races_or_strays(tmp_path, dtype):
     ran, findings = simulate(tmp_path, EVERY_KERNEL_ONCE, "opencl:oclgrind", dtype)
     convolutions = {f"conv2d.tiled{form}" for form in ("", "_split", "_winograd2", "_winograd4")}

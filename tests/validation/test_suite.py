@@ -45,6 +45,7 @@ def test_full_goes_further():
     assert len(checks(full=True)) > 3 * len(checks())
 
 
+@pytest.mark.slow
 def test_every_full_case_can_be_posed():
     assert hal.validate("reference", full=True)
 
