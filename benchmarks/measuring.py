@@ -27,11 +27,13 @@ def measure(setting: Setting, suites: Sequence[str], rounds: int) -> Run:
         _hide_avx512()
     device, results = hal.device(setting.device), {name: [] for name in suites}
     with Console(stderr=True).status("Starting") as status:
+        # On a shared machine the limit comes and goes, so it is tried again after each suite.
         limit = _limit_gflops(device)
         for name in suites:
             for contest in importlib.import_module(f"benchmarks.{name}").contests(device, setting):
                 status.update(contest.work)
                 results[name].append(hold(contest, rounds))
+            limit = max(limit, _limit_gflops(device))
     return Run(device.info.spec, device.info.name, setting.threads, setting.avx2, limit, results)
 
 

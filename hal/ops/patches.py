@@ -164,6 +164,7 @@ class Col2im(_Columns):
 
         yield from (adjoint(name, CASE_IMAGES, **options) for name, options in _CASE_FORMS.items())
         yield adjoint("a partial last tile", (2, 19, 21, 37))
+        yield adjoint("a wide image, with a stride", (1, 2, 37, 301), stride=(2, 3), padding=1)
         yield adjoint("no images", (0, *CASE_IMAGES[1:]))
 
 
