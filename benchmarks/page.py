@@ -55,7 +55,7 @@ def chart(runs: Sequence[Run]) -> Figure:
     axes.invert_yaxis()
     axes.set_xlabel("The best peer's time over ours")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
