@@ -1,45 +1,145 @@
-"""The compile cache. It is disposable: whatever is missing or damaged is built again."""
+"""The compile cache. It is disposable: whatever is missing or damaged is built again.
 
+A file is named by its key and by the digest of its contents, which is checked before use, since
+loading a truncated library kills the process. Files appear by renaming, so builders need no lock.
+They are spread over shelves that each keep to their share of the limit, so no lookup lists them all.
+"""
+
+import functools
 import hashlib
+import logging
 import os
-import tempfile
+import stat
+import time
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import platformdirs
 
-from hal.core.errors import FileError
+from hal.core.errors import ConfigError, FileError
 
+_SHELVES = 16  # One for each first digit of a key.
+_USUAL_MEBIBYTES = 256
+_SECONDS_TO_LOAD = 60  # A file that was handed out so recently may not have been opened yet.
 
-def cache_folder() -> Path:
-    chosen = os.environ.get("HAL_CACHE_DIR")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("hal")
+_log = logging.getLogger("hal")
+_unshelved: dict[str, list[TemporaryDirectory[str]]] = {}
+"""The folders of builds that the cache could not take. They are removed at exit."""
 
 
 def cached_build(target: str, source: str, build: Callable[[Path], object]) -> Path:
     """The file that `build` makes from `source`, built only if no intact copy is at hand.
 
     `target` must spell out all else that shapes the result: compiler, flags, hardware. `build`
-    writes to the path it is given, inside a private scratch folder.
-
-    A file is named by the digest of its contents, which is checked before use, since loading a
-    truncated library kills the process. Files appear by renaming, so builders need no lock.
+    writes to the path it is given, inside a private scratch folder. Load the file at once, as it
+    may be evicted later.
     """
-    folder = cache_folder() / _digest(target.encode()) / _digest(source.encode())
+    key, limit = _digest(f"{len(target)} {target}{source}".encode()), _limit()
+    shelf = _own_folder() / key[0]
+    with suppress(OSError):
+        _check_private(shelf.parent)
+        if found := _intact(shelf, key):
+            return found
+    for scratch in _unshelved.get(key, ()):
+        if found := _intact(Path(scratch.name), key):
+            return found
     try:
-        for path in folder.glob("*.bin"):
-            if path.stem == _digest(path.read_bytes()):
-                return path
-        for level in (folder.parent.parent, folder.parent, folder):
-            level.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            built = Path(scratch, "built")
-            build(built)
-            return built.replace(folder / f"{_digest(built.read_bytes())}.bin")
+        return _build_onto(shelf, key, build, limit)
     except OSError as error:
         raise FileError(
-            f"cannot use the compile cache: {error}; set HAL_CACHE_DIR to a writable folder"
+            f"cannot build in a temporary folder: {error}; set TMPDIR to a writable one"
         ) from error
+
+
+def _build_onto(shelf: Path, key: str, build: Callable[[Path], object], limit: int) -> Path:
+    scratch = TemporaryDirectory(prefix="hal-")
+    try:
+        build(built := Path(scratch.name, "built"))
+        content = built.read_bytes()
+        name = _name(key, content)
+        try:
+            _store(shelf / name, content, limit // _SHELVES)
+        except OSError as error:
+            _warn_once(shelf.parent, error.strerror or str(error))
+            _unshelved.setdefault(key, []).append(scratch)
+            return built.replace(built.with_name(name))
+        return shelf / name
+    finally:
+        if scratch not in _unshelved.get(key, ()):
+            scratch.cleanup()
+
+
+def _intact(folder: Path, key: str) -> Path | None:
+    for path in folder.glob(f"{key}-*.bin"):
+        if path.name == _name(key, path.read_bytes()):
+            with suppress(OSError):  # A read-only cache still serves.
+                os.utime(path)
+            return path
+    return None
+
+
+def _store(path: Path, content: bytes, shelf_limit: int) -> None:
+    shelf, partial = path.parent, path.with_name(f"{uuid.uuid4().hex}.partial")
+    for folder in (shelf.parent.parent, shelf.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _check_private(shelf.parent)
+    shelf.mkdir(exist_ok=True)
+    _evict(shelf, room=shelf_limit - len(content))
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _evict(shelf: Path, room: int) -> None:
+    """Remove the least recently used files, and with them what killed builders left."""
+    files = []
+    for path in shelf.iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((status.st_mtime, status.st_size, path))
+    for used, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0 and abs(time.time() - used) > _SECONDS_TO_LOAD:
+            path.unlink(missing_ok=True)
+
+
+def _own_folder() -> Path:
+    chosen = os.environ.get("HAL_CACHE_DIR")
+    root = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("hal")
+    return root / f"user-{os.geteuid()}"
+
+
+def _check_private(folder: Path) -> None:
+    """Whoever can write there can run code as this user."""
+    status = folder.lstat()
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError("it is a link, or other users can write to it")
+
+
+def _limit() -> int:
+    chosen = os.environ.get("HAL_CACHE_MB", "").strip() or str(_USUAL_MEBIBYTES)
+    if not chosen.isdecimal():
+        raise ConfigError(f"HAL_CACHE_MB must be a whole number of mebibytes, not {chosen!r}")
+    return int(chosen) << 20
+
+
+@functools.cache
+def _warn_once(folder: Path, cause: str) -> None:
+    _log.warning(
+        "cannot use the compile cache %s: %s. Each process will compile anew; "
+        "set HAL_CACHE_DIR to a writable folder",
+        folder,
+        cause,
+    )
+
+
+def _name(key: str, content: bytes) -> str:
+    return f"{key}-{_digest(content)}.bin"
 
 
 def _digest(content: bytes) -> str:

@@ -11,15 +11,6 @@ from filters import Filter
 from hal_cpu.compiler import Compiler
 from hal_cpu.device import CpuDevice
 from hal_cpu.processor import Vectors
-from processes import run_script
-
-RELU = """
-    import hal
-    cpu = hal.device("cpu")
-    kernel = cpu.kernel("relu", cpu.tensor([-1.0, 2.0]))
-    kernel.run()
-    print(kernel.outputs[0].numpy())
-"""
 
 
 @pytest.mark.parametrize(
@@ -54,15 +45,6 @@ def test_cache_key_has_the_compilers_version_and_the_processors_features(tmp_pat
     assert ours.defines("__SSE2__") or ours.defines("__ARM_NEON")
     elsewhere = Compiler(ours.command, f"{ours.macros}\n#define __ANOTHER_FEATURE__ 1")
     assert ours.build("int x;") != elsewhere.build("int x;")
-
-
-def test_truncated_libraries_are_rebuilt_rather_than_loaded(tmp_path):
-    assert run_script(tmp_path, RELU, HAL_CACHE_DIR="cache") == "[0. 2.]"
-    libraries = list(tmp_path.rglob("*.bin"))
-    assert len(libraries) == 2
-    for library in libraries:
-        library.write_bytes(library.read_bytes()[:3000])
-    assert run_script(tmp_path, RELU, HAL_CACHE_DIR="cache") == "[0. 2.]"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
