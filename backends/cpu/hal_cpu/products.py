@@ -22,6 +22,7 @@ from hal_cpu.tiling import Tiling
 _CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
 _USUAL_COLUMNS = 64
+_LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
@@ -72,7 +73,8 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
     geometry, (height, width) = problem.operator.geometry(w.shape), w.shape[2:]
     factors, packing = pack_depthwise(problem)
-    if not is_channels_last(x) or x.shape[1] < cpu.vectors.lanes(x.dtype):
+    has_vectors = is_channels_last(x) and x.shape[1] >= cpu.vectors.lanes(x.dtype)
+    if not has_vectors or max(height, width) > _LARGEST_UNROLLED:
         scalars, constants = geometry.split_arguments("stride")
         return SourceKernel(
             tuned_source(cpu, "depthwise_planes", ["patches.h"]),

@@ -51,21 +51,23 @@ class ThreadPool:
         return CpuProgram(self, library.hal_entry_point(self._library.hal_thread_scratch))
 
     def record(self, launches: Sequence[Launch]) -> Replay:
-        """The launches as an array that one C call runs through."""
-        ffi = _ffi()
-        tasks, pointees = ffi.new("hal_task[]", len(launches)), []
-        for task, (program, window, arguments) in zip(tasks, launches, strict=True):
+        """The launches as an array that C runs through, pausing only to let Ctrl-C in."""
+        ffi, described, pointees = _ffi(), [], []
+        for program, window, arguments in launches:
             assert isinstance(program, CpuProgram)
-            parts = split(window, self.threads)
-            task.entry, task.window_bytes = program.entry, len(window.packed)
-            task.part_count = len(parts) // len(window.packed)
-            task.parts = windows = ffi.from_buffer(parts)
-            task.values = values = ffi.from_buffer(arguments.values)
-            task.buffers = buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
-            pointees.append((windows, values, buffers, arguments))
+            values, size = ffi.from_buffer(arguments.values), len(window.packed)
+            buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
+            described += [
+                (program.entry, ffi.from_buffer(parts), size, len(parts) // size, values, buffers)
+                for parts in split(window, self.threads)
+            ]
+            pointees.append(arguments)
+        tasks = ffi.new("hal_task[]", described)
 
-        def replay(queue: hal.Queue, _keep_alive: object = pointees) -> None:
-            self._library.hal_run(tasks, len(tasks), self.threads)
+        def replay(queue: hal.Queue, _keep_alive: object = (described, pointees)) -> None:
+            done = 0
+            while done < len(tasks):
+                done += self._library.hal_run(tasks + done, len(tasks) - done, self.threads)
 
         return replay
 

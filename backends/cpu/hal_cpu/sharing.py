@@ -1,12 +1,14 @@
 """How a launch is cut into parts for the threads."""
 
 import functools
+import math
 
 import hal
 from hal.backend import ceil_div
 
 # A thread that falls behind leaves parts for the others to take.
 _PARTS_PER_THREAD = 4
+_LARGEST_PART = 2**20  # In points. Nothing interrupts a task, so one must not take long.
 
 # Each part reads its rows of A and its columns of B again. That costs as much as multiplying this
 # many more columns, and rows.
@@ -15,13 +17,17 @@ _LAG = 0.1  # How much of one part a thread is typically late by.
 
 
 @functools.lru_cache(maxsize=1024)
-def split(window: hal.Window, threads: int) -> bytes:
-    """Packed parts of a window. The slowest axes are cut first, which keeps inner loops long."""
-    parts, wanted = [window], threads * _PARTS_PER_THREAD if threads > 1 else 1
-    for axis in range(len(window)):
+def split(window: hal.Window, threads: int) -> tuple[bytes, ...]:
+    """The packed parts of each of a launch's tasks. Only a very large window has several."""
+    together = threads * _PARTS_PER_THREAD
+    fewest = ceil_div(math.prod(axis.end - axis.start for axis in window), _LARGEST_PART)
+    parts, wanted = [window], max(together if threads > 1 else 1, fewest)
+    for axis in range(len(window)):  # The slowest are cut first, which keeps inner loops long.
         pieces = ceil_div(wanted, len(parts))
         parts = [piece for part in parts for piece in part.split(axis, pieces)]
-    return b"".join(part.packed for part in parts)
+    size = together if fewest > together else len(parts)
+    packed = [part.packed for part in parts]
+    return tuple(b"".join(packed[start : start + size]) for start in range(0, len(parts), size))
 
 
 def share_pixels(threads: int, part: hal.Window) -> hal.Window:
@@ -62,4 +68,10 @@ def _steps(
         for bands in range(1, min(rows, most) + 1)
         for pieces in range(1, min(panels, most // bands) + 1)
     )
-    return min(options, key=duration)
+    down, across = min(options, key=duration)
+    while down * row_size * across * panel > _LARGEST_PART and down * across > 1:
+        if across == 1 or (down > 1 and down * row_size > across * panel):
+            down = ceil_div(down, 2)
+        else:
+            across = ceil_div(across, 2)
+    return down, across

@@ -1,5 +1,6 @@
 // Convolution with one filter for each channel, vectorised along the rows. It serves images whose
-// channels are not adjacent, or too few to fill a vector. `packed` is (1, kh, kw, channels).
+// channels are not adjacent, or too few to fill a vector, and very large filters. `packed` is
+// (1, kh, kw, channels).
 
 enum { RUN = 512 };  // Columns at a time.
 

@@ -11,8 +11,9 @@
 
 enum {
   MAX_THREADS = 1024,
-  STACK_BYTES = 4 << 20,      // Some systems give a thread only 128 KB.
-  IDLE_NANOSECONDS = 1000000  // A worker spins this long for the next task, and then sleeps.
+  STACK_BYTES = 4 << 20,        // Some systems give a thread only 128 KB.
+  IDLE_NANOSECONDS = 1000000,   // A worker spins this long for the next task, and then sleeps.
+  TURN_NANOSECONDS = 100000000  // After this long, hal_run starts no further task.
 };
 
 // A thread's run: the parts from end - left up to end. Each has a cache line to itself.
@@ -121,7 +122,8 @@ static void run_shared(const hal_task* task, int wanted) {
   for (unsigned turn = 0; unfinished; ++turn) spin(turn);
 }
 
-void hal_run(const hal_task* tasks, int64_t count, int threads) {
+int64_t hal_run(const hal_task* tasks, int64_t count, int threads) {
+  const int64_t deadline = nanoseconds() + TURN_NANOSECONDS;
   for (const hal_task* task = tasks; task < tasks + count; ++task) {
     if (task->part_count > 1 && !atomic_exchange(&is_owned, true)) {
       run_shared(task, threads);
@@ -129,7 +131,9 @@ void hal_run(const hal_task* tasks, int64_t count, int threads) {
     } else {
       for (int64_t part = 0; part < task->part_count; ++part) run_part(task, part);
     }
+    if (nanoseconds() > deadline) return task + 1 - tasks;
   }
+  return count;
 }
 
 // A forked child has the parent's state but none of its threads. It starts its own when needed.

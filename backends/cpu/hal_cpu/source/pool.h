@@ -8,8 +8,9 @@ typedef struct {
   void* const* buffers;
 } hal_task;
 
-// Runs the tasks one after another on up to `threads` threads, of which the caller is one.
-void hal_run(const hal_task* tasks, int64_t count, int threads);
+// Runs the tasks one after another on up to `threads` threads, of which the caller is one. It
+// returns how many it ran: all, unless they take so long that Python should look for signals.
+int64_t hal_run(const hal_task* tasks, int64_t count, int threads);
 
 // See scratch.h.
 void* hal_thread_scratch(void);
