@@ -17,7 +17,7 @@ from hal.core.operator import Scalar
 from hal.core.problem import check_tensors, device_of
 from hal.core.program import Arguments
 from hal.core.tensor import Tensor
-from hal.kernels.names import check_names
+from hal.kernels.names import check_names, hiding_macros
 from hal.kernels.text import read_source
 
 
@@ -56,6 +56,8 @@ class Binding:
     """Compiled in."""
     may_narrow: bool = False
     """Whether `hal_index` may have 32 bits, which is faster on a GPU, where sizes allow."""
+    member_prefix: str = ""
+    """What precedes each name in `hal_arguments`, so that no macro can stand for a member."""
 
     def __post_init__(self) -> None:
         check_names([*self.inputs, *self.outputs, *self.scalars, *self.constants])
@@ -90,13 +92,16 @@ class Binding:
             f"typedef {C_TYPES[self.real].value} real;",
             read_source("hal.kernels", "source/arguments.h"),
             *self._grid_loops,
-            *(one.types for one in parameters if one.types),
+            hiding_macros(self.tensors, *(one.types for one in parameters if one.types)),
             f"typedef struct {{ {' '.join(one.slots for one in parameters)} }} hal_values;",
             f"typedef struct {{ {' '.join(one.member for one in parameters)} }} hal_arguments;",
             f"#define HAL_BUFFERS(EACH) {buffers}",
             f"#define HAL_ARGUMENTS {_braces(one.initializer for one in parameters)}",
         ]
         return "\n".join(lines)
+
+    def member(self, name: str) -> str:
+        return self.member_prefix + name
 
     def scalar_type(self, name: str) -> str:
         """The C type of a local variable that stands for a scalar or a constant."""
@@ -126,16 +131,16 @@ class Binding:
     def _parameters(self) -> list[_Parameter]:
         return [
             *(
-                _tensor(name, tensor, number, is_output=name in self.outputs)
+                _tensor(name, self.member(name), tensor, number, is_output=name in self.outputs)
                 for number, (name, tensor) in enumerate(self.tensors.items())
             ),
             *(
-                _array(name, value)
+                _array(name, self.member(name), value)
                 if isinstance(value, tuple)
-                else _scalar(name, self._typed(name, value))
+                else _scalar(self.member(name), self._typed(name, value))
                 for name, value in self.scalars.items()
             ),
-            *(_constant(name, value) for name, value in self.constants.items()),
+            *(_constant(self.member(name), value) for name, value in self.constants.items()),
         ]
 
     def _typed(self, name: str, value: object) -> np.generic:
@@ -170,55 +175,55 @@ class _Parameter(NamedTuple):
     types: str = ""
 
 
-def _tensor(name: str, tensor: Tensor, number: int, *, is_output: bool) -> _Parameter:
+def _tensor(name: str, member: str, tensor: Tensor, number: int, *, is_output: bool) -> _Parameter:
     rank, strides = tensor.ndim, tensor.layout.element_strides
-    passed = [f"(hal_index)HAL_VALUES.{name}[{slot}]" for slot in range(1 + 2 * rank)]
+    passed = [f"(hal_index)HAL_VALUES.{member}[{slot}]" for slot in range(1 + 2 * rank)]
     # A batch of one would give a stride of 0 where a larger one does not, and so another program.
     compiled = [
         str(stride) if stride == 1 or (stride == 0 and (axis or rank == 1)) else slot
         for axis, (stride, slot) in enumerate(zip(strides, passed[1 + rank :], strict=True))
     ]
-    data = f"(HAL_GLOBAL {name}_element*)HAL_BUFFER({number}) + HAL_VALUES.{name}[0]"
+    data = f"(HAL_GLOBAL {name}_element*)HAL_BUFFER({number}) + HAL_VALUES.{member}[0]"
     macro = "HAL_OUTPUT" if is_output else "HAL_INPUT"
     first = tensor.offset // tensor.dtype.itemsize
     return _Parameter(
-        member=f"{name}_tensor {name};",
+        member=f"{name}_tensor {member};",
         initializer=_braces([data, _braces(passed[1 : 1 + rank]), _braces(compiled)]),
-        slots=f"hal_int64 {name}[{len(passed)}];",
+        slots=f"hal_int64 {member}[{len(passed)}];",
         bits=struct.pack(f"{len(passed)}q", first, *tensor.shape, *strides),
         types=f"{macro}({name}, {rank}, {', '.join(C_TYPES[tensor.dtype])})",
     )
 
 
-def _scalar(name: str, value: np.generic) -> _Parameter:
+def _scalar(member: str, value: np.generic) -> _Parameter:
     c_type = C_TYPES[value.dtype]
     return _Parameter(
-        member=f"{c_type.value} {name};",
-        initializer=f"({c_type.value})HAL_VALUES.{name}.value",
-        slots=f"HAL_SLOT({c_type.element}) {name};",
+        member=f"{c_type.value} {member};",
+        initializer=f"({c_type.value})HAL_VALUES.{member}.value",
+        slots=f"HAL_SLOT({c_type.element}) {member};",
         bits=value.tobytes().ljust(8, b"\0"),
     )
 
 
-def _array(name: str, values: tuple[int, ...]) -> _Parameter:
+def _array(name: str, member: str, values: tuple[int, ...]) -> _Parameter:
     values = values or (0,)
     try:
         bits = struct.pack(f"{len(values)}q", *values)
     except struct.error:
         raise DTypeError(f"the tuple {name} must hold 64-bit integers, not {values}") from None
     return _Parameter(
-        member=f"hal_index {name}[{len(values)}];",
-        initializer=_braces(f"(hal_index)HAL_VALUES.{name}[{k}]" for k in range(len(values))),
-        slots=f"hal_int64 {name}[{len(values)}];",
+        member=f"hal_index {member}[{len(values)}];",
+        initializer=_braces(f"(hal_index)HAL_VALUES.{member}[{k}]" for k in range(len(values))),
+        slots=f"hal_int64 {member}[{len(values)}];",
         bits=bits,
     )
 
 
-def _constant(name: str, value: int | tuple[int, ...]) -> _Parameter:
+def _constant(member: str, value: int | tuple[int, ...]) -> _Parameter:
     if isinstance(value, tuple):
         literals = _braces(f"{number:d}" for number in value)
-        return _Parameter(f"hal_index {name}[{len(value) or 1}];", literals)
-    return _Parameter(f"hal_index {name};", f"{value:d}")
+        return _Parameter(f"hal_index {member}[{len(value) or 1}];", literals)
+    return _Parameter(f"hal_index {member};", f"{value:d}")
 
 
 def _braces(items: Iterable[str]) -> str:

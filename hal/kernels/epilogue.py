@@ -6,6 +6,7 @@ from dataclasses import replace
 from hal.core.errors import UnsupportedError
 from hal.core.problem import Stage
 from hal.kernels.binder import Binding
+from hal.kernels.names import in_scope_of
 
 POINT_PARAMETERS = "const hal_arguments* hal_args, const hal_index* hal_point"
 
@@ -32,10 +33,12 @@ def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding,
             constants={**binding.constants, **{prefix + k: v for k, v in body.constants.items()}},
         )
         values = {
-            name: "hal_value" if x is None else at_point(prefix + name, result.ndim - x.ndim)
+            name: "hal_value"
+            if x is None
+            else at_point(binding, prefix + name, result.ndim - x.ndim)
             for name, x in named.items()
         }
-        lines += [
+        block = [
             "{",
             *(f"const real {name} = {value};" for name, value in values.items()),
             *(local(binding, name, prefix) for name in (*body.scalars, *body.constants)),
@@ -44,18 +47,30 @@ def attach_epilogue(binding: Binding, stages: Sequence[Stage]) -> tuple[Binding,
             f"hal_value = {body.outputs[0]};",
             "}",
         ]
-    lines += [f"{result_name}_set(&hal_args->{result_name}, hal_point, hal_value);", "}"]
+        lines.append(in_scope_of(body, *block))
+    lines += [stored(binding, result_name, "hal_value"), "}"]
     return binding, "\n".join(lines)
 
 
-def at_point(tensor: str, first_axis: int = 0) -> str:
+def argument(binding: Binding, name: str) -> str:
+    """An expression for an argument, in a function that has `POINT_PARAMETERS`."""
+    return f"hal_args->{binding.member(name)}"
+
+
+def at_point(binding: Binding, tensor: str, first_axis: int = 0) -> str:
     """An expression for a tensor's element at the current point, from one of its axes on."""
-    return f"{tensor}_get(&hal_args->{tensor}, hal_point + {first_axis})"
+    return f"{tensor}_get(&{argument(binding, tensor)}, hal_point + {first_axis})"
+
+
+def stored(binding: Binding, tensor: str, value: str) -> str:
+    """A statement that writes a tensor's element at the current point."""
+    return f"{tensor}_set(&{argument(binding, tensor)}, hal_point, {value});"
 
 
 def local(binding: Binding, name: str, prefix: str = "") -> str:
     """A declaration that makes a scalar or a constant visible to a body."""
-    return f"const {binding.scalar_type(prefix + name)} {name} = hal_args->{prefix}{name};"
+    bound = prefix + name
+    return f"const {binding.scalar_type(bound)} {name} = {argument(binding, bound)};"
 
 
 def returning_to(label: str, source: str) -> str:

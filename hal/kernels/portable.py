@@ -12,7 +12,8 @@ from hal.core.problem import Problem, Stage
 from hal.core.tensor import Tensor
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
-from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local, returning_to
+from hal.kernels.epilogue import POINT_PARAMETERS, argument, at_point, local, returning_to, stored
+from hal.kernels.names import in_scope_of
 
 _ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
 
@@ -44,9 +45,11 @@ def bind_body(
         scalars={**body.scalars, **_fills(body, named)},
         constants=body.constants,
         may_narrow=may_narrow,
+        member_prefix="hal_named_",
     )
     order = loop_order(out)
-    text = "\n".join([*_point_function(body, binding, bool(epilogue)), *_entry_point(order)])
+    compute = in_scope_of(body, *_point_function(body, binding, bool(epilogue)))
+    text = "\n".join([compute, *_entry_point(order)])
     return SourceKernel(Source(text, _ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
 
 
@@ -75,14 +78,15 @@ def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:
 def _point_function(body: Body, binding: Binding, has_epilogue: bool) -> Iterator[str]:
     rank = binding.outputs[body.outputs[0]].ndim
     yield f"#define HAL_RANK {rank}"
-    for name, tensor in binding.tensors.items():
-        yield f"#define {name}_shape (hal_args->{name}.shape)"
+    for name in binding.tensors:
+        yield f"#define {name}_shape ({argument(binding, name)}.shape)"
         if name in body.inputs and body.index is not None:
-            yield from _reader(name, tensor.ndim, is_checked=body.fill is not None)
+            yield from _reader(binding, name, is_checked=body.fill is not None)
 
     yield f"HAL_FUNCTION void hal_compute({POINT_PARAMETERS}) {{"
     if body.index is None:
-        yield from (f"const {name}_value {name} = {at_point(name)};" for name in body.inputs)
+        for name in body.inputs:
+            yield f"const {name}_value {name} = {at_point(binding, name)};"
     else:
         for axis, name in enumerate(body.index, start=rank - len(body.index)):
             yield f"const hal_index {name} = hal_point[{axis}];"
@@ -92,24 +96,24 @@ def _point_function(body: Body, binding: Binding, has_epilogue: bool) -> Iterato
     if has_epilogue:
         yield f"hal_finish(hal_args, hal_point, {body.outputs[0]});"
     else:
-        yield from (f"{name}_set(&hal_args->{name}, hal_point, {name});" for name in body.outputs)
+        yield from (stored(binding, name, name) for name in body.outputs)
     yield "}"
 
 
-def _reader(name: str, rank: int, *, is_checked: bool) -> Iterator[str]:
+def _reader(binding: Binding, name: str, *, is_checked: bool) -> Iterator[str]:
     """`name(i, j)`, and `name_at(array)` for bodies of any rank. The latter is never checked."""
-    indices = [f"hal_at{axis}" for axis in range(rank)]
+    indices = [f"hal_at{axis}" for axis in range(binding.inputs[name].ndim)]
     parameters = ["const hal_arguments* hal_args", *(f"hal_index {index}" for index in indices)]
     yield f"HAL_FUNCTION {name}_value {name}_read({', '.join(parameters)}) {{"
     if is_checked:
         for axis, index in enumerate(indices):
             outside = f"{index} < 0 || {index} >= {name}_shape[{axis}]"
-            yield f"if ({outside}) return hal_args->{name}__fill;"
+            yield f"if ({outside}) return {argument(binding, f'{name}__fill')};"
     yield f"const hal_index hal_point[] = {{{', '.join(indices) or 0}}};"
-    yield f"return {at_point(name)};"
+    yield f"return {at_point(binding, name)};"
     yield "}"
     yield f"#define {name}({', '.join(indices)}) {name}_read({', '.join(['hal_args', *indices])})"
-    yield f"#define {name}_at(hal_at) {name}_get(&hal_args->{name}, hal_at)"
+    yield f"#define {name}_at(hal_at) {name}_get(&{argument(binding, name)}, hal_at)"
 
 
 def _entry_point(order: Sequence[int]) -> Iterator[str]:

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 import hal
 from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, sample
+from hal.backend import Elementwise, Problem, Stage
+from hal.kernels.portable import build_portable
 
 blur = hal.portable_kernel(
     "blur",
@@ -139,6 +141,42 @@ def test_bad_argument_is_refused(compiling_device, change, error, message):
 def test_name_that_some_language_would_reject_is_refused_everywhere(name, message):
     with pytest.raises(hal.ArgumentError, match=message):
         hal.portable_kernel("bad", "out = 0;", inputs=[name])
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_names_may_be_those_of_a_compilers_functions_and_macros(compiling_device, is_indexed):
+    inputs = ("mix", "step", "exp", "M_PI", "vload_half")
+    scalars = ("length", "linux", "defined", "vec_step", "threadIdx")
+    terms = [*(f"{name}(NULL)" if is_indexed else name for name in inputs), *scalars]
+    source, index = f"dot = {' + '.join(terms)} + sqrt((real)4);", "NULL" if is_indexed else None
+    total = hal.portable_kernel(
+        "total", source, index=index, inputs=inputs, outputs="dot", scalars=scalars
+    )
+    x, y = compiling_device.tensor(np.float16([1, 2])), compiling_device.empty(2)
+    total(dot=y, **dict.fromkeys(inputs, x), **dict.fromkeys(scalars, 10))
+    assert y.numpy().tolist() == [57, 62]
+
+
+def test_a_fused_bodys_names_hide_nothing_from_the_next(compiling_device):
+    class Scale(Elementwise):
+        name, inputs, source = "scale", ("exp", "M_PI"), "out = exp * M_PI;"
+
+        def reference(self, x, factor):
+            return x * factor
+
+    x, y = compiling_device.tensor(np.float32([0, 1])), compiling_device.empty(2)
+    sigmoid = compiling_device.registry.operators["sigmoid"]()
+    stages = (Stage(Scale(), (None, x)), Stage(sigmoid, (None,)))
+    build_portable(Problem(Scale(), (x, x), (y,), stages)).run()
+    assert_close(y, 1 / (1 + np.exp([0, -1])))
+
+
+def test_a_native_body_keeps_the_function_that_a_tensor_is_named_after(compiling_device):
+    body = "HAL_FOR(0, i) args.out.data[i] = sqrt(args.sqrt.data[i]);"
+    root = hal.native_kernel("root", {compiling_device.info.backend: body}, inputs="sqrt")
+    y = compiling_device.empty(1)
+    root(out=y, sqrt=compiling_device.tensor(np.float32([9])))
+    assert_close(y, np.array([3.0]))
 
 
 def test_fill_cannot_turn_the_bounds_check_off():

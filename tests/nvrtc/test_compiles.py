@@ -67,6 +67,15 @@ def test_fused_plan_compiles(compiler):
     assert compiler.program_count > before
 
 
+def test_names_may_be_those_of_the_compilers_own_things(compiler):
+    inputs, scalars = ("exp", "assert", "NULL"), ("threadIdx", "char16_t", "dim3")
+    source = f"out = exp(i) + assert(i) + NULL(i) + {' + '.join(scalars)};"
+    total = hal.portable_kernel("total", source, index="i", inputs=inputs, scalars=scalars)
+    before, x = compiler.program_count, compiler.tensor([1.0])
+    total(out=compiler.empty(1), **dict.fromkeys(inputs, x), **dict.fromkeys(scalars, 1))
+    assert compiler.program_count == before + 1
+
+
 def test_error_has_the_compilers_message():
     with pytest.raises(hal.CompileError, match="misspelt"):
         nvrtc.build("__global__ void f(int* x) { *x = misspelt; }", "sm_80")

@@ -36,5 +36,10 @@ typedef ulong hal_uint64;
 #define HAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
 // These need no support for arithmetic on halves.
-#define hal_load_half(element) vload_half(0, (__global const half*)(element))
-#define hal_store_half(element, value) vstore_half_rte(value, 0, (__global half*)(element))
+HAL_FUNCTION float hal_load_half(__global const hal_uint16* element) {
+  return vload_half(0, (__global const half*)element);
+}
+
+HAL_FUNCTION void hal_store_half(__global hal_uint16* element, float value) {
+  vstore_half_rte(value, 0, (__global half*)element);
+}
