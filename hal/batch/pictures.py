@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hal.core.errors import FileError
+from hal.core.files import reading
 
 # Not all that Pillow opens: some formats hold no pixels, and EPS starts Ghostscript.
 _FORMATS = {
@@ -57,18 +58,13 @@ def decode(path: Path, *, grey: bool) -> Image.Image:
 
     Its mode is L if `grey` and otherwise RGB, except that 16-bit grey keeps its precision as F.
     """
-    try:
-        with path.open("rb") as file:
+    with reading(path) as file:
+        try:
             picture = Image.open(file, formats=list(_FORMATS))
-            ImageOps.exif_transpose(picture, in_place=True)
-            return _flattened(picture, grey)
-    except UnidentifiedImageError:
-        known = ", ".join(_FORMATS)
-        raise FileError(f"cannot read {path}: it is damaged, or is none of {known}") from None
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # Each decoder has several for a damaged file.
-        raise FileError(f"cannot read {path}: {error}") from error
+        except UnidentifiedImageError:
+            raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}") from None
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _flattened(picture, grey)
 
 
 def _flattened(picture: Image.Image, grey: bool) -> Image.Image:

@@ -48,11 +48,13 @@ def _read_settings(path: Path) -> dict[str, Any]:
         tools = settings.get("tool", {})
         if not isinstance(tools, dict) or not isinstance(settings := tools.get("hal", {}), dict):
             raise ConfigError(f"{path}: [tool.hal] must be a table")
-    if (version := settings.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if isinstance(version := settings.get("version", FORMAT_VERSION), str):
+        raise ConfigError(f"{path}: version must be a number, as in version = {FORMAT_VERSION}")
+    if version != FORMAT_VERSION:
         raise ConfigError(f"{path} has version {version!r}, but this hal reads {FORMAT_VERSION}")
     for key in settings:
         if key not in _KEYS:
-            (nearest,) = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0)
+            (nearest,) = difflib.get_close_matches(key.casefold(), _KEYS, n=1, cutoff=0)
             raise ConfigError(f"{path} has the unknown key {key!r}; the nearest is {nearest!r}")
     if not isinstance(settings.get("device", ""), str):
         raise ConfigError(f'{path}: device must be a string, as in device = "cpu"')

@@ -1,5 +1,6 @@
 import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_a_picture_is_an_input(batch, rows):
 
 def test_compare_takes_the_same_inputs(capsys):
     Image.new("RGB", (20, 30), "teal").save("photo.jpg")
-    command = ["compare", "net.onnx", "--devices", "reference,cpu", "--resize", "6x4"]
+    command = ["compare", "net.onnx", "--devices", " Reference , CPU", "--resize", "6x4"]
     assert main([*command, "--input", "x=photo.jpg"]) == 0
     assert main([*command, "--input", "."]) == 2
     assert "is a folder" in capsys.readouterr().err
@@ -97,6 +98,7 @@ def test_a_label_that_stdout_cannot_encode_is_spelt_out(capsys):
         ("relu.onnx --input x=", "neither a file nor NAME=FILE"),
         ("relu.onnx --input x=none.npy", "cannot read none.npy: No such file"),
         ("relu.onnx --input x=pair.npz", "has no 'x'; it holds ['a', 'b']"),
+        ("relu.onnx --input x=text.npz", "the model takes float32"),
         ("relu.onnx --input huge.npy", "too large for float32"),
         ("relu.onnx --input x.npy --preset imagenet", "no --input is one"),
         ("relu.onnx --input x.npy --batch-size 2", "need an --input that is a folder"),
@@ -111,6 +113,8 @@ def test_a_label_that_stdout_cannot_encode_is_spelt_out(capsys):
 def test_bad_inputs_exit_2(capsys, arguments, message):
     np.save("x=x.npy", X)
     np.savez("pair.npz", a=X, b=X)
+    with zipfile.ZipFile("text.npz", "w") as archive:
+        archive.writestr("x", "not an array")
     np.save("huge.npy", X.astype(float) * 1e100)
     np.save("last.npy", np.zeros((1, 4, 6, 3)))
     Path("two.txt").write_text("cat\ndog\n")
@@ -121,6 +125,25 @@ def test_bad_inputs_exit_2(capsys, arguments, message):
     captured = capsys.readouterr()
     assert message in captured.err
     assert not captured.out
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run pointer.onnx",
+        "run net.onnx --input pointer.npy",
+        "run net.onnx --input pointer.png",
+        "run relu.onnx --input x.npy --labels pointer.txt",
+        "compare net.onnx --against pointer.npz",
+    ],
+)
+def test_a_git_lfs_pointer_is_named(capsys, command):
+    pointer = Path(command.split()[-1])
+    pointer.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\n")
+    assert main(command.split()) == 2
+    message = capsys.readouterr().err
+    assert pointer.name in message
+    assert "is a Git LFS pointer; run `git lfs pull`" in message
 
 
 @pytest.mark.parametrize("option", ["--resize=0", "--crop=4x", "--std=0", "--mean=1,nan"])

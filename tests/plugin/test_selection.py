@@ -49,11 +49,11 @@ def test_each_source_overrides_those_after_it(project, monkeypatch):
     (project.parent / "user/hal.toml").write_text('version = 1\ndevice = "user"')
     (project / "deep/pyproject.toml").write_text("[tool.other]\ndevice = 1")
     assert machine.find(None).backend == "user"
-    (project / "pyproject.toml").write_text('[tool.hal]\ndevice = "tool"')
+    (project / "pyproject.toml").write_bytes(b'\xef\xbb\xbf[tool.hal]\r\ndevice = " Tool "\r\n')
     assert machine.find(None).backend == "tool"
     (project / "hal.toml").write_bytes(b'\xef\xbb\xbfdevice = "file"\r\n')
     assert machine.find(None).backend == "file"
-    monkeypatch.setenv("HAL_DEVICE", "env")
+    monkeypatch.setenv("HAL_DEVICE", " ENV\r")
     assert machine.find(None).backend == "env"
     assert machine.find("arg").backend == "arg"
 
@@ -101,7 +101,9 @@ def test_unknown_device_says_who_asked_for_it(project):
         ("hal.toml", "device = cpu", "line 1"),
         ("hal.toml", "device = 0", "must be a string"),
         ("hal.toml", 'devcie = "cpu"', "nearest is 'device'"),
+        ("pyproject.toml", '[tool.hal]\nDEVICE = "cpu"', "nearest is 'device'"),
         ("hal.toml", "version = 2", "version 2"),
+        ("hal.toml", 'version = "1"', "must be a number"),
         ("pyproject.toml", '[tool]\nhal = "cpu"', "must be a table"),
     ],
 )
