@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -21,6 +22,10 @@ def plain(text: str) -> str:
 def finite(number: float) -> float | None:
     """JSON has no NaN and no infinity."""
     return float(number) if math.isfinite(number) else None
+
+
+def say(message: str) -> None:
+    print(f"hal: {plain(message)}", file=sys.stderr)
 
 
 def print_json(**fields: Any) -> None:

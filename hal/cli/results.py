@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hal.batch.folder import Result
-from hal.cli.output import JSON_VERSION, plain
+from hal.cli.output import JSON_VERSION, plain, say
 from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
 from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations, make_folder, write_arrays, writing_lines
@@ -25,9 +25,9 @@ def writing_results(
         yield lambda result: print(line(result, ranking), flush=True)
     elif output.suffix.lower() == ".jsonl":
         check_destinations([output], sources=sources)
-        with writing_lines(output) as write:
+        with writing_lines(output, say) as write:
             yield lambda result: write(_json_line(result, ranking))
-    elif output.suffix and not output.is_dir():
+    elif (output.suffix or output.exists()) and not output.is_dir():
         raise ArgumentError(
             f"for a folder of pictures, --output is a .jsonl file or a folder, not {output}"
         )

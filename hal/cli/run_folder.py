@@ -1,7 +1,6 @@
 """`hal run` on a folder of pictures."""
 
 import argparse
-import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
@@ -11,7 +10,7 @@ from hal.batch.pictures import list_pictures
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
 from hal.cli.inputs import Inputs
-from hal.cli.output import plain, print_json
+from hal.cli.output import plain, print_json, say
 from hal.cli.results import writing_results
 from hal.cli.summaries import Ranking
 from hal.core.errors import ArgumentError
@@ -43,14 +42,14 @@ def run_folder(
         for _, outcome in zip(awaited, outcomes, strict=True):
             if isinstance(outcome, Skipped):
                 skipped.append(outcome.file)
-                _say(outcome.cause)
+                say(outcome.cause)
             else:
                 ranking.check(outcome.outputs.values())
                 write(outcome)
     if arguments.json and arguments.output:
         print_json(pictures=len(files), skipped=skipped)
     if skipped:
-        _say(f"skipped {len(skipped)} of {len(files)} pictures")
+        say(f"skipped {len(skipped)} of {len(files)} pictures")
     return 1 if skipped else 0
 
 
@@ -84,8 +83,4 @@ def _outcomes(
     if arguments.scheduler is None:
         return run_here(job, files, function)
     resident = ResidentModel.of(arguments.model, model, arguments.device)
-    return run_on_cluster(job, files, resident, scheduler=arguments.scheduler, notify=_say)
-
-
-def _say(message: str) -> None:
-    print(f"hal: {plain(message)}", file=sys.stderr)
+    return run_on_cluster(job, files, resident, scheduler=arguments.scheduler, notify=say)

@@ -9,8 +9,7 @@ from onnx import helper, numpy_helper
 
 from hal.comparison.layers import Layer
 from hal.core.dtypes import Array
-from hal.core.errors import FileError
-from hal.core.files import replacing, write_arrays
+from hal.core.files import make_folder, replacing, write_arrays
 from hal.core.symbol import Symbol
 
 
@@ -37,14 +36,11 @@ def write_reproducer(
     # Before IR version 4, every weight had to be listed as an input.
     oldest = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
     model = helper.make_model(graph, opset_imports=opsets, ir_version=oldest)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot make the folder {folder}: {error.strerror}") from error
+    make_folder(folder)
     model_file, inputs_file = reproducer_files(folder)
     with replacing(model_file) as partial:
         partial.write_bytes(model.SerializeToString())
-    write_arrays(inputs_file, inputs)
+        write_arrays(inputs_file, inputs)  # A failure here keeps the old model with its inputs.
 
 
 def _with_views_between(layers: Iterable[Layer], numbers: Collection[int]) -> Iterator[Layer]:

@@ -123,19 +123,23 @@ def test_the_bar_stays_out_of_piped_results(capsys, monkeypatch):
     assert [json.loads(line)["file"] for line in captured.out.splitlines()] == NAMES
 
 
-def test_results_are_written_as_they_come_and_survive_an_interrupt(monkeypatch):
+@pytest.mark.parametrize(("error", "code"), [(KeyboardInterrupt, 130), (hal.DeviceError, 2)])
+def test_a_run_that_ends_early_keeps_the_old_results_and_its_own(monkeypatch, capsys, error, code):
     written = []
 
-    def interrupt_the_third(_):
-        written.append(len(read_results("r.jsonl")))
-        if len(written) == 3:
-            raise KeyboardInterrupt
+    def end_at_the_third(_):
+        written.append(sum(len(read_results(path)) for path in Path().glob("*.partial")))
+        if len(written) % 3 == 0:
+            raise error
 
-    Path("r.jsonl").touch()
-    before_each_batch(monkeypatch, interrupt_the_third)
-    assert run("--output r.jsonl --batch-size 2") == 130
-    assert written == [0, 2, 4]
-    assert [one["file"] for one in read_results("r.jsonl")] == NAMES[:4]
+    Path("r.jsonl").write_text("precious")
+    before_each_batch(monkeypatch, end_at_the_third)
+    for partial in ("r.jsonl.partial", "r.jsonl.2.partial"):
+        assert run("--output r.jsonl --batch-size 2") == code
+        assert f"the results so far are in {Path(partial).resolve()}" in capsys.readouterr().err
+        assert [one["file"] for one in read_results(partial)] == NAMES[:4]
+    assert written == [0, 2, 4, 4, 6, 8]
+    assert Path("r.jsonl").read_text() == "precious"
 
 
 def test_reading_runs_only_a_few_batches_ahead(monkeypatch):
@@ -164,6 +168,7 @@ def test_reading_runs_only_a_few_batches_ahead(monkeypatch):
         ("net.onnx --input photos --batch-size 0", "at least 1"),
         ("net.onnx --input photos --labels old.jsonl", "the model scores 7 classes"),
         ("net.onnx --input photos --output r.npz", "a .jsonl file or a folder"),
+        ("net.onnx --input photos --output /dev/fd/1", "a .jsonl file or a folder"),
         ("net.onnx --input photos --output none/r.jsonl", "cannot write none/r.jsonl"),
         ("net.onnx --input photos --output arrays --top 1", "--top needs a .jsonl file"),
         ("net.onnx --input photos --scheduler nonsense://x", "cannot run on the cluster"),
