@@ -7,11 +7,13 @@ from typing import Any
 import onnx
 
 from hal.cli.inputs import Inputs, add_model_arguments
-from hal.cli.output import plain, print_json, print_table
+from hal.cli.output import print_json, print_table
+from hal.comparison.text import plain
 from hal.core.device import Device
 from hal.core.errors import HalError
+from hal.function.file import ModelFile
 from hal.function.guessing import UnguessableError, completed
-from hal.function.importing import field_of, import_model, opsets_of, parse, usage
+from hal.function.importing import field_of, import_model
 from hal.function.obstacles import obstacles
 from hal.function.plans import layouts_of
 from hal.plugin import selection
@@ -23,26 +25,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    device, proto = selection.device(arguments.device), parse(arguments.model, arguments.model)
-    graph = proto.graph
-    weights = [
-        *graph.initializer,
-        *(a.t for one in graph.node for a in one.attribute if a.HasField("t")),
-    ]
+    device, file = selection.device(arguments.device), ModelFile.read(arguments.model)
+    proto, graph, weights = file.proto, file.proto.graph, list(file.tensors())
     stored = {one.name for one in graph.initializer}
     facts = {
         "name": str(graph.name),
         "producer": f"{proto.producer_name} {proto.producer_version}".strip(),
         "ir_version": proto.ir_version,
-        "opsets": {str(domain or "ai.onnx"): n for domain, n in opsets_of(proto).items()},
+        "opsets": {str(domain or "ai.onnx"): n for domain, n in file.opsets.items()},
         "file_bytes": arguments.model.stat().st_size,
-        "parameters": sum(math.prod(one.dims) for one in weights),
+        "parameters": sum(math.prod(max(n, 0) for n in one.dims) for one in weights),
         "external_tensors": sum(map(onnx.external_data_helper.uses_external_data, weights)),
         "inputs": [_described(value) for value in graph.input if value.name not in stored],
         "outputs": list(map(_described, graph.output)),
-        "operators": [one._asdict() for one in usage(graph, device.registry.onnx_rules)],
+        "operators": [one._asdict() for one in file.usage(device.registry.onnx_rules)],
         "device": device.info.spec,
-        **_verdict(arguments, device),
+        **_verdict(arguments, file, device),
     }
     if arguments.json:
         print_json(**facts)
@@ -59,11 +57,11 @@ def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
     return {"name": field.name, "dtype": str(field.dtype), "shape": field.shape}
 
 
-def _verdict(arguments: argparse.Namespace, device: Device) -> dict[str, Any]:
+def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> dict[str, Any]:
     """`unchecked` says why only the operators' types could be checked."""
     verdict: dict[str, Any] = {"checked_shapes": {}, "obstacles": [], "unchecked": None}
     try:
-        model = import_model(arguments.model, device.registry.onnx_rules)
+        model = import_model(file, device.registry.onnx_rules)
     except HalError as error:
         return verdict | {"obstacles": [str(error)]}
     given = Inputs(arguments, model).single()
@@ -107,6 +105,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
     verdict = "cannot run it" if facts["obstacles"] else "has all that it needs"
     if facts["unchecked"]:
         verdict = f"knows its operators. Nothing more was checked: {facts['unchecked']}"
-    print(plain(f"\n{facts['device']} {verdict}{shapes and f', given {shapes}'}."))
+    print()
+    print(plain(f"{facts['device']} {verdict}{shapes and f', given {shapes}'}."))
     for obstacle in facts["obstacles"]:
         print(plain(f"- {obstacle}"))

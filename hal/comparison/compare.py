@@ -16,8 +16,9 @@ from hal.core.device import Device
 from hal.core.dtypes import as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
+from hal.function.file import ModelSource
 from hal.function.guessing import random_inputs
-from hal.function.importing import ModelSource, import_model
+from hal.function.importing import import_model
 from hal.function.model import Model
 from hal.plugin import selection
 

@@ -1,5 +1,8 @@
 """Every error is a `HalError`, and also the built-in exception that fits it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class HalError(Exception):
     """The base of every error that hal raises."""
@@ -67,3 +70,14 @@ class CancelledError(HalError, RuntimeError):
 
 class TimedOutError(HalError, TimeoutError):
     """A worker has not finished in the time given. It goes on running."""
+
+
+@contextmanager
+def holding(what: str) -> Iterator[None]:
+    """Meanwhile, the host's running out of memory is an `OutOfMemoryError`."""
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host is out of memory for {what}: {error}") from None

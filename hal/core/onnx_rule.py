@@ -13,12 +13,14 @@ from hal.core.errors import DTypeError, ModelError, UnsupportedError
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
 
+_LONGEST_LIST = 1024  # Unless it has a value for each output.
+
 
 class Tracer(Protocol):
     """The graph that a rule adds to."""
 
     def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
-        """The operator's outputs. They are constants if all inputs are."""
+        """The operator's outputs. They are constants if all inputs are, and the work is small."""
 
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         """A view if the layout allows one, otherwise a copy."""
@@ -28,6 +30,9 @@ class Tracer(Protocol):
 
     def check(self, x: Symbol, verify: Callable[[Array], None]) -> None:
         """Show `verify` the elements of `x`: now if they are constant, or else after each run."""
+
+    def reserve(self, elements: int) -> None:
+        """Raise unless the rule may make NumPy arrays of so many elements. A file sets the sizes."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +71,16 @@ class OnnxNode:
 
     def integers(self, attribute: str, position: int) -> tuple[int, ...] | None:
         """A list that old opsets give as an attribute and new ones as an input, if given at all."""
-        if self.optional(position) is None:
-            return self.attributes.get(attribute)
-        if (dtype := self.input(position).dtype).kind != "i":
-            raise DTypeError(f"{attribute} must be integers, not {dtype}")
+        given, stated = self.optional(position), self.attributes.get(attribute)
+        count = len(stated or ()) if given is None else given.size
+        if count > max(_LONGEST_LIST, self.output_count):
+            raise UnsupportedError(
+                f"{attribute} has {count:,} values; the limit is {_LONGEST_LIST}"
+            )
+        if given is None:
+            return stated
+        if given.dtype.kind != "i":
+            raise DTypeError(f"{attribute} must be integers, not {given.dtype}")
         return tuple(self.known(position).ravel().tolist())
 
     def choice(self, attribute: str, default: str, *others: str) -> str:

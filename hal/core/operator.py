@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hal.core.case import Case
 from hal.core.dtypes import Array, widened
-from hal.core.errors import ArgumentError, OutOfMemoryError
+from hal.core.errors import ArgumentError, holding
 from hal.core.geometry import Border
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
@@ -97,13 +97,8 @@ class Operator(ABC):
 
     def exact(self, *inputs: Array) -> tuple[Array, ...]:
         """Run the reference on host arrays, and leave its floats as float64."""
-        try:
-            with np.errstate(all="ignore"):
-                computed = self.reference(*map(widened, inputs))
-        except MemoryError as error:
-            raise OutOfMemoryError(
-                f"the reference of {self.name} is out of memory: {error}"
-            ) from None
+        with holding(f"the reference of {self.name}"), np.errstate(all="ignore"):
+            computed = self.reference(*map(widened, inputs))
         return computed if isinstance(computed, tuple) else (computed,)
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:

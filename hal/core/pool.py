@@ -162,8 +162,8 @@ class Pool:
             if not all(event.done for event in buffer.last_uses):
                 self._draining.append(buffer)
             elif buffer.capacity:
-                handles = self._cache.pop(buffer.capacity, [])
-                self._cache[buffer.capacity] = [*handles, buffer.handle]
+                self._cache[buffer.capacity] = handles = self._cache.pop(buffer.capacity, [])
+                handles.append(buffer.handle)
                 self._in_use -= buffer.capacity
                 self._cached += buffer.capacity
 

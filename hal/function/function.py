@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 from hal.core.closing import Closeable
 from hal.core.device import Device
 from hal.core.dtypes import Array, Precision
-from hal.core.errors import ArgumentError, StateError
+from hal.core.errors import ArgumentError, StateError, holding
 from hal.core.layout import Layout
 from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
 from hal.function.buffers import Buffers, read_fields, writable_fields
 from hal.function.field import Field
-from hal.function.importing import ModelSource, import_model
+from hal.function.file import ModelSource
+from hal.function.importing import import_model
 from hal.function.model import Model
 from hal.function.plan import Plan
 from hal.function.plans import Feeds, Plans, layouts_of
@@ -129,7 +130,7 @@ class Function(Closeable):
     @contextmanager
     def _evaluation(self, given: Feeds) -> Iterator[Plan]:
         """A plan whose run has started. Nothing is remembered of an evaluation that raises."""
-        with self._state.turn:
+        with self._state.turn, holding("an evaluation"):
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
             with self._plans.lend(feeds) as plan:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -15,6 +16,7 @@ from hal.function.plans import Plans
 from hal.function.tracing import Lookup
 
 _DYNAMIC_EXTENT = 224  # Except along the first axis.
+_MOST_ELEMENTS = 2**28
 
 
 class UnguessableError(ArgumentError):
@@ -53,6 +55,10 @@ def _sample(field: Field, random: np.random.Generator) -> Array:
         extent if isinstance(extent, int) else _DYNAMIC_EXTENT if axis else 1
         for axis, extent in enumerate(field.shape)
     ]
+    if (size := math.prod(shape)) > _MOST_ELEMENTS:
+        raise UnguessableError(
+            f'the input "{field.name}" would have {size:,} elements, so it must be given'
+        )
     if field.dtype.kind == "f":
         return np.array(random.standard_normal(shape), field.dtype)
     return np.array(random.integers(256 if field.dtype == np.uint8 else 2, size=shape), field.dtype)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from hal.core.symbol import Storage
 from hal.function.graph import Graph
 
+_SLOTS_SEARCHED = 64  # All of them would take quadratic time on a very wide graph.
+
 
 @dataclass(eq=False)
 class Slot:
@@ -35,6 +37,5 @@ def _take(free: list[Slot], nbytes: int) -> Slot:
     """The slot that has to grow least. Among equals the last one freed, which is still in cache."""
     if not free:
         return Slot()
-    slot = min(reversed(free), key=lambda slot: max(nbytes - slot.nbytes, 0))
-    free.remove(slot)
-    return slot
+    recent = range(len(free))[::-1][:_SLOTS_SEARCHED]
+    return free.pop(min(recent, key=lambda place: max(nbytes - free[place].nbytes, 0)))

@@ -13,6 +13,7 @@ from hal.core.problem import can_fuse
 from hal.core.symbol import Storage, Symbol
 from hal.function.constants import Constants
 from hal.function.graph import Fused, Graph, Step
+from hal.function.limits import FoldingBudget, volume
 from hal.function.precision import lower_precision
 from hal.function.slicing import slice_batches
 from hal.ops.convolution import Conv2d
@@ -24,7 +25,8 @@ _LONGEST_EPILOGUE = 8  # Bounds a program's size, and its number of arguments.
 
 def optimize(graph: Graph, constants: Constants, precision: Precision = "float32") -> Graph:
     graph = _drop_unused(graph)
-    graph = _merge_pairs(graph, partial(_fold_batch_norm, constants))
+    budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
+    graph = _merge_pairs(graph, partial(_fold_batch_norm, constants, budget))
     graph = lower_precision(graph, constants, precision)
     graph, cache_bytes = _merge_pairs(graph, _fuse_elementwise), constants.device.cache_bytes
     return graph if cache_bytes is None else slice_batches(graph, cache_bytes)
@@ -83,7 +85,9 @@ def _rounds_on_purpose(step: Step) -> bool:
     )
 
 
-def _fold_batch_norm(constants: Constants, conv: Step, norm: Step) -> Step | None:
+def _fold_batch_norm(
+    constants: Constants, budget: FoldingBudget, conv: Step, norm: Step
+) -> Step | None:
     if not isinstance(conv.operator, Conv2d) or not isinstance(norm.operator, BatchNorm):
         return None
     (x, w, *bias), statistics, epsilon = conv.inputs, norm.inputs[1:], norm.operator.epsilon
@@ -92,6 +96,7 @@ def _fold_batch_norm(constants: Constants, conv: Step, norm: Step) -> Step | Non
         one.shape != (filters, 1, 1) for one in statistics
     ):
         return None
+    budget.spend(2 * volume(w.shape))
 
     def exact(symbol: Symbol) -> Array:
         return np.asarray(symbol.value, np.float64)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from hal.core.integers import as_axis
+from hal.core.integers import as_axis, ceil_div
 from hal.core.symbol import Storage, Symbol
 from hal.function.graph import Graph, Step
 from hal.ops.convolution import Conv2d
@@ -17,6 +17,8 @@ from hal.ops.movement import Concat, Gather
 from hal.ops.pooling import AveragePool2d, MaxPool2d
 from hal.ops.reduction import Reduction
 from hal.ops.resize import Resample
+
+_MOST_SLICES = 256  # Each repeats the steps, and a model can give itself any batch.
 
 
 def slice_batches(graph: Graph, cache_bytes: int) -> Graph:
@@ -30,7 +32,8 @@ def slice_batches(graph: Graph, cache_bytes: int) -> Graph:
             steps += run
             continue
         first, end = large[0], large[-1] + 1
-        size = max(cache_bytes * batch // max(map(_variable_bytes, run[first:end])), 1)
+        fitting = cache_bytes * batch // max(map(_variable_bytes, run[first:end]))
+        size = max(fitting, ceil_div(batch, _MOST_SLICES))
         steps += [*run[:first], *_sliced(run[first:end], batch, size, readers), *run[end:]]
     return replace(graph, steps=steps)
 

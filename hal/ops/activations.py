@@ -11,7 +11,7 @@ from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import erf
 from hal.ops.elementwise import Elementwise, scalar
-from hal.ops.rules import body_source
+from hal.ops.rules import body_source, require_dtype
 
 
 class Relu(Elementwise):
@@ -127,7 +127,8 @@ _direct = [
 
 @onnx_rule("LeakyRelu")
 def _leaky_relu(node: OnnxNode) -> Symbol:
-    return node.apply(PRelu(), x := node.input(0), scalar(node.attributes.get("alpha", 0.01), x))
+    require_dtype("it", (x := node.input(0)).layout, kinds="f")
+    return node.apply(PRelu(), x, scalar(node.attributes.get("alpha", 0.01), x))
 
 
 @onnx_rule("Gelu")

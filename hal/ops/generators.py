@@ -7,7 +7,6 @@ import numpy as np
 from hal.core.dtypes import compute_type
 from hal.core.errors import ModelError
 from hal.core.integers import ceil_div
-from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.symbol import Symbol
 from hal.ops.rules import require_dtype
@@ -40,5 +39,6 @@ def _range(node: OnnxNode) -> Symbol:
         raise ModelError(f"there is no range from {start} to {limit} in steps of {delta}")
     is_float = dtype.kind == "f"
     count = math.ceil((limit - start) / delta) if is_float else ceil_div(limit - start, delta)
-    steps = np.arange(Layout.dense(max(count, 0), np.int64).size, dtype=compute_type([dtype]))
+    node.graph.reserve(4 * max(count, 0))
+    steps = np.arange(max(count, 0), dtype=compute_type([dtype]))
     return Symbol.constant((start + delta * steps).astype(dtype))

@@ -62,14 +62,20 @@ class Interpolation:
 
     def taps(self, stretch: Stretch, places: Array) -> tuple[Array, Array]:
         """The sources and their weights, with a row for each place."""
-        width = max(float(1 / stretch.scale), 1) if self.antialias else 1
-        reach = int(np.ceil(width * (1 if self.cubic is None else 2)))
+        width, reach = self._width(stretch), self.reach(stretch)
         sources = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)
         weights = self._filter(np.abs(sources - places[:, None]) / width)
         if self.excludes_outside:
             weights *= (sources >= 0) & (sources < stretch.before)
         totals = weights.sum(axis=1, keepdims=True)
         return sources.astype(np.int64), weights / np.where(totals == 0, 1, totals)
+
+    def reach(self, stretch: Stretch) -> int:
+        """The taps on each side of a place."""
+        return int(np.ceil(self._width(stretch) * (1 if self.cubic is None else 2)))
+
+    def _width(self, stretch: Stretch) -> float:
+        return max(float(1 / stretch.scale), 1) if self.antialias else 1
 
     def _filter(self, distance: Array) -> Array:
         if self.cubic is None:

@@ -110,11 +110,10 @@ class Pad(Operator):
         return Layout.dense(shape, x.dtype, x.order)
 
     def reference(self, x: Array, value: Array) -> Array:
-        if not x.ndim:
-            return x
-        grown = np.pad(x, np.maximum(self.padding, 0), constant_values=value)
-        crops = np.maximum(np.negative(self.padding), 0)
-        return grown[tuple(slice(a, n - b) for n, (a, b) in zip(grown.shape, crops, strict=True))]
+        result = np.full(self.infer(Layout.like(x), Layout.like(value)).shape, value)
+        opposite = [(-before, -after) for before, after in self.padding]
+        result[_kept(result.shape, opposite)] = x[_kept(x.shape, self.padding)]
+        return result
 
     def portable(self, x: Layout, value: Layout) -> Body:
         return Body(
@@ -169,11 +168,12 @@ def _pad(node: OnnxNode) -> Symbol:
     if (mode := node.choice("mode", "constant", "reflect", "edge", "wrap")) == "constant":
         return padded(node, x, padding, value)
     Pad(padding=padding).infer(x.layout, value.layout)
-    x = _cropped(x, padding)
+    x = x[_kept(x.shape, padding)]
     for axis, added in enumerate(np.maximum(padding, 0)):
         if added.any():
             if not x.shape[axis]:
                 raise ShapeError(f"mode {mode!r} cannot extend the empty axis {axis}")
+            node.graph.reserve(2 * (x.shape[axis] + int(added.sum())))
             sources = np.pad(np.arange(x.shape[axis]), added, mode)  # type: ignore[call-overload]
             x = node.apply(Gather(axis=axis), x, Symbol.constant(sources))
     return x
@@ -185,9 +185,10 @@ def padded(node: OnnxNode, x: Symbol, padding: Sides, value: Symbol) -> Symbol:
     if max(itertools.chain(*padding), default=0) > 0:
         return node.apply(operator, x, value)
     operator.infer(x.layout, value.layout)
-    return _cropped(x, padding)
+    return x[_kept(x.shape, padding)]
 
 
-def _cropped(x: Symbol, padding: Sides) -> Symbol:
-    kept = zip(x.shape, padding, strict=True)
-    return x[tuple(slice(max(-before, 0), max(n + after, 0)) for n, (before, after) in kept)]
+def _kept(shape: Sequence[int], padding: Sides) -> tuple[slice, ...]:
+    """What is left once the negative amounts have cropped."""
+    axes = zip(shape, padding, strict=True)
+    return tuple(slice(max(-before, 0), max(n + after, 0)) for n, (before, after) in axes)

@@ -178,6 +178,7 @@ def _indices(node: OnnxNode, geometry: FilterGeometry, y: Symbol) -> Symbol:
     """Of the first pixel of each window that holds its maximum, counted over the whole input."""
     x = node.input(0)
     image, rank, area = x.shape[2:], x.ndim - 2, math.prod(x.shape[2:])
+    node.graph.reserve(3 * area + 2 * math.prod(x.shape[:2]))
     whole = geometry.reaching(image, y.shape[2:])
     pixels = window_view(node, x, whole, 0)
     places = window_view(node, Symbol.constant(np.arange(area).reshape(image)), whole, area)

@@ -24,6 +24,8 @@ from hal.ops.logic import Where
 from hal.ops.movement import Gather
 from hal.ops.rules import body_source, distinct_axes, require_dtype
 
+_COPIES = 8  # Of a table, while it is being made.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Resample(Operator):
@@ -60,6 +62,9 @@ class Resample(Operator):
             constants={"axis": as_axis(self.axis, x.ndim)},
         )
 
+    def operations(self, x: Layout, sources: Layout, weights: Layout) -> int:
+        return 2 * self.infer(x, sources, weights).size * weights.shape[1]
+
     def tolerance(self, rounding: Rounding, x: Array, sources: Array, weights: Array) -> Array:
         magnitude = self.reference(np.abs(x), sources, np.abs(weights))
         return rounding.summed(magnitude, weights.shape[1] + 1)
@@ -85,7 +90,7 @@ def _resize(node: OnnxNode) -> Symbol:
     transform = node.choice("coordinate_transformation_mode", *TRANSFORMS)
     if transform == "tf_crop_and_resize":
         if (roi := node.known(1)).size != 2 * len(axes) or not np.isfinite(roi).all():
-            raise ModelError(f"roi {roi.tolist()} does not fit {len(axes)} axes")
+            raise ModelError(f"roi {roi} does not fit {len(axes)} axes")
         regions = zip(stretches, roi.reshape(2, -1).T.tolist(), strict=True)
         stretches = [replace(stretch, region=tuple(region)) for stretch, region in regions]
     return _resized(node, dict(zip(axes, stretches, strict=True)), transform)
@@ -102,7 +107,7 @@ _upsample_rule = OnnxRule("Upsample", _upsample)
 
 def _by_scales(extents: Sequence[int], scales: Array) -> list[Stretch]:
     if scales.shape != (len(extents),) or not (np.isfinite(scales) & (scales > 0)).all():
-        raise ModelError(f"scales {scales.tolist()} are not {len(extents)} positive numbers")
+        raise ModelError(f"scales {scales} are not {len(extents)} positive numbers")
     # The product is rounded to float32, as in ONNX Runtime: 10 times 0.7 is 7, and not 6.
     with np.errstate(over="ignore"):
         sizes = np.minimum(np.array(extents, np.float32) * scales.astype(np.float32), 2.0**62)
@@ -140,8 +145,10 @@ def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> S
         if not stretch.after:
             y = y[(*[slice(None)] * axis, slice(0))]
             continue
+        node.graph.reserve(_COPIES * stretch.after)
         places = stretch.places(transform)
         if transform == "tf_crop_and_resize":
+            node.graph.reserve(inside.size * stretch.after)
             along = places.reshape(-1, *[1] * (x.ndim - 1 - axis))
             inside = inside & (along >= 0) & (along <= stretch.before - 1)
         if stretch.after != stretch.before or (places != np.arange(stretch.after)).any():
@@ -169,6 +176,7 @@ def _interpolated(node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, places
         antialias=bool(attributes.get("antialias")),
         excludes_outside=bool(attributes.get("exclude_outside")),
     )
+    node.graph.reserve(_COPIES * stretch.after * 2 * interpolation.reach(stretch))
     sources, weights = interpolation.taps(stretch, places)
     tables = map(Symbol.constant, (sources, weights.astype(compute_type([x.dtype]))))
     return node.apply(Resample(axis=axis), x, *tables)

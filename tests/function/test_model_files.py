@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -82,10 +84,11 @@ def test_external_weights_are_read_through_a_hugging_face_cache(run, external, t
     assert run(external) == [11, 22, 33]
 
 
-@pytest.mark.parametrize("location", ["../outside", "{folder}/outside", "link"])
+@pytest.mark.parametrize("location", ["../outside", "{folder}/outside", "link", "up/outside"])
 def test_external_weights_outside_the_folder_are_refused(run, external, tmp_path, location):
     (tmp_path / "outside").write_bytes(W.tobytes())
     external.with_name("link").symlink_to(tmp_path / "outside")
+    external.with_name("up").symlink_to("..")
     proto = onnx.load(external, load_external_data=False)
     proto.graph.initializer[0].external_data[0].value = location.format(folder=tmp_path)
     external.write_bytes(proto.SerializeToString())
@@ -101,6 +104,13 @@ def test_external_weights_that_cannot_be_had_are_never_empty(run, external):
         run(external)
     external.with_name("weights").unlink()
     with pytest.raises(hal.ModelError, match="weights is missing"):
+        run(external)
+    external.with_name("weights").symlink_to("weights")
+    with pytest.raises(hal.ModelError, match="symbolic links"):
+        run(external)
+    external.with_name("weights").unlink()
+    os.mkfifo(external.with_name("weights"))
+    with pytest.raises(hal.ModelError, match="not a plain file"):
         run(external)
 
 

@@ -1,19 +1,21 @@
 """Running Python in a process of its own, away from the checkout."""
 
 import os
+import resource
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 
-def run_python(folder, *arguments, **environment):
+def run_python(folder, *arguments, timeout=300, **environment):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=folder,
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
         check=False,
     )
 
@@ -31,3 +33,9 @@ def run_script(folder, script, **environment):
     done = run_python(folder, "-c", textwrap.dedent(script), **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def cap_memory(gibibytes=3):
+    """From now on, this process and each child may map only so much more than it has."""
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (gibibytes << 30),) * 2)

@@ -1,0 +1,115 @@
+"""An ONNX file as it was parsed, before anything in it is understood."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from hal.core.caching import cached_property
+from hal.core.errors import ArgumentError, FileError, ModelError
+from hal.core.onnx_rule import OnnxRule
+from hal.function import limits
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+Kind: TypeAlias = tuple[str, str]
+"""A domain and an operator type."""
+
+CONSTANT: Kind = ("", "Constant")
+
+
+class Usage(NamedTuple):
+    operator: str
+    nodes: int
+    is_known: bool
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    proto: onnx.ModelProto
+    path: Path | None
+    """External weights lie beside it."""
+
+    @classmethod
+    def read(cls, source: ModelSource) -> ModelFile:
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        described = str(path or "this")
+        if isinstance(source, onnx.ModelProto):
+            file = cls(source, None)
+        elif path is not None:
+            file = cls(_parse(_content(path), described), path)
+        elif isinstance(source, bytes | bytearray | memoryview):
+            file = cls(_parse(bytes(source), described), None)
+        else:
+            raise ArgumentError(
+                f"a model is a path, bytes or a ModelProto, not {type(source).__name__}"
+            )
+        if not file.proto.graph.output:
+            raise ModelError(
+                f"{described} is empty, or is not an ONNX model: it has no graph outputs"
+            )
+        file._check_limits()
+        return file
+
+    @cached_property
+    def opsets(self) -> dict[str, int]:
+        return {_domain(entry.domain): entry.version for entry in self.proto.opset_import}
+
+    def labelled_nodes(self) -> Iterator[tuple[str, onnx.NodeProto]]:
+        """Each with what an error calls it."""
+        for number, node in enumerate(self.proto.graph.node):
+            name = f'"{node.name}"' if node.name else f"number {number}"
+            yield f"node {name} ({node.op_type})", node
+
+    def tensors(self) -> Iterator[onnx.TensorProto]:
+        """The weights, and the tensors in nodes' attributes."""
+        yield from self.proto.graph.initializer
+        for node in self.proto.graph.node:
+            for attribute in node.attribute:
+                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+    def usage(self, rules: Mapping[Kind, OnnxRule]) -> list[Usage]:
+        """The graph's operator types, by name."""
+        return sorted(
+            Usage(".".join(map(str, filter(None, kind))), count, kind in rules or kind == CONSTANT)
+            for kind, count in Counter(map(kind_of, self.proto.graph.node)).items()
+        )
+
+    def _check_limits(self) -> None:
+        graph = self.proto.graph
+        limits.check_count(len(graph.node), limits.MOST_NODES, "nodes")
+        names = sum(len(one.input) + len(one.output) for one in (graph, *graph.node))
+        limits.check_count(names + len(graph.initializer), limits.MOST_NAMES, "inputs and outputs")
+        for tensor in self.tensors():
+            limits.check_shape(tensor.dims, f'the weight "{tensor.name}"')
+
+
+def kind_of(node: onnx.NodeProto) -> Kind:
+    return (_domain(node.domain), node.op_type)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _content(path: Path) -> bytes:
+    try:
+        limits.check_count(path.stat().st_size, limits.MOST_FILE_BYTES, f"bytes in {path}")
+        return path.read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot read the model {path}: {error.strerror}") from error
+
+
+def _parse(content: bytes, described: str) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        if content.startswith(b"version https://git-lfs"):
+            raise ModelError(f"{described} is a Git LFS pointer; run `git lfs pull`") from None
+        raise ModelError(f"{described} is damaged, or is not an ONNX model: {error}") from None

@@ -1,0 +1,113 @@
+"""A model file may come from anyone."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import hal
+import hostile
+from hal.cli.demo_network import build_network
+from models import evaluate, model, node
+from processes import run_python
+
+SUPPORT = Path(hostile.__file__).parent
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+
+
+def report_of(folder, script, *arguments):
+    done = run_python(folder, SUPPORT / script, *arguments, timeout=None)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout)
+
+
+@linux_only
+def test_model_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
+    errors = report_of(tmp_path, "hostile.py", "cpu")
+    missed = {
+        name: errors.get(name)
+        for name, (_, message) in hostile.MODELS.items()
+        if not re.search(message, errors.get(name, ""))
+    }
+    assert missed == {}
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("spec", "count"),
+    [("reference", 10_000), pytest.param("cpu", 10_000, marks=pytest.mark.slow)],
+)
+def test_mutated_model_gives_a_result_or_a_hal_error(tmp_path, spec, count):
+    outcomes = report_of(tmp_path, "fuzz.py", spec, 0, count)
+    assert [name for name in outcomes if name.startswith("seed")] == []
+    assert min(outcomes["evaluated"], outcomes["ModelError"]) > count / 4
+
+
+def test_model_at_the_limit_on_rank_runs(device):
+    x = np.arange(2**16, dtype=np.float32).reshape([2] * 16)
+    nodes = [node("Transpose", "x", "t"), node("Add", "x t", "s"), node("Tile", "s repeats")]
+    repeats = np.array([2] + [1] * 15)
+    assert np.array_equal(
+        evaluate(device, nodes, x, {"repeats": repeats}), np.tile(x + x.T, repeats)
+    )
+
+
+def test_constant_that_is_costly_to_fold_is_left_to_the_device(device):
+    nodes = [node("Expand", "w shape", "wide"), node("ReduceSum", "wide", "s"), node("Mul", "x s")]
+    weights = {"w": np.float32([0.5]), "shape": np.array([2**11, 2**11])}
+    assert evaluate(device, nodes, np.float32([[3]]), weights).tolist() == [[3 * 2**21]]
+
+
+def test_far_padding_that_is_cropped_again_costs_nothing(device):
+    nodes = [node("Pad", "w pads", "p"), node("Add", "x p")]
+    weights = {"w": np.float32([1, 2]), "pads": np.array([2**31 - 1, 1 - 2**31])}
+    assert evaluate(device, nodes, np.float32([3, 4]), weights).tolist() == [3, 4]
+
+
+def test_depthwise_filter_larger_than_any_stack_runs(compiling_device):
+    x, w = np.ones((1, 16, 1, 1), np.float32), np.ones((16, 1, 601, 601), np.float32)
+    nodes = [node("MaxPool", "x", "image", kernel_shape=[1, 1])]
+    nodes += [node("Conv", "image w", group=16, pads=[300] * 4)]
+    assert np.array_equal(evaluate(compiling_device, nodes, x, {"w": w}), x)
+
+
+def test_no_name_reaches_a_kernels_source(compiling_device, monkeypatch):
+    proto, sources, program = build_network(), [], compiling_device.program
+    graph, hostile_name = proto.graph, 'MARK"\n#error */ {}'.format
+    for one in (graph, *graph.input, *graph.output, *graph.initializer, *graph.node):
+        one.name, one.doc_string = hostile_name(one.name), hostile_name("")
+    for one in graph.node:
+        one.input[:], one.output[:] = map(hostile_name, one.input), map(hostile_name, one.output)
+    graph.input[0].type.tensor_type.shape.dim[0].dim_param = hostile_name("batch")
+    monkeypatch.setattr(
+        compiling_device, "program", lambda *texts: sources.extend(texts) or program(*texts)
+    )
+    function = hal.load(proto, compiling_device)
+    function.evaluate({hostile_name("image"): np.ones((1, 3, 96, 96), np.float32)})
+    assert sources
+    assert "MARK" not in "".join(sources)
+
+
+def test_no_attribute_that_is_text_gets_past_its_rule():
+    """Each is one of a few words, and none is passed on."""
+    inputs = {"Conv": "x x", "ConvTranspose": "x x", "Pad": "x pads", "Resize": "x _ scales"}
+    sizes = np.array([1, 1, 2, 2])
+    weights = {"pads": np.ones(8, int), "scales": np.float32(sizes), "sizes": sizes}
+    needed = {"kernel_shape": [1, 1], "blocksize": 1}
+    inputs["Upsample"], checked = "x scales", 0
+    for _, op_type in hal.device("reference").registry.onnx_rules:
+        opset = 9 if op_type == "Upsample" else 21
+        attributes = onnx.defs.get_schema(op_type, opset).attributes
+        given = {name: value for name, value in needed.items() if name in attributes}
+        for name in (one.name for one in attributes.values() if one.type.name == "STRING"):
+            nodes = [node(op_type, inputs.get(op_type, "x"), **given, **{name: "*/ MARK"})]
+            if name == "keep_aspect_ratio_policy":
+                nodes[0].input[:] = ["x", "", "", "sizes"]
+            with pytest.raises(hal.ModelError, match=f"{name} is '\\*/ MARK', but must be one of"):
+                hal.load(model(nodes, {"x": [1] * 4}, weights=weights, opset=opset), "reference")
+            checked += 1
+    assert checked >= 12
