@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from hal.cli import compare, demo, devices, inspect, profile, run, validate
-from hal.cli.output import plain
+from hal.cli.output import say_error
 from hal.core.errors import HalError
 
 _COMMANDS = {
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = _COMMANDS[arguments.command].execute(arguments)
         print(end="", flush=True)
     except HalError as error:
-        print(f"hal: {plain(str(error))}", file=sys.stderr)
+        say_error(error)
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
-        print(f"hal: {plain(str(error))}", file=sys.stderr)
+        say_error(error)
         return _BAD_INPUT
     return status
 

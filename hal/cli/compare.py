@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hal.cli.inputs import Inputs, add_model_arguments
-from hal.cli.output import finite, plain, print_json, print_table
+from hal.cli.output import finite, print_json, print_table
 from hal.comparison.baseline import RECORDED
 from hal.comparison.compare import Comparison, compare_imported
 from hal.comparison.measurement import Measurement
 from hal.comparison.report import by_series
 from hal.comparison.reproducer import reproducer_files
+from hal.comparison.text import plain
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations
@@ -48,13 +49,11 @@ def execute(arguments: argparse.Namespace) -> int:
     devices = _devices(arguments)
     model = import_model(arguments.model, devices[0].registry.onnx_rules)
     given = Inputs(arguments, model)
-    if given.folders:
-        raise ArgumentError(f"{given.folders[0].path} is a folder; compare on one of its pictures")
     check_destinations(
         [arguments.save, arguments.report, *reproducer_files(place)],
         sources=[arguments.model, *given.paths, arguments.against],
     )
-    inputs = given.arrays() if given.paths else None
+    inputs = given.single() if given.paths else None
     comparison = compare_imported(
         model, devices, inputs, against=arguments.against, seed=arguments.seed, progress=True
     )
@@ -133,7 +132,7 @@ def _print_faults(faults: tuple[Measurement, ...]) -> None:
         print("No fault was found.")
         return
     first, *others = faults
-    print(plain(f"\nThe first fault is {first.label}{', in the fused plan' * first.is_fused}.\n"))
+    print(f"\nThe first fault is {plain(first.label)}{', in the fused plan' * first.is_fused}.\n")
     rows = [
         [first.device, first.kernel, f"{first.value:.9g}"],
         [first.baseline, first.baseline_kernel, f"{first.baseline_value:.9g}"],
@@ -142,14 +141,15 @@ def _print_faults(faults: tuple[Measurement, ...]) -> None:
     ]
     print_table([f"at {list(first.index)}", "kernel", "value"], rows)
     for fault in others[:_OTHER_FAULTS_SHOWN]:
-        print(plain(f"\nAlso {fault}"), end="")
+        print(f"\nAlso {fault}", end="")
     if rest := others[_OTHER_FAULTS_SHOWN:]:
         print(f"\nand {len(rest)} more, which --json lists", end="")
     print("\n" * bool(others))
 
 
 def _print_command(folder: Path, fault: Measurement) -> None:
-    suspect = fault.suspect.removeprefix(RECORDED)
-    model, inputs = (shlex.quote(str(file)) for file in reproducer_files(folder))
-    command = f"hal compare {model} --input {inputs} --devices reference,{suspect}"
-    print(plain(f"{fault.suspect} is further from the exact value. To see it alone:\n  {command}"))
+    devices = f"reference,{fault.suspect.removeprefix(RECORDED)}"
+    model, inputs = map(str, reproducer_files(folder))
+    command = shlex.join(["hal", "compare", model, "--input", inputs, "--devices", devices])
+    print(f"{plain(fault.suspect)} is further from the exact value. To see it alone:")
+    print(f"  {plain(command)}")

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from hal.cli.demo_network import INPUT_SHAPE, build_network
-from hal.cli.output import finite, plain, print_json, print_table, working
+from hal.cli.output import finite, print_json, print_table, working
+from hal.comparison.text import quoted
 from hal.core.device import DeviceInfo
 from hal.core.dtypes import Array
 from hal.core.errors import DeviceError, HalError
@@ -53,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print_table(["device", "name", "time", "speed", "distance", "verdict"], rows)
     failed = [outcome for outcome in outcomes if outcome.failure]
     for outcome in failed:
-        print(plain(f"hal: {outcome.device}: {outcome.failure}"), file=sys.stderr)
+        print(quoted(f"hal: {outcome.device}: {outcome.failure}"), file=sys.stderr)
     return 1 if failed else 0
 
 

@@ -3,7 +3,8 @@
 import argparse
 from dataclasses import asdict
 
-from hal.cli.output import plain, print_json, print_table
+from hal.cli.output import print_json, print_table
+from hal.comparison.text import quoted
 from hal.core.errors import DeviceError
 from hal.plugin.selection import machine
 
@@ -50,5 +51,5 @@ def execute(arguments: argparse.Namespace) -> int:
     remarks += map(str, here.plugins.faults)
     remarks += [f"there is no default: {no_default}"] if no_default else []
     for remark in remarks:
-        print(f"\n{plain(remark)}")
+        print(f"\n{quoted(remark)}")
     return 0

@@ -13,7 +13,7 @@ from hal.batch.samples import fixed_batch
 from hal.cli.picture_options import add_picture_arguments, preparation_from
 from hal.core.dtypes import PRECISIONS, Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
-from hal.core.files import read_arrays
+from hal.core.files import archive_key, read_arrays
 from hal.function.field import Field
 from hal.function.model import Model
 
@@ -122,6 +122,8 @@ class Inputs:
         arrays = read_arrays(source.path)
         if not isinstance(arrays, dict):
             return {self._field(source).name: arrays}
+        names = {archive_key(name): name for name in self._fields}
+        arrays = {names.get(key, key): array for key, array in arrays.items()}
         if source.name in arrays:
             return {source.name: arrays[source.name]}
         # "arr_0" is what np.savez calls an array that was given no name.

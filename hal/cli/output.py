@@ -11,12 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hal.comparison.text import plain, quoted
+from hal.core.errors import CompileError, DeviceError
+
 JSON_VERSION = 1
-
-
-def plain(text: str) -> str:
-    """Text from a model or a plugin, with what a terminal would obey spelt out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def finite(number: float) -> float | None:
@@ -26,6 +24,12 @@ def finite(number: float) -> float | None:
 
 def say(message: str) -> None:
     print(f"hal: {plain(message)}", file=sys.stderr)
+
+
+def say_error(error: Exception) -> None:
+    """A compiler or a driver may say several lines. In any other error, a newline is a name's."""
+    shown = quoted if isinstance(error, CompileError | DeviceError) else plain
+    print(f"hal: {shown(str(error))}", file=sys.stderr)
 
 
 def print_json(**fields: Any) -> None:

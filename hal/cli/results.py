@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from hal.batch.folder import Result
-from hal.cli.output import JSON_VERSION, plain, say
+from hal.cli.output import JSON_VERSION, say
 from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
+from hal.comparison.text import plain
 from hal.core.errors import ArgumentError
 from hal.core.files import check_destinations, make_folder, write_arrays, writing_lines
 
@@ -60,7 +61,7 @@ def _text_line(result: Result, ranking: Ranking) -> str:
         return f"{one['shape']} from {number_text(one.get('min'))} to {number_text(one.get('max'))}"
 
     cells = [result.file, *(f"{one['name']}: {text(one)}" for one in _summaries(result, ranking))]
-    return "\t".join(plain(cell).replace("\n", r"\n") for cell in cells)
+    return "\t".join(map(plain, cells))
 
 
 def _summaries(result: Result, ranking: Ranking) -> list[dict[str, Any]]:

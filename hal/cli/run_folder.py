@@ -10,9 +10,10 @@ from hal.batch.pictures import list_pictures
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
 from hal.cli.inputs import Inputs
-from hal.cli.output import plain, print_json, say
+from hal.cli.output import print_json, say
 from hal.cli.results import writing_results
 from hal.cli.summaries import Ranking
+from hal.comparison.text import plain
 from hal.core.errors import ArgumentError
 from hal.core.progress import tracked
 from hal.function.function import Function

@@ -3,7 +3,8 @@
 import argparse
 from dataclasses import asdict
 
-from hal.cli.output import plain, print_json, print_table
+from hal.cli.output import print_json, print_table
+from hal.comparison.text import plain, quoted
 from hal.plugin import selection
 from hal.validation.outcomes import VERDICTS, Validation
 from hal.validation.suite import validate
@@ -46,7 +47,8 @@ def execute(arguments: argparse.Namespace) -> int:
         _print_subjects(validation)
         totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         verdict = "passes" if validation else "FAILS"
-        print(plain(f"\n{device.info.spec} ({device.info.name}) {verdict}: {totals}"))
+        print()
+        print(plain(f"{device.info.spec} ({device.info.name}) {verdict}: {totals}"))
     return 0 if validation else 1
 
 
@@ -61,8 +63,8 @@ def _print_subjects(validation: Validation) -> None:
     )
     for subject in subjects:
         if failures := [one for one in validation.failures if one.subject == subject]:
-            print(plain(f"\n{subject} fails"))
+            print(f"\n{plain(subject)} fails")
             for failure in failures[:_FAILURES_SHOWN]:
-                print(plain(f"  {failure.check}: {failure.detail}"))
+                print(quoted(f"  {failure.check}: {failure.detail}"))
             if rest := failures[_FAILURES_SHOWN:]:
                 print(f"  and {len(rest)} more, which --json lists")

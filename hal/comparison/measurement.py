@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from hal.comparison.text import plain
 from hal.core.dtypes import Array
 from hal.core.integers import ceil_div
 from hal.function.model import Node
@@ -84,7 +85,7 @@ class Measurement:
         return self.baseline if theirs > ours else self.device
 
     def __str__(self) -> str:
-        return (
+        return plain(
             f"{self.label}: at {list(self.index)}, {self.device} ({self.kernel}) has "
             f"{self.value:.9g} and {self.baseline} ({self.baseline_kernel}) has "
             f"{self.baseline_value:.9g}; the tolerance is {self.tolerance:.2g}"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hal.comparison.measurement import Measurement
+from hal.comparison.text import plain
 from hal.core.files import replacing
 
 _MAPS_SHOWN = 6
@@ -24,6 +25,7 @@ def write(
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hal.comparison", "."),
         autoescape=True,
+        finalize=_shown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -39,7 +41,7 @@ def write(
         distances=distances,
     )
     with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
+        partial.write_text(page, encoding="utf-8")
 
 
 def by_series(measurements: Sequence[Measurement]) -> dict[tuple[str, bool], list[Measurement]]:
@@ -48,6 +50,11 @@ def by_series(measurements: Sequence[Measurement]) -> dict[tuple[str, bool], lis
     for one in measurements:
         series.setdefault((one.device, one.is_fused), []).append(one)
     return series
+
+
+def _shown(value: object) -> object:
+    """Escaping leaves controls alone, such as those that reverse the text after them."""
+    return plain(value) if type(value) is str else value  # A macro's markup is of a subclass.
 
 
 def _scaled(value: float, lowest: int, highest: int) -> float:

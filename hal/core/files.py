@@ -4,9 +4,11 @@ import functools
 import io
 import itertools
 import os
+import re
 import shutil
 import stat
 import tempfile
+import urllib.parse
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +21,7 @@ from hal.core.dtypes import Array
 from hal.core.errors import FileError
 
 _MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
+_LONGEST_MEMBER = 2**16 - 1  # Bytes of a name in a zip file.
 
 
 @contextmanager
@@ -60,12 +63,23 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in text.split("\n")]
 
 
+def archive_key(name: str) -> str:
+    """The name, unless unzipping would lead out of its folder, or zip would cut it at a NUL."""
+    is_unsafe = re.search(r"(^|[/\\])\.\.[/\\]|\0", name)
+    return urllib.parse.quote(name, safe="") if is_unsafe else name
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Write a .npz file."""
+    """Write a .npz file, in which each array has the `archive_key` of its name."""
+    members = {archive_key(name): array for name, array in arrays.items()}
+    if len(members) < len(arrays):
+        raise FileError(f"cannot write {path}: two of {list(arrays)} would have the same key")
+    if any(len(f"{key}.npy".encode()) > _LONGEST_MEMBER for key in members):
+        raise FileError(f"cannot write {path}: a name in it would exceed {_LONGEST_MEMBER} bytes")
     # np.savez takes the names as keywords, and so refuses an array called "file".
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        for key, array in members.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 

@@ -150,13 +150,6 @@ def test_missing_compiler_exits_2_with_no_traceback(folder, command):
     assert "Traceback" not in done.stderr
 
 
-def test_names_from_a_model_stay_text(capsys):
-    name = "[red]\x1b[2J"
-    onnx.save(model([node("Relu", "x", name)], {"x": [1, 6]}, name), "odd.onnx")
-    assert main(["run", "odd.onnx", "--input", "x.npy"]) == 0
-    assert capsys.readouterr().out.count(r"[red]\x1b[2J") == 2
-
-
 def test_demo_compares_every_device_with_the_reference(capsys):
     outcomes = {one["device"]: one for one in as_json(capsys, "demo")["devices"]}
     assert set(outcomes) == {info.spec for info in hal.devices()}

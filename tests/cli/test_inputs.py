@@ -73,11 +73,11 @@ def test_compare_takes_the_same_inputs(capsys):
     ("start", "newline", "end"), [("", "\n", ""), ("\ufeff", "\r\n", "\r\n\r\n"), ("", "\r", "\r")]
 )
 def test_labels_name_the_top_classes(capsys, start, newline, end):
-    labels = ["zéro", "one", "two, too", "", "\x1b[2J", "five"]
+    labels = ["zéro", "one", "two,\xa0too", "", "\x1b[2J", "five"]
     Path("labels.txt").write_bytes((start + newline.join(labels) + end).encode())
     command = ["run", "relu.onnx", "--input", "x.npy", "--labels", "labels.txt", "--top", "3"]
     assert main(command) == 0
-    assert capsys.readouterr().out.endswith("2 two, too (9), 4 \\x1b[2J (4), 0 zéro (3)\n")
+    assert capsys.readouterr().out.endswith("2 two,\xa0too (9), 4 \\x1b[2J (4), 0 zéro (3)\n")
     assert main([*command, "--json"]) == 0
     ((top,),) = (one["top"] for one in json.loads(capsys.readouterr().out)["outputs"])
     assert top[2] == {"index": 0, "value": 3, "label": "zéro"}

@@ -1,0 +1,15 @@
+"""Showing text that comes from a model, a recording or a plugin."""
+
+import unicodedata
+
+
+def plain(text: str) -> str:
+    """One line, with whatever a terminal or a browser would obey spelt out."""
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text
+    )
+
+
+def quoted(text: str) -> str:
+    """For what has lines of its own, as a compiler's message does. None can pass for ours."""
+    return "\n  | ".join(map(plain, text.split("\n")))
