@@ -1,6 +1,7 @@
 """Running a model on one device: node by node, and as the fused plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, LayerPlan, layers_of
 from hal.comparison.measurement import EXACT, Measurement, Side, distance, measure
+from hal.comparison.text import plain
 from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import Array
-from hal.core.errors import FileError
+from hal.core.errors import DeviceError, FileError, HalError
 from hal.core.progress import tracked
 from hal.core.symbol import Symbol
 from hal.function.constants import Constants
@@ -29,20 +31,23 @@ class Runner:
     ) -> None:
         self.info, self._feeds, self._progress = device.info, feeds, progress
         self._queue, self._constants = device.queue(), Constants(device)
-        values = Plans(model, device).values(feeds)
-        self._plan = Plan.of(model, layouts_of(feeds), self._queue, self._constants, None, values)
-        self.layers = list(layers_of(model, feeds, self._constants, values))
+        with self._guard("the fused plan"):
+            layouts, values = layouts_of(feeds), Plans(model, device).values(feeds)
+            self._plan = Plan.of(model, layouts, self._queue, self._constants, None, values)
+            self.layers = list(layers_of(model, feeds, self._constants, values))
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
         """What `evaluate` gives."""
-        return self._plan.run(self._feeds)
+        with self._guard("the fused plan"):
+            return self._plan.run(self._feeds)
 
     def record(self) -> Baseline:
         tensors, methods = dict(self._feeds), {}
         for layer in self._tracked(self.layers, "recording"):
-            plan = LayerPlan(layer, self._queue, self._constants)
-            tensors |= plan.outputs_for(tensors)
+            with self._guard(layer.node.label):
+                plan = LayerPlan(layer, self._queue, self._constants)
+                tensors |= plan.outputs_for(tensors)
             methods[layer.node.number] = plan.method
         return Baseline(
             device=self.info.spec,
@@ -56,11 +61,13 @@ class Runner:
     def measure_nodes(self, baseline: Baseline) -> Iterator[Measurement]:
         """Each node runs on the baseline's inputs for its error, and on our own for the drift."""
         theirs, own = {**self._feeds, **baseline.results}, dict(self._feeds)
-        _check_complete(baseline, self.layers, self.outputs)
+        _check_complete(baseline, self.layers, self._plan.graph.outputs)
         for layer in self._tracked(self.layers, "node by node"):
-            plan = LayerPlan(layer, self._queue, self._constants)
-            ours, method = plan.outputs_for(theirs), baseline.methods[layer.node.number]
-            own |= plan.outputs_for(own)
+            with self._guard(layer.node.label):
+                plan = LayerPlan(layer, self._queue, self._constants)
+                ours = plan.outputs_for(theirs)
+                own |= plan.outputs_for(own)
+            method = baseline.methods[layer.node.number]
             reach = max(plan.method.error_reach, method.error_reach)
             for name, expected in layer.expected(theirs, reach).items():
                 if ours[name].size:
@@ -79,7 +86,9 @@ class Runner:
             values[symbol] = self._feeds[name]
         pairs = list(zip(plan.graph.steps, plan.kernels, strict=True))
         for step, kernel in self._tracked(pairs, "the fused plan"):
-            kernel.run(queue=self._queue)
+            with self._guard(step.label):
+                kernel.run(queue=self._queue)
+                self._queue.synchronize()
             expectations = expect([step], values, step.outputs, kernel.error_reach)
             for symbol, expected in zip(step.outputs, expectations, strict=True):
                 values[symbol] = actual = plan.tensor(symbol).numpy()
@@ -93,14 +102,24 @@ class Runner:
                 same = Expectation(stepwise.values, np.zeros(symbol.shape))
                 yield measure([], same, Side(spec, "the replay", replayed[name]), stepwise)
 
+    @contextmanager
+    def _guard(self, subject: str) -> Iterator[None]:
+        """A plugin's kernel may raise anything."""
+        try:
+            yield
+        except HalError:
+            raise
+        except Exception as error:
+            cause = plain(f"{subject}: {self.info.spec} raised {type(error).__name__}")
+            raise DeviceError(f"{cause}: {error}") from error
+
     def _tracked(self, items: Sequence[T], stage: str) -> Iterator[T]:
         return tracked(items, lambda _: f"{self.info.spec}: {stage}", shown=self._progress)
 
 
 def _check_complete(
-    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Array]
+    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Symbol]
 ) -> None:
-    needed: list[tuple[Mapping[str, Array], str, Array | Symbol]]
     needed = [(baseline.outputs, name, like) for name, like in outputs.items()]
     for layer in layers:
         if layer.node.number not in baseline.methods:

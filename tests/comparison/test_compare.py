@@ -10,6 +10,7 @@ import pytest
 import hal
 from hal.cli import main
 from hal.core.kernel import Recording
+from hal.reference import ReferenceKernel
 from models import model, node, onnx_runtime
 from processes import run_python
 from skewed import install_skew
@@ -118,6 +119,20 @@ def test_a_replay_that_differs_from_its_kernels_is_found(monkeypatch, tmp_path):
     assert [one.kernel for one in comparison.faults] == ["the replay"]
     with pytest.raises(hal.ArgumentError, match="no faulty node"):
         comparison.write_reproducer(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("method", "subject"), [("__init__", "the fused plan"), ("enqueue", 'node "first" (Conv)')]
+)
+@pytest.mark.parametrize("option", ["--save", "--against"])
+def test_a_kernel_that_raises_is_an_error_of_its_device(
+    network, monkeypatch, capsys, option, method, subject
+):
+    hal.compare(network, "reference").save("run.npz")
+    monkeypatch.setattr(ReferenceKernel, method, lambda *_: 1 / 0)
+    assert main(["compare", "net.onnx", "--devices", "reference", option, "run.npz"]) == 2
+    message = f"hal: {subject}: reference:0 raised ZeroDivisionError: division by zero\n"
+    assert capsys.readouterr().err == message
 
 
 class Page(HTMLParser):
