@@ -26,7 +26,8 @@ class Experiment:
     """From the inputs and the outputs."""
     inputs: Sequence[Array]
     outputs: Sequence[Layout]
-    expected: Sequence[Expectation]
+    expected: Callable[[], Sequence[Expectation]]
+    """It may be slow, so it is asked only once a kernel has taken the problem and run."""
 
     def check(self, arrangement: str) -> None:
         """Raise a `Fault`, which names the memory layout as the cause if a plainer one works."""
@@ -52,7 +53,7 @@ class Experiment:
             for number, guarded in enumerate(inputs):
                 _, changed, strays = guarded.inspect()
                 require(not changed.any() and not strays, f"it wrote to input {number}")
-            for (actual, written), expected in zip(results, self.expected, strict=True):
+            for (actual, written), expected in zip(results, self.expected(), strict=True):
                 _check_values(actual, written, expected.scaled(kernel.error_factor))
             for parts in _splits(kernel):
                 _check_parts(kernel, parts, outputs, [actual for actual, _ in results])

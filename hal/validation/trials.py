@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Trial:
             arrays.append(_sample(random, layouts[0].shape, self.dtype))
             epilogue = [Fused(Add(), (None, Symbol.constant(arrays[-1]))), Fused(Relu(), (None,))]
         step = Step((), operator, inputs, outputs, (*epilogue,))
-        expected = expect([step], Values(), outputs, candidate.error_reach)
+        expected = functools.cache(lambda: expect([step], Values(), outputs, candidate.error_reach))
 
         def configure(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Kernel:
             own, residuals = tensors[: len(inputs)], tensors[len(inputs) :]

@@ -60,7 +60,7 @@ def validate_kernel(
         return kernel.configure(**dict(tensors), **scalars)
 
     def checks(device: Device) -> list[Check]:
-        experiment = Experiment(device, configure, list(arrays.values()), layouts, expected)
+        experiment = Experiment(device, configure, [*arrays.values()], layouts, lambda: expected)
         return [
             Check(device.info.spec, kernel.name, one, partial(experiment.check, one))
             for one in ARRANGEMENTS

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import hal
 import planted
 from cases import CASES
 from hal.cli import main
+from hal.ops.activations import Relu
 from processes import install_plugin, run_python
 
 
@@ -26,6 +28,16 @@ def test_a_device_conforms(device):
     assert validation
     passed = {one.subject for one in validation.outcomes if one.verdict == "passed"}
     assert passed >= {f"{one.operator}.{one.name}" for one in device.candidates}
+
+
+def test_nothing_is_computed_for_a_candidate_that_declines(monkeypatch):
+    device, computed = hal.device("reference"), []
+    declining = [replace(one, declines=lambda _: "never") for one in device.candidates]
+    monkeypatch.setattr(device, "candidates", declining)
+    monkeypatch.setattr(Relu, "exact", lambda _, x: computed.append(x))
+    validation = hal.validate(device, operators=["relu"])
+    assert validation.count("unsupported", "relu.reference") > 0
+    assert not computed
 
 
 def test_every_operator_declares_cases():
