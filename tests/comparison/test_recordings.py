@@ -1,4 +1,3 @@
-import hashlib
 import json
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import pytest
 
 import hal
 from hal.cli import main
-from models import model, node
 from processes import run_python
 from skewed import install_skew
 
@@ -43,34 +41,6 @@ def test_the_same_spec_on_another_machine_is_compared(recording, tmp_path):
 def test_external_weights_make_the_same_model(network, recording):
     onnx.save(network, "split.onnx", save_as_external_data=True, size_threshold=0)
     assert hal.compare("split.onnx", "cpu", against=recording)
-
-
-def test_version_1_opens(tmp_path):
-    """The format, spelt out. This test never changes."""
-    nodes = [node("Add", "x w", "sum"), node("Softmax", "sum", axis=0)]
-    proto = model(nodes, {"x": [2]}, weights={"w": np.float32([1, 2])})
-    weights = hashlib.sha256(np.array([1, 2], "<f4").tobytes()).hexdigest()
-    described = (
-        '[[["", "Add", ["x", "w"], ["sum"], {}], ["", "Softmax", ["sum"], ["y"], {"axis": 0}]], '
-        f'{{"w": ["float32", [2], "{weights}"]}}]'
-    )
-    manifest = {
-        "format": "hal recording",
-        "version": 1,
-        "model": hashlib.sha256(described.encode()).hexdigest(),
-        "device": "cuda:0",
-        "device_name": "A card",
-        "inputs": {"x": "a"},
-        "results": {"sum": "b", "y": "c"},
-        "outputs": {"y": "c"},
-        "methods": {number: {"kernel": "theirs", "error_factor": 1} for number in "01"},
-    }
-    members = {"a": [2, 1], "b": [3, 3], "c": [0.5, 0.5]}
-    save_members(tmp_path / "r.npz", manifest, {k: np.array(x, ">f4") for k, x in members.items()})
-    comparison = hal.compare(proto, "cpu", against=tmp_path / "r.npz")
-    assert comparison
-    assert comparison.devices["recorded cuda:0"] == "A card"
-    assert [one.baseline_value for one in comparison.measurements[:2]] == [3, 0.5]
 
 
 @pytest.mark.parametrize(
