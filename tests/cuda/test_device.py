@@ -109,6 +109,35 @@ def test_callers_current_stream_is_neither_used_nor_changed(cuda):
     assert kernel.outputs[0].numpy().tolist() == [0, 2]
 
 
+def test_stream_that_the_caller_chose_by_use_stays_current(cuda):
+    def work():
+        own = cupy.cuda.Stream(non_blocking=True).use()
+        for share in (cupy.from_dlpack, cupy.asarray, cuda.from_dlpack):
+            share(cuda.tensor([1]))
+            assert cupy.cuda.get_current_stream() == own
+
+    with ThreadPoolExecutor(1) as fresh_thread:
+        fresh_thread.submit(work).result()
+
+
+def test_polling_an_event_ends_after_a_fault(tmp_path):
+    script = """
+        import os, hal
+        cuda = hal.device("cuda")
+        body = 'for (long long t = clock64(); clock64() - t < 200000000;); asm("trap;");'
+        hal.native_kernel("fault", {"cuda": body})(out=cuda.empty(1))
+        event = cuda.default_queue.record()
+        try:
+            while not event.done:
+                pass
+            event.synchronize()
+        except hal.DeviceError as error:
+            print(error, flush=True)
+        os._exit(0)
+    """
+    assert "CUDA failed" in run_script(tmp_path, script)
+
+
 def test_driver_running_out_of_memory_leaves_the_device_usable(cuda):
     cuda.trim()
     # The pool would allow this much, but the context itself takes more than the difference.
@@ -136,6 +165,12 @@ def test_import_takes_a_reversed_cupy_view_and_holds_it(cuda):
     gc.collect()
     cupy.zeros(6, int)
     assert shared.numpy().tolist() == [5, 3, 1]
+
+
+def test_import_refuses_an_unaligned_array(cuda):
+    unaligned = cupy.ndarray(2, "float32", cupy.cuda.alloc(16) + 1)
+    with pytest.raises(hal.ArgumentError, match="unaligned"):
+        cuda.from_dlpack(unaligned)
 
 
 @pytest.mark.parametrize("own_stream", [False, True])

@@ -1,8 +1,8 @@
 """A CUDA device."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from hal.backend import (
     ceil_div,
 )
 from hal_cuda import interchange, nvrtc, tensor_cores
-from hal_cuda.driver import current
+from hal_cuda.driver import current, streaming
 from hal_cuda.queue import CudaQueue
 
 _DLPACK_CUDA = 2
@@ -103,10 +103,8 @@ class CudaDevice(hal.Device):
     def queue(self) -> hal.Queue:
         return CudaQueue(self)
 
-    @contextmanager
-    def current(self, queue: hal.Queue) -> Iterator[None]:
-        with current(self), queue.native:
-            yield
+    def current(self, queue: hal.Queue) -> AbstractContextManager[None]:
+        return streaming(queue)
 
     def compile(self, source: str, entry: str) -> Program:
         with current(self):
@@ -160,10 +158,10 @@ class CudaDevice(hal.Device):
 
     def to_dlpack(self, tensor: hal.Tensor, **options: Any) -> Any:
         # CuPy makes the consumer's stream wait for whichever stream is current.
-        with current(self), self.default_queue.native:
+        with streaming(self.default_queue):
             return interchange.export(tensor, self._strangers).__dlpack__(**options)
 
     def cuda_array_interface(self, tensor: hal.Tensor) -> dict[str, Any]:
-        with current(self), self.default_queue.native:
+        with streaming(self.default_queue):
             interface = interchange.export(tensor, self._strangers).__cuda_array_interface__
         return {**interface, "data": (interface["data"][0], not tensor.allocation.writable)}

@@ -1,4 +1,4 @@
-"""Finding CUDA's devices, and making one current."""
+"""Finding CUDA's devices, and making one of them or a stream current."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +23,18 @@ def current(device: hal.Device) -> Iterator[None]:
     """Calls go to this device. Which one is current belongs to the thread, and is put back."""
     with _DRIVER.calling(), cupy.cuda.Device(device.info.index):
         yield
+
+
+@contextmanager
+def streaming(queue: hal.Queue) -> Iterator[None]:
+    """CuPy's calls go to this queue and its device. The thread's own stream is put back."""
+    with current(queue.device):
+        own = cupy.cuda.get_current_stream()
+        try:
+            with queue.native:
+                yield
+        finally:
+            own.use()  # Leaving a stream's `with` forgets one that was chosen by `use`.
 
 
 def list_devices() -> list[hal.DeviceInfo]:

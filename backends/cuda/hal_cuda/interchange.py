@@ -6,7 +6,7 @@ import cupy
 
 import hal
 from hal.backend import BlockingQueue
-from hal_cuda.driver import current
+from hal_cuda.driver import current, streaming
 
 
 def import_dlpack(device: hal.Device, source: Any) -> hal.Tensor:
@@ -21,12 +21,14 @@ def import_dlpack(device: hal.Device, source: Any) -> hal.Tensor:
         # A CuPy array knows no stream but the current one, which is about to change.
         device.default_queue.native.wait_event(cupy.cuda.get_current_stream().record())
         try:
-            with device.default_queue.native:
+            with streaming(device.default_queue):
                 array = cupy.from_dlpack(source)
-        except (BufferError, RuntimeError, TypeError) as error:
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise hal.ArgumentError(
                 f"cannot share this {type(source).__name__}: {error}"
             ) from error
+    if array.data.ptr % array.itemsize:  # Reading it would be a fault, which CUDA never forgets.
+        raise hal.ArgumentError("an unaligned array cannot be shared; pass a copy of it")
     layout = hal.Layout.of_foreign(array.shape, array.dtype, array.strides)
     start, nbytes = array.data.ptr - layout.offset * array.itemsize, layout.bounds[1]
     tensor = hal.Tensor(device.borrow_block(_pointer(device, start, nbytes, array), nbytes), layout)

@@ -7,6 +7,8 @@ import cupy
 import hal
 from hal_cuda.driver import current
 
+_NOT_READY = 600  # The runtime's cudaErrorNotReady.
+
 
 class CudaEvent(hal.Event):
     def __init__(self, queue: hal.Queue) -> None:
@@ -18,7 +20,8 @@ class CudaEvent(hal.Event):
     @property
     def done(self) -> bool:
         with current(self._device):
-            return bool(self.native.done)
+            # CuPy's `done` stays false for ever after a fault, which `synchronize` reports.
+            return bool(cupy.cuda.runtime.eventQuery(self.native.ptr) != _NOT_READY)
 
     def synchronize(self) -> None:
         with current(self._device):
