@@ -1,6 +1,9 @@
 """Every CUDA kernel compiles for three generations of GPU. That needs none, and runs nothing."""
 
+import io
+
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import hal
 from cases import CASES, arrays_for, every_kernel
@@ -74,6 +77,13 @@ def test_names_may_be_those_of_the_compilers_own_things(compiler):
     before, x = compiler.program_count, compiler.tensor([1.0])
     total(out=compiler.empty(1), **dict.fromkeys(inputs, x), **dict.fromkeys(scalars, 1))
     assert compiler.program_count == before + 1
+
+
+def test_cubin_is_whole():
+    cubin = nvrtc.build("__global__ void f(int* x) { *x = 1; }", "sm_90").read_bytes()
+    elf = ELFFile(io.BytesIO(cubin))
+    for table in ("ph", "sh"):
+        assert elf[f"e_{table}off"] + elf[f"e_{table}num"] * elf[f"e_{table}entsize"] <= len(cubin)
 
 
 def test_error_has_the_compilers_message():

@@ -28,7 +28,8 @@ def build(source: str, architecture: str) -> Path:
         program = nvrtc.createProgram(source, "kernel.cu", (), ())
         try:
             nvrtc.compileProgram(program, options)
-            path.write_bytes(nvrtc.getCUBIN(program))
+            # CuPy drops the last byte, a zero of the ELF's tables, as if it ended a string.
+            path.write_bytes(nvrtc.getCUBIN(program) + b"\0")
         except nvrtc.NVRTCError:
             raise hal.CompileError(
                 f"NVRTC rejected a kernel:\n{nvrtc.getProgramLog(program).strip()}"
@@ -36,4 +37,4 @@ def build(source: str, architecture: str) -> Path:
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached_build(f"NVRTC {version} {options}", source, compile_to)
+    return cached_build(f"NVRTC {version} cubin {options}", source, compile_to)
