@@ -158,10 +158,16 @@ def test_filling_the_memory_raises_and_the_device_stays_usable():
     assert device.tensor([7]).numpy() == 7
 
 
-def test_shortage_that_shows_only_at_first_use_raises_at_allocation(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [
+        (cl.MemoryError, cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE),
+        (cl.RuntimeError, cl.status_code.OUT_OF_HOST_MEMORY),
+    ],
+)
+def test_shortage_that_shows_only_at_first_use_raises_at_allocation(monkeypatch, kind, code):
     def refuse(*arguments, **options):
-        code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-        raise cl.MemoryError(cl._cl._ErrorRecord("clEnqueueWriteBuffer", code, "full"))
+        raise kind(cl._cl._ErrorRecord("clEnqueueWriteBuffer", code, "full"))
 
     device = fresh_device()
     with monkeypatch.context() as patch:
@@ -201,6 +207,19 @@ def test_cached_binary_is_used_and_a_damaged_one_rebuilt(tmp_path, monkeypatch):
     out = fresh_device().empty(1)
     hal.portable_kernel("five", "out = 5;")(out=out)
     assert out.numpy() == 5
+
+
+def test_binary_follows_pyopencls_options_and_stays_out_of_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path / "ours"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "users"))
+    for module in (program, cl.characterize):
+        monkeypatch.setattr(module, "has_src_build_cache", lambda device: False)
+    for number in (1, 2):
+        monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", f"-DNUMBER={number}")
+        out = fresh_device().empty(1)
+        hal.portable_kernel("number", "out = NUMBER;")(out=out)
+        assert out.numpy() == number
+    assert not list(tmp_path.rglob("pyopencl-compiler-cache*"))
 
 
 def test_dlpack_is_refused_with_the_alternative():

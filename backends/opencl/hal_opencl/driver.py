@@ -9,7 +9,10 @@ import pyopencl as cl
 import hal
 from hal.backend import DTYPES, Driver
 
-DRIVER = Driver("OpenCL", (cl.Error,), lambda error: isinstance(error, cl.MemoryError))
+# Not OUT_OF_RESOURCES, by which drivers also report a kernel's fault.
+_SHORTAGES = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+DRIVER = Driver("OpenCL", (cl.Error,), lambda error: getattr(error, "code", None) in _SHORTAGES)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """Building and launching OpenCL programs."""
 
+import os
 import warnings
+from pathlib import Path
 
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
@@ -19,19 +21,24 @@ def build(context: cl.Context, source: str) -> cl.Program:
     if native.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
-    def from_source() -> cl.Program:
+    def from_source(cache_folder: str | None = None) -> cl.Program:
         program = cl.Program(context, source)
         try:
-            program.build(options)
+            program.build(options, cache_dir=cache_folder)
         except cl.RuntimeError as error:
             raise hal.CompileError(f"{native.name} rejected a kernel: {error}") from None
         return program
 
+    def compile_to(path: Path) -> None:
+        # PyOpenCL would keep a second copy in the user's folder, and fails if it cannot.
+        path.write_bytes(from_source(str(path.parent)).binaries[0])
+
     # Such a driver needs no cache of ours, and PoCL would compile a second time to give a binary.
     if has_src_build_cache(native):
         return from_source()
-    target = "\n".join([native.platform.version, native.name, native.driver_version, *options])
-    path = cached_build(target, source, lambda path: path.write_bytes(from_source().binaries[0]))
+    added = os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
+    target = [native.platform.version, native.name, native.driver_version, *options, *added]
+    path = cached_build("\n".join(target), source, compile_to)
     program = cl.Program(context, [native], [path.read_bytes()])
     program.build(options)
     return program
