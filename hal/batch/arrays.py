@@ -98,11 +98,14 @@ class _ChunkJob:
         layouts = list(self.outputs.values())
         read = [axes(f"x{number}", x.ndim - 1) for number, x in enumerate(arrays)]
         made = [axes(f"y{number}", len(y.shape)) for number, y in enumerate(layouts)]
+        # Dask broadcasts an axis of one sample, and then loses track of empty chunks beside it.
+        rows = arrays[0].chunks[0] if len(arrays[0]) > 1 else -1
         results = da.apply_gufunc(
             self.evaluate,
             f"{signature(read)}->{signature(made)}",
-            *(x.rechunk((arrays[0].chunks[0], *x.shape[1:])) for x in arrays),
-            output_dtypes=[y.dtype for y in layouts],
+            *(x.rechunk((rows, *x.shape[1:])) for x in arrays),
+            # Given only dtypes, Dask takes the outputs for the inputs' kind of array.
+            meta=tuple(np.empty(0, y.dtype) for y in layouts),
             output_sizes={
                 axis: extent
                 for names, y in zip(made, layouts, strict=True)

@@ -44,6 +44,21 @@ def test_several_inputs_and_outputs():
     np.testing.assert_array_equal(outputs["/t:0"], np.maximum(t, 0))
 
 
+@pytest.mark.parametrize("kept", [0, 1, 2])
+def test_filter_may_leave_empty_chunks_and_few_samples(kept):
+    onnx.save(model([node("Add", "a b")], {"a": ["n", 6], "b": ["n", 6]}), "add.onnx")
+    rows = X[:, 0, 0]
+    a = da.from_array(rows, (4, 6))[da.arange(11, chunks=4) >= 11 - kept].compute_chunk_sizes()
+    y = hal.map_model("add.onnx", {"a": a, "b": da.from_array(rows)[:kept]}, "reference")["y"]
+    np.testing.assert_array_equal(y.compute(), rows[11 - kept :] + rows[:kept], strict=True)
+
+
+def test_outputs_are_declared_as_plain_arrays_whatever_the_inputs_are():
+    x = da.ma.masked_array(da.from_array(X, 4))
+    y = hal.map_model("net.onnx", {"x": x}, "reference")["y"]
+    assert type(da.utils.meta_from_array(y)) is type(y.compute()) is np.ndarray
+
+
 def test_an_axis_that_only_looks_like_the_batch_is_not_divided():
     onnx.save(model([node("Transpose", "x")], {"x": ["n", 6]}), "turn.onnx")
     x = da.from_array(X[:, 0, 0], 6)
