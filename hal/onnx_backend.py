@@ -92,7 +92,8 @@ class Backend(base.Backend):
 
     @classmethod
     def _meant(cls, device: selection.DeviceSpec) -> selection.DeviceSpec:
-        return cls._host if device == "CPU" or (device is None and cls is not Backend) else device
+        is_host = device in ("CPU", "CPU:0") or (device is None and cls is not Backend)
+        return cls._host if is_host else device
 
 
 def on(device: selection.DeviceSpec) -> type[Backend]:

@@ -4,35 +4,17 @@ import functools
 import warnings
 
 import numpy as np
-import onnx
 import pytest
 from onnx.backend.test import BackendTest
-from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import hal
-from hal.backend import DTYPES
 from models import model, node
+from node_cases import supported_cases
 
 pytestmark = pytest.mark.many_programs
 
-TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-
-
-def supported_cases():
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    known = {*hal.device("reference").registry.onnx_rules, ("", "Constant")}
-    # Attention, spelt out in nodes, is slow to compile and no part of a convolutional network.
-    cases = [case for case in cases if not case.name.startswith("test_attention")]
-    for case in cases:
-        graph = case.model.graph
-        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        if types <= TYPES and all((one.domain, one.op_type) in known for one in graph.node):
-            yield case
-
-
 CASES = {case.name: case for case in supported_cases()}
 REFUSED = [name for name in CASES if "training_dropout" in name and "zero_ratio" not in name] + [
     DISPUTED
@@ -76,6 +58,14 @@ def test_inputs_and_outputs_go_by_position_or_name():
     assert prepared.run([a, b])[0] == prepared.run({"b": b, "a": a})["gap/0"] == 3
     with pytest.raises(hal.ArgumentError, match="1 inputs were given"):
         prepared.run(a)
+
+
+@pytest.mark.parametrize("asked", [None, "CPU", "CPU:0"])
+def test_placed_backend_takes_every_spelling_of_the_host(asked):
+    prepared = hal.onnx_backend.on("reference").prepare(
+        model([node("Relu", "x")], {"x": [1]}), asked
+    )
+    assert prepared.function.device is hal.device("reference")
 
 
 def test_node_runs_alone_in_the_meaning_of_its_opset(device):
