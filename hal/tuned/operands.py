@@ -30,7 +30,7 @@ def fixed_columns(problem: Problem[Matmul]) -> int | None:
 def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
     """`a` is (stack..., rows, depth) and `packed` is (stack..., panels, depth, panel)."""
     (a, b), stack = problem.inputs, problem.out.shape[:-2]
-    packed, packing = pack_panels(b, panel, outer=b.ndim - 2)
+    packed, packing = pack_panels(b, panel, outer=b.ndim - 2, scratch=problem.scratch)
     inputs = {
         "a": a.broadcast_to((*stack, *a.shape[-2:])),
         "packed": packed.broadcast_to((*stack, *packed.shape[-3:])),

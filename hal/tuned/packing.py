@@ -1,10 +1,11 @@
 """Packing weights into the panels that tuned kernels stream through."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from hal.core.dtypes import compute_type
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
+from hal.core.layout import Layout
 from hal.core.operator import Body
 from hal.core.tensor import Tensor
 from hal.kernels.portable import bind_body
@@ -30,11 +31,18 @@ def packed_once(
     return kernel.outputs[0], [kernel]
 
 
-def pack_panels(source: Tensor, width: int, *, outer: int = 0) -> tuple[Tensor, list[Kernel]]:
+def pack_panels(
+    source: Tensor,
+    width: int,
+    *,
+    outer: int = 0,
+    scratch: Callable[[Layout], Sequence[Tensor]] | None = None,
+) -> tuple[Tensor, list[Kernel]]:
     """Cuts the last axis into panels of `width`, and moves the panel number after `outer` axes.
 
     So (outer..., inner..., M) becomes a dense (outer..., panels, inner..., width) in the compute
-    type, with zeros beyond M. It returns what `packed_once` does.
+    type, with zeros beyond M. It returns what `packed_once` does. Panels that are packed anew for
+    each use lie in `scratch`, if that is given.
     """
 
     def configure() -> Kernel:
@@ -46,6 +54,9 @@ def pack_panels(source: Tensor, width: int, *, outer: int = 0) -> tuple[Tensor, 
             inputs=("source",),
             constants={"outer": outer},
         )
-        return bind_body(body, [source], [source.device.empty(shape, compute_type([source.dtype]))])
+        layout = Layout.dense(shape, compute_type([source.dtype]))
+        if scratch and not source.is_frozen:
+            return bind_body(body, [source], scratch(layout))
+        return bind_body(body, [source], [source.device.new_tensor(layout)])
 
     return packed_once(source, (width, outer), configure)

@@ -127,6 +127,14 @@ def test_buffers_are_reused_along_a_chain(device):
     assert in_use(device) - before == 3 * x.nbytes
 
 
+def test_products_of_two_results_pack_into_shared_memory(device):
+    nodes = [node("MatMul", f"t{k} t{k}", f"t{k + 1}") for k in range(30)]
+    x, before = np.eye(256, dtype="float32"), in_use(device)
+    function = hal.load(model(nodes, {"t0": x.shape}, "t30"), device)
+    np.testing.assert_array_equal(function.evaluate({"t0": x})["t30"], x)
+    assert in_use(device) - before < 5 * x.nbytes
+
+
 def test_plans_share_weights_and_are_bounded_in_number(device):
     w, before = np.ones((512, 512), "float32"), in_use(device)
     function = hal.load(model([node("MatMul", "x w")], {"x": ["n", 512]}, weights={"w": w}), device)
