@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
     given = Inputs(arguments, model)
     check_destinations(
         [arguments.save, arguments.report, *reproducer_files(place)],
-        sources=[arguments.model, *given.paths, arguments.against],
+        sources=[*given.files, arguments.against],
     )
     inputs = given.single() if given.paths else None
     comparison = compare_imported(

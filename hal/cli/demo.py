@@ -76,6 +76,8 @@ def _compare(info: DeviceInfo, image: Array, truth: Array) -> _Outcome:
         scores, milliseconds = _run(info, image)
     except HalError as error:
         return _Outcome(info.spec, info.name, failure=str(error))
+    except Exception as error:  # A plugin's kernel may raise anything.
+        return _Outcome(info.spec, info.name, failure=f"{type(error).__name__}: {error}")
     distance = float(np.abs(scores - truth).max() / np.abs(truth).max())
     failure = None if distance <= _TOLERANCE else f"its distance is not within {_TOLERANCE}"
     return _Outcome(info.spec, info.name, milliseconds, finite(distance), failure)

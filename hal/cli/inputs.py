@@ -55,6 +55,8 @@ class Inputs:
         self._preparation = preparation_from(arguments)
         self._sources = [self._parse(text) for text in arguments.input]
         self.paths = [source.path for source in self._sources]
+        self.files = [*model.files, *self.paths]
+        """All that the model and its inputs are read from, which no result may replace."""
         self.folders = [source for source in self._sources if source.path.is_dir()]
         if self._preparation != Preparation() and not (
             self.folders or any(map(is_picture, self.paths))

@@ -30,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with working(f"Timing {arguments.model}"):
         model = import_model(arguments.model, device.registry.onnx_rules, arguments.precision)
         inputs = Inputs(arguments, model)
-        check_destinations([arguments.trace], sources=[arguments.model, *inputs.paths])
+        check_destinations([arguments.trace], sources=inputs.files)
         found = profile(model, inputs.single(), device, rounds)
     total = sum(timing.seconds for timing in found.timings)
     steps = [_described(timing, total) for timing in found.timings]

@@ -64,8 +64,7 @@ def _run_once(
         raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
     if arguments.batch_size is not None or arguments.scheduler is not None:
         raise ArgumentError("--batch-size and --scheduler need an --input that is a folder")
-    sources = [arguments.model, arguments.labels, *inputs.paths]
-    check_destinations([arguments.output], sources=sources)
+    check_destinations([arguments.output], sources=[arguments.labels, *inputs.files])
     with working(f"Running {arguments.model}"):
         outputs = function.evaluate(inputs.arrays())
     ranking.check(Layout.dense(y.shape[1:], y.dtype) for y in outputs.values())

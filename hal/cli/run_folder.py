@@ -31,7 +31,7 @@ def run_folder(
     job = _job(inputs, arguments.batch_size)
     _check(job, model, ranking)
     files = list_pictures(job.folder)
-    sources = [arguments.model, arguments.labels, *inputs.paths]
+    sources = [arguments.labels, *inputs.files]
     skipped = []
     with (
         writing_results(

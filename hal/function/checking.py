@@ -1,6 +1,6 @@
 """Everything about a model's nodes that can be checked before the input shapes are known."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx
 
@@ -19,6 +19,12 @@ def check_nodes(file: ModelFile, rules: Mapping[Kind, OnnxRule]) -> None:
             _check_schema(label, node, file.opsets[kind_of(node)[0]])
         elif not len(node.attribute) == len(node.output) == 1:
             raise ModelError(f"{label} must have exactly one value")
+
+
+def check_names(names: Iterable[object]) -> None:
+    for name in names:
+        if not isinstance(name, str):  # Protobuf gives bytes for what is not UTF-8.
+            raise ModelError(f"the model is damaged: the name {name!r} is not text")
 
 
 def _refuse_unsupported(file: ModelFile, rules: Mapping[Kind, OnnxRule]) -> None:
@@ -56,6 +62,7 @@ def _check_order(file: ModelFile) -> None:
             if name in made:
                 raise ModelError(f'{label} produces "{name}", which already exists')
             made.add(name)
+    check_names(made)
     if unknown := [one.name for one in graph.output if not one.name or one.name not in made]:
         raise ModelError(f'nothing produces the output "{unknown[0]}"')
 

@@ -84,8 +84,9 @@ class ModelFile:
     def _check_limits(self) -> None:
         graph = self.proto.graph
         limits.check_count(len(graph.node), limits.MOST_NODES, "nodes")
-        names = sum(len(one.input) + len(one.output) for one in (graph, *graph.node))
-        limits.check_count(names + len(graph.initializer), limits.MOST_NAMES, "inputs and outputs")
+        names = len(graph.input) + len(graph.output) + len(graph.initializer)
+        names += sum(len(node.input) + len(node.output) for node in graph.node)
+        limits.check_count(names, limits.MOST_NAMES, "inputs and outputs")
         for tensor in self.tensors():
             limits.check_shape(tensor.dims, f'the weight "{tensor.name}"')
 

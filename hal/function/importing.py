@@ -10,7 +10,7 @@ from hal.core.dtypes import Array, Precision, as_precision
 from hal.core.errors import ModelError, UnsupportedError, holding
 from hal.core.onnx_rule import OnnxRule, onnx_dtype
 from hal.core.symbol import Symbol
-from hal.function.checking import check_nodes
+from hal.function.checking import check_names, check_nodes
 from hal.function.field import Field
 from hal.function.file import CONSTANT, Kind, ModelFile, ModelSource, kind_of
 from hal.function.limits import check_shape
@@ -60,12 +60,12 @@ def import_model(
         constants={name: Symbol.constant(array) for name, array in constants.items()},
         nodes=tuple(nodes),
         precision=as_precision(precision),
+        files=(file.path, *weights.files) if file.path else (),
     )
 
 
 def field_of(value: onnx.ValueInfoProto) -> Field:
-    if not isinstance(value.name, str):  # Protobuf gives bytes for what is not UTF-8.
-        raise ModelError(f"the model is damaged: the name {value.name!r} is not text")
+    check_names([value.name])
     if value.type.WhichOneof("value") not in ("tensor_type", None):
         raise UnsupportedError(f'"{value.name}" is not a tensor')
     declared = value.type.tensor_type

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hal.core.caching import cached_property
@@ -45,6 +46,8 @@ class Model:
     """In an order in which each can run."""
     precision: Precision = "float32"
     """What its plans may compute float32 in."""
+    files: tuple[Path, ...] = ()
+    """Those that it was read from."""
 
     @cached_property
     def feedable(self) -> Mapping[str, Field]:

@@ -10,6 +10,7 @@ import onnx
 
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
+from hal.core.files import reading
 from hal.core.onnx_rule import onnx_dtype
 from hal.function.limits import MOST_REREADS
 
@@ -17,6 +18,8 @@ from hal.function.limits import MOST_REREADS
 class Weights:
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
+        self.files: dict[Path, None] = {}
+        """Those that external weights were read from."""
         self._bytes_read: Counter[tuple[int, int]] = Counter()
         """By device and inode, since a file may have many names."""
 
@@ -34,6 +37,9 @@ class Weights:
 
     def _read_external(self, entries: dict[str, str], dtype: DType, count: int) -> Array:
         path = self._locate(entries.get("location", ""))
+        if path not in self.files:
+            with reading(path):  # It refuses a Git LFS pointer.
+                self.files[path] = None
         offset, nbytes, status = int(entries.get("offset", 0)), count * dtype.itemsize, path.stat()
         if int(entries.get("length", nbytes)) != nbytes:
             raise ValueError(f"its length of {entries['length']} bytes is not its shape's {nbytes}")

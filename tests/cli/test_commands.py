@@ -163,6 +163,12 @@ def test_demo_exits_1_when_a_device_disagrees(capsys, monkeypatch):
     assert "FAILS" in capsys.readouterr().out
 
 
+def test_demo_reports_a_kernel_that_raises(capsys, monkeypatch):
+    monkeypatch.setattr(type(hal.device("cpu")), "record", lambda *_: 1 / 0)
+    assert main(["demo", "--device", "cpu"]) == 1
+    assert "cpu:0: ZeroDivisionError" in capsys.readouterr().err
+
+
 def test_command_is_installed(folder):
     done = run_python(folder, Path(sys.executable).with_name("hal"), "--version")
     assert done.stdout.strip() == hal.__version__

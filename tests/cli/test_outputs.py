@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import hal
@@ -73,6 +74,15 @@ def test_a_read_only_file_is_refused(command, monkeypatch, capsys):
     assert main(command) == 2
     assert f"{old}: it is read-only" in capsys.readouterr().err
     assert old.read_text() == "precious"
+
+
+def test_the_models_external_weights_are_not_written_over(command, capsys):
+    options = {"save_as_external_data": True, "location": command[-1], "size_threshold": 0}
+    onnx.save(onnx.load("net.onnx"), "net.onnx", **options)
+    weights = Path(command[-1]).read_bytes()
+    assert main(command) == 2
+    assert "this command also reads it" in capsys.readouterr().err
+    assert Path(command[-1]).read_bytes() == weights
 
 
 def test_a_pipe_is_written_to(command):

@@ -102,6 +102,9 @@ def test_external_weights_that_cannot_be_had_are_never_empty(run, external):
     external.with_name("weights").write_bytes(bytes(5))
     with pytest.raises(hal.ModelError, match="too short"):
         run(external)
+    external.with_name("weights").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(hal.ModelError, match="weights: it is a Git LFS pointer"):
+        run(external)
     external.with_name("weights").unlink()
     with pytest.raises(hal.ModelError, match="weights is missing"):
         run(external)
@@ -178,7 +181,9 @@ def test_output_of_another_dtype_than_declared_is_refused(run):
         run(proto)
 
 
-def test_name_that_is_not_text_is_refused(run):
-    content = model([node("Relu", "x", "NAME")], {"x": [3]}, "NAME").SerializeToString()
+@pytest.mark.parametrize("name", [b"FEED", b"KEPT", b"MADE", b"LAST"])
+def test_name_that_is_not_text_is_refused(run, name):
+    nodes = [node("Add", "FEED KEPT", "MADE"), node("Relu", "MADE", "LAST")]
+    content = model(nodes, {"FEED": [3]}, "LAST", {"KEPT": W}).SerializeToString()
     with pytest.raises(hal.ModelError, match="not text"):
-        run(content.replace(b"NAME", b"\xff\xfe\xfd\xfc"))
+        run(content.replace(name, b"\xff\xfe\xfd\xfc"))
