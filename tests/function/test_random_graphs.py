@@ -1,0 +1,54 @@
+"""The optimised plan against the plain reference, which has no pass and shares no buffer."""
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hal
+from arrays import TOLERANCES, assert_close
+from graphs import networks
+from hal.function.constants import Constants
+from hal.function.importing import import_model
+from hal.function.plans import layouts_of
+from hal.function.tracing import trace
+
+pytestmark = pytest.mark.many_programs
+
+LAYERS = 12  # Each may add a kernel's error.
+
+
+def plainly(proto, x):
+    reference = hal.device("reference")
+    model = import_model(proto, reference.registry.onnx_rules)
+    graph, memory = trace(model, layouts_of({"x": x}), Constants(reference)), {}
+
+    def view(symbol):
+        if symbol.value is not None:
+            return symbol.value
+        own = memory.setdefault(symbol.storage, np.zeros(symbol.storage.nbytes, np.uint8))
+        return symbol.layout.view_of(own)
+
+    view(graph.inputs["x"])[...] = x
+    for step in graph.steps:
+        results = step.operator.evaluate(*map(view, step.inputs))
+        for symbol, result in zip(step.outputs, results, strict=True):
+            view(symbol)[...] = result
+    return {name: view(symbol) for name, symbol in graph.outputs.items()}
+
+
+def test_optimised_plan_gives_what_the_plain_reference_does(device, monkeypatch):
+    examples = hypothesis.settings().max_examples
+
+    # Without a compiler to wait for, the passes and the sharing of buffers get many more.
+    @hypothesis.settings(max_examples=examples // 3 if device.prelude else examples * 8)
+    @given(networks(), st.sampled_from([1000, 10_000, None]))
+    def check(network, cache_bytes):
+        proto, x = network
+        monkeypatch.setattr(device, "cache_bytes", cache_bytes)
+        outputs = hal.load(proto, device).evaluate({"x": x})
+        for name, expected in plainly(proto, x).items():
+            assert_close(outputs[name], expected, LAYERS * TOLERANCES[x.dtype.name])
+
+    check()
