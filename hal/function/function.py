@@ -13,6 +13,7 @@ from hal.core.layout import Layout
 from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
 from hal.function.buffers import Buffers, read_fields, writable_fields
+from hal.function.fallback import Fallback
 from hal.function.field import Field
 from hal.function.file import ModelSource
 from hal.function.importing import import_model
@@ -37,10 +38,13 @@ class Function(Closeable):
     With state, they take turns. Its memory is freed by `close`, by `with`, or with the object.
     """
 
-    def __init__(self, model: Model, device: Device, state: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: Model, device: Device, state: Mapping[str, str], fallback: bool = False
+    ) -> None:
         self._state = State(model, state)
         self._model = self._state.optional_in(model)
-        self._plans, self._last = Plans(self._model, device), _LastEvaluation()
+        self._fallback = Fallback() if fallback else None
+        self._plans, self._last = Plans(self._model, device, self._fallback), _LastEvaluation()
         self.name = model.name
         self.device = device
         self.inputs: tuple[Field, ...] = self._model.inputs
@@ -54,6 +58,11 @@ class Function(Closeable):
                 results = self._plans.results(self._layouts_for({}))
                 self._state.check_results({name: one.shape for name, one in results.items()})
         super().__init__()
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """The nodes that `fallback` has moved so far, each with the spec of the device it is on."""
+        return dict(self._fallback.placement) if self._fallback else {}
 
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
@@ -166,6 +175,7 @@ def load(
     device: selection.DeviceSpec = None,
     *,
     precision: Precision = "float32",
+    fallback: bool = False,
     state: Mapping[str, str] | None = None,
 ) -> Function:
     """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
@@ -173,9 +183,12 @@ def load(
     `precision` trades a float32 model's accuracy for speed on a GPU. With "tf32", convolutions may
     round their factors. With "float16", they store their images and filters as such.
 
+    With `fallback`, a node that the device has no kernel for runs on `cpu`. A warning is logged,
+    and the function's `placement` lists it.
+
     `state` maps outputs to the inputs that they feed in the next evaluation. Those start at their
     stored weights, or else at zeros.
     """
     opened = selection.device(device)
     imported = import_model(model, opened.registry.onnx_rules, precision)
-    return Function(imported, opened, {} if state is None else state)
+    return Function(imported, opened, {} if state is None else state, fallback)

@@ -15,6 +15,7 @@ from hal.core.queue import Queue
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.function.constants import Constants
+from hal.function.fallback import Fallback
 from hal.function.graph import Graph, Step
 from hal.function.memory import assign_slots
 from hal.function.model import Model
@@ -25,7 +26,9 @@ from hal.function.tracing import Lookup, blaming, no_values, trace
 class Plan:
     """Runs one graph in buffers of its own, on a queue of its own, for one caller at a time."""
 
-    def __init__(self, graph: Graph, queue: Queue, constants: Constants) -> None:
+    def __init__(
+        self, graph: Graph, queue: Queue, constants: Constants, fallback: Fallback | None = None
+    ) -> None:
         self.graph = graph  # It keeps the folded constants alive.
         self.queue, device, tensor = queue, queue.device, self.tensor
         slots = assign_slots(graph)
@@ -44,6 +47,8 @@ class Plan:
 
         def configure(step: Step, problem: Problem[Operator]) -> Kernel:
             with blaming(step.label):
+                if fallback:
+                    return fallback.configure(step.label, problem)
                 return device.configure(problem)
 
         self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
@@ -71,10 +76,11 @@ class Plan:
         constants: Constants,
         only: str | None = None,
         values: Lookup = no_values,
+        fallback: Fallback | None = None,
     ) -> Self:
         """The optimised plan of a model, or of one tensor in it, for inputs of these layouts."""
         graph = trace(model, layouts, constants, only, values)
-        return cls(optimize(graph, constants, model.precision), queue, constants)
+        return cls(optimize(graph, constants, model.precision), queue, constants, fallback)
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""

@@ -15,6 +15,7 @@ from hal.core.locks import Lock
 from hal.core.spare_queues import return_with, take_queue
 from hal.core.tensor import Tensor
 from hal.function.constants import Constants
+from hal.function.fallback import Fallback
 from hal.function.model import Model
 from hal.function.plan import Plan
 from hal.function.tracing import Lookup, no_values, trace
@@ -31,8 +32,9 @@ class Plans:
     Where a shape follows from a tensor's values, those are found first, and choose the plan too.
     """
 
-    def __init__(self, model: Model, device: Device) -> None:
+    def __init__(self, model: Model, device: Device, fallback: Fallback | None = None) -> None:
         self._model, self._device, self._constants = model, device, Constants(device)
+        self._fallback = fallback
         # Apart, so that reading many tensors evicts no plan of the whole model.
         self._whole: _Idle = OrderedDict()
         self._partial: _Idle = OrderedDict()
@@ -72,7 +74,9 @@ class Plans:
         if plan is None:
             with self._planning:
                 layouts, queue = layouts_of(feeds), take_queue(self._device)
-                plan = Plan.of(self._model, layouts, queue, self._constants, only, values)
+                plan = Plan.of(
+                    self._model, layouts, queue, self._constants, only, values, self._fallback
+                )
                 if assumed := dict.fromkeys(plan.graph.assumed):
                     self._deciding[kind] = self._deciding.get(kind, {}) | assumed
                 # Every evaluation needs the plans of the tensors that decide.
