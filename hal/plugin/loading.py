@@ -44,10 +44,10 @@ class Plugins:
         self.onnx_rules: dict[tuple[str, str], OnnxRule] = {}
         self.faults: list[PluginFault] = []
         self._hooks: list[tuple[str, pluggy.HookRelay]] = []
+        self._own_rules: set[tuple[str, str]] = set()
+        """These give way to a plugin's, so that it keeps working when hal learns the same node."""
         # Our own come first, so that a clash of names is the newcomer's fault.
-        for entry in sorted(
-            entry_points, key=lambda one: (_package(one) != "compute-hal", one.name)
-        ):
+        for entry in sorted(entry_points, key=lambda one: (not _is_ours(one), one.name)):
             label = f"{entry.name} ({_package(entry)})"
             with self._guard(label):
                 self._hooks.append((label, self._load(entry)))
@@ -87,18 +87,21 @@ class Plugins:
                     f"but this hal has {API_VERSION}"
                 )
         offered = _collect(manager.hook.hal_operators(), type, OnnxRule)
+        rules = {(one.domain, one.op_type): one for one in offered if isinstance(one, OnnxRule)}
         additions: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
             (self.backends, {backend.name.casefold(): backend for backend in backends}),
             (self.operators, {one.name: one for one in offered if not isinstance(one, OnnxRule)}),
-            (
-                self.onnx_rules,
-                {(one.domain, one.op_type): one for one in offered if isinstance(one, OnnxRule)},
-            ),
+            (self.onnx_rules, rules),
         ]
-        if taken := [name for table, added in additions for name in added if name in table]:
+        in_use = (name for table, added in additions for name in added if name in table)
+        if taken := [name for name in in_use if name not in self._own_rules]:
             raise ValueError(f"the name {taken[0]!r} is already in use")
         for table, added in additions:
             table.update(added)
+        if _is_ours(entry):
+            self._own_rules = set(self.onnx_rules)
+        else:
+            self._own_rules -= rules.keys()
         return manager.hook
 
     @contextmanager
@@ -113,6 +116,10 @@ class Plugins:
 
 def _package(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
+
+
+def _is_ours(entry: EntryPoint) -> bool:
+    return _package(entry) == "compute-hal"
 
 
 def _collect(answers: Iterable[Iterable[Any]], *kinds: type) -> list[Any]:

@@ -126,6 +126,17 @@ def test_plugin_adds_an_operator_to_every_device(install):
         assert outputs["y"].tolist() == [8, -27]
 
 
+def test_plugins_rule_takes_the_place_of_a_built_in_one(install):
+    machine = install("""
+        class Square(Elementwise):
+            name, source, reference = "square", "out = x * x;", staticmethod(np.square)
+
+        hal_operators = hookimpl(lambda: [Square, Square.standing_for("Abs")])
+    """)
+    proto = model([node("Abs", "x")], {"x": [1]})
+    assert hal.load(proto, opened(machine, "cpu")).evaluate({"x": np.float32([-3])})["y"] == 9
+
+
 def test_plugins_kernel_joins_a_plan_by_priority_unless_it_declines(install):
     machine = install("""
         class Zeros(hal.Kernel):
