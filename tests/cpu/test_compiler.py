@@ -38,6 +38,13 @@ def test_compiling_leaves_the_process_as_it_was(tmp_path, monkeypatch):
     assert np.float32(1e-40) * np.float32(2) > 0  # -ffast-math would flush this to zero.
 
 
+def test_kernel_loads_from_a_folder_whose_name_is_not_utf8(tmp_path, monkeypatch):
+    cpu = hal.device("cpu")
+    monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path / os.fsdecode(b"caf\xe9")))
+    hal.portable_kernel("from_a_latin1_folder", "out = 7;")(out=(out := cpu.empty(1)))
+    assert out.numpy() == 7
+
+
 def test_cache_key_has_the_compilers_version_and_the_processors_features(tmp_path, monkeypatch):
     monkeypatch.setenv("HAL_CACHE_DIR", str(tmp_path))
     ours = Compiler.find()

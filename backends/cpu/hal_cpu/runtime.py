@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 from collections.abc import Sequence
@@ -27,9 +28,12 @@ def _ffi() -> cffi.FFI:
 def _open(path: Path) -> Any:
     try:
         # Never unloaded: idle workers sit in the pool's code, and recordings hold addresses.
-        return _ffi().dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        library = ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
     except OSError as error:
         raise hal.CompileError(f"cannot load a compiled kernel: {error}") from error
+    # Given a path, cffi needs it to be UTF-8, and on a failure searches the system's libraries.
+    handle: Any = _ffi().cast("void*", library._handle)
+    return _ffi().dlopen(handle)
 
 
 class ThreadPool:
