@@ -12,10 +12,9 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.core.queue import Queue
-from hal.core.tensor import Tensor
+from hal.core.tensor import DLPACK_HOST, Tensor
 
 _ALIGNMENT = 64  # A cache line, and the widest vector.
-_DLPACK_CPU = 1
 
 
 def host_memory() -> int:
@@ -26,7 +25,7 @@ def host_memory() -> int:
 class HostDevice(Device):
     """A device whose native buffers are NumPy arrays of bytes, and whose kernels block."""
 
-    dlpack_device = (_DLPACK_CPU, 0)
+    dlpack_device = DLPACK_HOST
 
     def allocate(self, nbytes: int) -> Array:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
@@ -59,8 +58,8 @@ class HostDevice(Device):
 
     def from_dlpack(self, source: Any) -> Tensor:
         try:
-            array = np.from_dlpack(source)
-        except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+            array = _imported(source)
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise ArgumentError(
                 f"{self.info.spec} cannot share the memory of this {type(source).__name__}: {error}"
             ) from error
@@ -69,9 +68,13 @@ class HostDevice(Device):
         return tensor
 
     def to_dlpack(self, tensor: Tensor, **options: Any) -> Any:
-        if tensor.allocation.writable:
+        capsule = self.view(tensor).__dlpack__(**options)
+        if options.get("copy"):
+            if tensor.size:
+                tensor.allocation.begin_read()
+        elif tensor.allocation.writable:
             tensor.allocation.begin_write()
-        return self.view(tensor).__dlpack__(**options)
+        return capsule
 
     def view(self, tensor: Tensor) -> Array:
         """The tensor's own memory as an array, which holds that memory."""
@@ -91,6 +94,13 @@ class HostDevice(Device):
         start, nbytes = self.address(array) - layout.offset * array.itemsize, layout.bounds[1]
         memory = np.asarray(_Memory(array, start, nbytes, array.flags.writeable))
         return Tensor(self.borrow_block(memory, nbytes), layout)
+
+
+def _imported(source: Any) -> Array:
+    try:
+        return np.from_dlpack(source, copy=False)  # Otherwise a producer is free to give a copy.
+    except TypeError:
+        return np.from_dlpack(source)  # One from before DLPack 1.0 takes no such option.
 
 
 class _Memory:

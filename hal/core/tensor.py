@@ -17,6 +17,13 @@ from hal.core.layout import Layout, Strided, spread
 if TYPE_CHECKING:
     from hal.core.device import Device
 
+DLPACK_HOST = (1, 0)
+"""DLPack's device type and number for the host's memory."""
+
+
+class _ExportError(UnsupportedError, BufferError):
+    """DLPack's consumers know a refusal by its being a `BufferError`."""
+
 
 class Tensor(Strided):
     """A strided array in a block. Make one with `Device.tensor` or `Device.empty`.
@@ -139,11 +146,19 @@ class Tensor(Strided):
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.device.to_dlpack(self, **options)
+        if options.get("dl_device") == DLPACK_HOST != self.device.dlpack_device:
+            if options.get("copy") is False:
+                raise _ExportError(f"memory of {self.device.info.spec} reaches the host by a copy")
+            # NumPy marks a capsule as a copy only if it has made one itself.
+            return self.numpy().__dlpack__(**{**options, "copy": True})
+        try:
+            return self.device.to_dlpack(self, **options)
+        except UnsupportedError as error:
+            raise _ExportError(*error.args) from error
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device.dlpack_device is None:
-            raise UnsupportedError(f"{self.device.info.spec} has no DLPack; copy with .numpy()")
+            raise _ExportError(f"{self.device.info.spec} has no DLPack; copy with .numpy()")
         return self.device.dlpack_device
 
     @property

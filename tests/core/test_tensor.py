@@ -106,6 +106,56 @@ def test_export_holds_the_memory():
     assert exported.tolist() == [0, 1, 2, 3]
 
 
+def test_any_device_exports_to_the_host_on_request(device):
+    x = device.tensor(np.arange(6).reshape(2, 3))
+    assert np.from_dlpack(x[:, ::-2], device="cpu").tolist() == [[2, 0], [5, 3]]
+    np.from_dlpack(x, device="cpu", copy=True).fill(9)
+    assert x.numpy().max() == 5
+    if device.dlpack_device != hal.device("cpu").dlpack_device:
+        with pytest.raises(BufferError, match="by a copy"):
+            np.from_dlpack(x, device="cpu", copy=False)
+
+
+@pytest.mark.parametrize("consumer", [np.from_dlpack, torch.from_dlpack])
+def test_refused_export_is_a_buffer_error(monkeypatch, consumer):
+    cpu = hal.device("cpu")
+    monkeypatch.setattr(type(cpu), "dlpack_device", None)
+    monkeypatch.setattr(type(cpu), "to_dlpack", hal.Device.to_dlpack)
+    with pytest.raises(BufferError, match="has no DLPack") as refusal:
+        consumer(cpu.tensor([1]))
+    assert isinstance(refusal.value, hal.UnsupportedError)
+
+
+def test_export_that_shares_nothing_is_no_write():
+    unwritten = hal.device("cpu").empty(3)
+    with pytest.raises(BufferError):
+        unwritten.__dlpack__(dl_device=(2, 0))
+    with pytest.raises(hal.StateError, match="not initialized"):
+        np.from_dlpack(unwritten, copy=True)
+
+
+def test_import_never_takes_a_copy_for_shared_memory():
+    class Copying:
+        def __dlpack__(self, *, copy=None, **options):
+            if copy is False:
+                raise ValueError("it can only copy")
+            return np.ones(2).__dlpack__(**options)
+
+    with pytest.raises(hal.ArgumentError, match="it can only copy"):
+        hal.device("cpu").from_dlpack(Copying())
+
+
+def test_import_takes_a_producer_from_before_dlpack_had_versions():
+    class Old:
+        def __dlpack__(self, stream=None):
+            return source.__dlpack__()
+
+    source = np.zeros(2)
+    shared = hal.device("cpu").from_dlpack(Old())
+    source += 1
+    assert shared.numpy().tolist() == [1, 1]
+
+
 def test_read_only_memory_is_never_written():
     cpu, source = hal.device("cpu"), np.frombuffer(bytes(8), "float32")
     with pytest.raises(hal.StateError, match="read-only"):

@@ -191,6 +191,12 @@ def test_export_shares_memory_and_makes_the_consumer_wait(cuda, consumer, own_st
     assert result == [2] * 32
 
 
+def test_export_copies_on_request(cuda):
+    x = cuda.tensor([1, 2])
+    cupy.from_dlpack(x, copy=True).fill(0)
+    assert cupy.from_dlpack(x, copy=True).tolist() == [1, 2]
+
+
 def test_exported_memory_is_not_reused_while_the_consumer_works(cuda):
     with torch.cuda.stream(torch.cuda.Stream()):
         shared = torch.from_dlpack(cuda.tensor(np.ones(1000, "float32")))

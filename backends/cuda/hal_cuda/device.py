@@ -157,6 +157,8 @@ class CudaDevice(hal.Device):
         return interchange.import_dlpack(self, source)
 
     def to_dlpack(self, tensor: hal.Tensor, **options: Any) -> Any:
+        if options.pop("copy", None):  # CuPy refuses to copy within a device.
+            tensor = tensor.copy()
         # CuPy makes the consumer's stream wait for whichever stream is current.
         with streaming(self.default_queue):
             return interchange.export(tensor, self._strangers).__dlpack__(**options)
