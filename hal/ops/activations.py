@@ -13,6 +13,8 @@ from hal.ops.arithmetic import erf
 from hal.ops.elementwise import Elementwise, scalar
 from hal.ops.rules import body_source, require_dtype
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
 
 class Relu(Elementwise):
     name, source = "relu", "out = x < 0 ? 0 : x;"
@@ -146,4 +148,6 @@ def _clip(node: OnnxNode) -> Symbol:
         return node.graph.reshape(given, ())
 
     lowest, highest = limits(x.dtype)
+    if node.opset < 11 and x.dtype.kind == "f":  # The attributes' defaults are finite.
+        lowest, highest = -_LARGEST_FLOAT32, _LARGEST_FLOAT32
     return node.apply(Clip(), x, bound(1, "min", lowest), bound(2, "max", highest))

@@ -50,12 +50,19 @@ class BatchNorm(Elementwise):
 
 
 @onnx_rule("BatchNormalization")
-def _batch_normalization(node: OnnxNode) -> Symbol | tuple[Symbol, ...]:
+def _batch_normalization(node: OnnxNode) -> tuple[Symbol, ...]:
     """`training_mode`, by which some networks standardise their weights, needs opset 14."""
     x = node.input(0)
+    if x.ndim == 1:  # The samples of one channel.
+        y, *statistics = _batch_normalized(node, x[:, None])
+        return y[:, 0], *statistics
+    return _batch_normalized(node, x)
+
+
+def _batch_normalized(node: OnnxNode, x: Symbol) -> tuple[Symbol, ...]:
     scale, shift, *stored = (_by_channel(one, x) for one in node.given[1:])
     if not node.attributes.get("training_mode"):
-        return node.apply(_normaliser(node), x, scale, shift, *stored)
+        return (node.apply(_normaliser(node), x, scale, shift, *stored),)
     moments = _moments(node, x, (0, *range(2, x.ndim)))
 
     def running(old: Symbol, new: Symbol) -> Symbol:

@@ -79,6 +79,21 @@ def test_attribute_of_an_old_opset_is_an_input_of_a_new_one(device, old, new, we
     assert evaluate(device, [new], x, {"a": weights}, opset=18).tolist() == expected
 
 
+@pytest.mark.parametrize(("opset", "highest"), [(10, np.finfo("float32").max), (11, INF)])
+def test_omitted_bound_of_clip_follows_the_opset(device, opset, highest):
+    y = evaluate(device, [node("Clip", "x")], np.float32([-INF, 1, INF]), opset=opset)
+    assert y.tolist() == [-highest, 1, highest]
+
+
+@pytest.mark.parametrize(("training", "expected"), [(0, [1, 5]), (1, [-1, 3])])
+def test_batch_normalization_takes_a_vector_for_one_channel(device, training, expected):
+    nodes = [node("BatchNormalization", "x two one one one", epsilon=0.0, training_mode=training)]
+    if training:
+        nodes[0].output.extend(["mean", "variance"])
+    weights = {"one": np.float32([1]), "two": np.float32([2])}
+    assert evaluate(device, nodes, np.float32([1, 3]), weights).tolist() == expected
+
+
 def test_long_float16_softmax_does_not_overflow(device):
     y = evaluate(device, [node("Softmax", "x")], np.zeros((1, 70000), "float16"))
     np.testing.assert_array_equal(y, np.full((1, 70000), 1 / 70000, "float16"), strict=True)
