@@ -222,6 +222,20 @@ def test_binary_follows_pyopencls_options_and_stays_out_of_its_cache(tmp_path, m
     assert not list(tmp_path.rglob("pyopencl-compiler-cache*"))
 
 
+def test_unwritable_cache_of_pyopencl_is_reported_with_a_remedy_that_works(tmp_path):
+    script = """
+        import hal
+        try:
+            print(hal.device("opencl").tensor([1]).copy().numpy())
+        except hal.FileError as error:
+            print(error)
+    """
+    (tmp_path / "file").touch()
+    folders = {"XDG_CACHE_HOME": tmp_path / "file/cache", "POCL_CACHE_DIR": tmp_path}
+    assert "PYOPENCL_NO_CACHE=1" in run_script(tmp_path, script, PYOPENCL_NO_CACHE=0, **folders)
+    assert run_script(tmp_path, script, PYOPENCL_NO_CACHE=1, **folders) == "[1]"
+
+
 def test_dlpack_is_refused_with_the_alternative():
     device = hal.device("opencl")
     with pytest.raises(hal.UnsupportedError, match=r"device\.tensor"):

@@ -49,7 +49,12 @@ class OpenClProgram(Program):
 
     def __init__(self, program: cl.Program, entry: str, preferred_group_size: int) -> None:
         self._program, self._entry = program, entry
-        self._kernel, self._lock = cl.Kernel(program, entry), Lock()
+        try:
+            self._kernel, self._lock = cl.Kernel(program, entry), Lock()
+        except OSError as error:
+            raise hal.FileError(
+                f"PyOpenCL cannot make its cache: {error}; set PYOPENCL_NO_CACHE=1"
+            ) from error
         (native,), about = program.devices, cl.kernel_work_group_info
         largest = self._kernel.get_work_group_info(about.WORK_GROUP_SIZE, native)
         required = self._kernel.get_work_group_info(about.COMPILE_WORK_GROUP_SIZE, native)[0]
