@@ -1,5 +1,6 @@
 """Everything about a model's nodes that can be checked before the input shapes are known."""
 
+import copy
 from collections.abc import Iterable, Mapping
 
 import onnx
@@ -73,7 +74,17 @@ def _check_schema(label: str, node: onnx.NodeProto, opset: int) -> None:
     if kind_of(node) == ("", "GroupNormalization") and opset >= 18:
         opset = max(opset, 21)  # The checker refuses its first version, which files still hold.
     try:
-        context.opset_imports = {node.domain: opset}
-        onnx.checker.check_node(node, context)
+        context.opset_imports = {kind_of(node)[0]: opset}
+        onnx.checker.check_node(_as_checked(node), context)
     except (onnx.checker.ValidationError, TypeError, ValueError) as error:
         raise ModelError(f"{label} is not valid: {error}") from None
+
+
+def _as_checked(node: onnx.NodeProto) -> onnx.NodeProto:
+    """The checker knows ONNX's domain by one name, and seeks external data in the wrong folder."""
+    checked = copy.deepcopy(node)
+    checked.domain = kind_of(node)[0]
+    for attribute in checked.attribute:
+        if attribute.t.data_location == onnx.TensorProto.EXTERNAL:
+            attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
+    return checked

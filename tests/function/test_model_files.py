@@ -77,6 +77,19 @@ def test_external_weights_are_read(run, external):
     assert run(external) == [11, 22, 33]
 
 
+def test_attribute_may_be_external_and_the_domain_spelt_out(run, tmp_path):
+    filled = node("ConstantOfShape", "shape", "w", value=onnx.numpy_helper.from_array(W[:1], "v"))
+    nodes = [filled, node("Add", "x w", domain="ai.onnx")]
+    onnx.save(
+        model(nodes, {"x": [3]}, weights={"shape": [3]}),
+        path := tmp_path / "model.onnx",
+        save_as_external_data=True,
+        convert_attribute=True,
+        size_threshold=0,
+    )
+    assert run(path) == [11, 12, 13]
+
+
 def test_external_weights_are_read_through_a_hugging_face_cache(run, external, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, path in enumerate(sorted(external.parent.iterdir())):
