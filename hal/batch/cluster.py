@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 
 from hal.batch.ahead import results_of
 from hal.batch.extra import needing_dask
-from hal.batch.folder import FolderJob, Outcome, in_groups
+from hal.batch.folder import FolderJob, PictureOutcome, in_groups
 from hal.batch.resident import ResidentModel
 from hal.core.errors import DeviceError, FileError, HalError
 from hal.core.integers import ceil_div
@@ -21,7 +21,7 @@ def run_on_cluster(
     *,
     scheduler: str,
     notify: Callable[[str], None],
-) -> Generator[Outcome]:
+) -> Generator[PictureOutcome]:
     """As `run_here`, in the same batches. Dask repeats the tasks of a worker that dies."""
     with needing_dask():
         import distributed
@@ -47,7 +47,7 @@ def run_on_cluster(
         ) from error
 
 
-def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[Outcome]:
+def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[PictureOutcome]:
     if not (job.folder.is_dir() and model.path.is_file()):
         raise FileError(f"every worker must see {model.path} and {job.folder} at these paths")
     function = model.function()

@@ -35,7 +35,7 @@ class Skipped:
     """It names the file."""
 
 
-Outcome: TypeAlias = Result | Skipped
+PictureOutcome: TypeAlias = Result | Skipped
 _Batch: TypeAlias = dict[str, Array | Skipped]
 
 
@@ -58,7 +58,7 @@ class FolderJob:
                 batch[file] = Skipped(file, str(error))
         return batch
 
-    def evaluate(self, function: Function, batch: _Batch) -> Iterator[Outcome]:
+    def evaluate(self, function: Function, batch: _Batch) -> Iterator[PictureOutcome]:
         outputs = {}
         if samples := [one for one in batch.values() if not isinstance(one, Skipped)]:
             stacked = {self.reader.field.name: np.stack(samples)}
@@ -76,7 +76,7 @@ def in_groups(files: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (files[start : start + size] for start in range(0, len(files), size))
 
 
-def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Generator[Outcome]:
+def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Generator[PictureOutcome]:
     """An outcome for each file, in order. Threads read the next batches meanwhile."""
     readers = min(os.cpu_count() or 1, _MOST_READERS)
     with ThreadPoolExecutor(readers) as threads:

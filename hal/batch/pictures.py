@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hal.core.errors import FileError
-from hal.core.files import reading
+from hal.core.reading import reading
 
 # Not all that Pillow opens: some formats hold no pixels, and EPS starts Ghostscript.
 _FORMATS = {

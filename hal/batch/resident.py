@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from hal.comparison.baseline import digest
 from hal.core.dtypes import Precision
 from hal.core.errors import ModelError
 from hal.core.locks import Lock
+from hal.function.digest import digest
 from hal.function.function import Function
 from hal.function.importing import import_model
 from hal.function.model import Model

@@ -13,10 +13,10 @@ from hal.comparison.compare import Comparison, compare_imported
 from hal.comparison.measurement import Measurement
 from hal.comparison.report import by_series
 from hal.comparison.reproducer import reproducer_files
-from hal.comparison.text import plain
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
-from hal.core.files import check_destinations
+from hal.core.text import plain
+from hal.core.writing import check_destinations
 from hal.function.importing import import_model
 from hal.plugin import selection
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 from hal.cli.output import finite, print_json, print_table, working
-from hal.comparison.text import quoted
 from hal.core.device import DeviceInfo
 from hal.core.dtypes import Array
 from hal.core.errors import DeviceError, HalError
+from hal.core.text import quoted
 from hal.function.function import load
 from hal.plugin.selection import machine
 

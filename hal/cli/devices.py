@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 
 from hal.cli.output import print_json, print_table
-from hal.comparison.text import quoted
 from hal.core.errors import DeviceError
+from hal.core.text import quoted
 from hal.plugin.selection import machine
 
 

@@ -13,7 +13,8 @@ from hal.batch.samples import fixed_batch
 from hal.cli.picture_options import add_picture_arguments, preparation_from
 from hal.core.dtypes import PRECISIONS, Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
-from hal.core.files import archive_key, read_arrays
+from hal.core.reading import read_arrays
+from hal.core.writing import archive_key
 from hal.function.field import Field
 from hal.function.model import Model
 
@@ -40,7 +41,7 @@ def add_precision_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     name: str | None
     path: Path
 
@@ -82,16 +83,16 @@ class Inputs:
         self._model.checked_values(arrays)
         return arrays
 
-    def reader(self, source: Source) -> PictureReader:
+    def reader(self, source: InputFile) -> PictureReader:
         return PictureReader(self._field(source), self._preparation)
 
-    def _parse(self, text: str) -> Source:
+    def _parse(self, text: str) -> InputFile:
         """Both names and paths may hold `=`, so the reading whose file exists is the one."""
-        readings = [Source(None, Path(text))] if text else []
+        readings = [InputFile(None, Path(text))] if text else []
         for name in sorted(self._fields, key=len):
             if text.startswith(f"{name}=") and (file := text.removeprefix(f"{name}=")):
                 # Not every shell expands a tilde after `=`.
-                readings.append(Source(name, Path(os.path.expanduser(file))))  # noqa: PTH111
+                readings.append(InputFile(name, Path(os.path.expanduser(file))))  # noqa: PTH111
         match [source for source in readings if os.path.lexists(source.path)]:
             case [only]:
                 return only
@@ -106,7 +107,7 @@ class Inputs:
             f"--input {text!r} is neither a file nor NAME=FILE; the model takes {self._required}"
         )
 
-    def _field(self, source: Source) -> Field:
+    def _field(self, source: InputFile) -> Field:
         if source.name is not None:
             return self._fields[source.name]
         if len(self._required) != 1:
@@ -116,7 +117,7 @@ class Inputs:
             )
         return self._fields[self._required[0]]
 
-    def _read(self, source: Source) -> dict[str, Array]:
+    def _read(self, source: InputFile) -> dict[str, Array]:
         if is_picture(source.path):
             reader = self.reader(source)
             copies = fixed_batch(reader.field) or 1

@@ -8,9 +8,9 @@ import onnx
 
 from hal.cli.inputs import Inputs, add_model_arguments
 from hal.cli.output import print_json, print_table
-from hal.comparison.text import plain
 from hal.core.device import Device
 from hal.core.errors import HalError
+from hal.core.text import plain
 from hal.function.file import ModelFile
 from hal.function.guessing import UnguessableError, completed
 from hal.function.importing import field_of, import_model

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hal.comparison.text import plain, quoted
 from hal.core.errors import CompileError, DeviceError
+from hal.core.text import plain, quoted
 
 JSON_VERSION = 1
 

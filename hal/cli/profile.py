@@ -9,8 +9,8 @@ from typing import Any
 
 from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
 from hal.cli.output import print_json, print_table, working
-from hal.core.files import check_destinations, replacing
 from hal.core.integers import as_integer
+from hal.core.writing import check_destinations, replacing
 from hal.function.importing import import_model
 from hal.function.profiling import Timing, profile
 from hal.plugin import selection

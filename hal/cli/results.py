@@ -11,9 +11,9 @@ import numpy as np
 from hal.batch.folder import Result
 from hal.cli.output import JSON_VERSION, say
 from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
-from hal.comparison.text import plain
 from hal.core.errors import ArgumentError
-from hal.core.files import check_destinations, make_folder, write_arrays, writing_lines
+from hal.core.text import plain
+from hal.core.writing import check_destinations, make_folder, write_arrays, writing_lines
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
 from hal.cli.output import print_json, print_table, working
 from hal.cli.run_folder import run_folder
 from hal.cli.summaries import DEFAULT_TOP, Ranking, are_scores, number_text, summarise, top_text
-from hal.comparison.text import plain
 from hal.core.errors import ArgumentError
-from hal.core.files import check_destinations, write_arrays
 from hal.core.layout import Layout
+from hal.core.text import plain
+from hal.core.writing import check_destinations, write_arrays
 from hal.function.function import Function
 from hal.function.importing import import_model
 from hal.plugin import selection

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from hal.batch.cluster import run_on_cluster
-from hal.batch.folder import FolderJob, Outcome, Skipped, run_here
+from hal.batch.folder import FolderJob, PictureOutcome, Skipped, run_here
 from hal.batch.pictures import list_pictures
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
@@ -13,9 +13,9 @@ from hal.cli.inputs import Inputs
 from hal.cli.output import print_json, say
 from hal.cli.results import writing_results
 from hal.cli.summaries import Ranking
-from hal.comparison.text import plain
 from hal.core.errors import ArgumentError
 from hal.core.progress import tracked
+from hal.core.text import plain
 from hal.function.function import Function
 from hal.function.model import Model
 
@@ -80,7 +80,7 @@ def _outcomes(
     files: Sequence[str],
     model: Model,
     function: Function,
-) -> Generator[Outcome]:
+) -> Generator[PictureOutcome]:
     if arguments.scheduler is None:
         return run_here(job, files, function)
     resident = ResidentModel.of(arguments.model, model, arguments.device)

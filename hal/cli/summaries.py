@@ -11,9 +11,9 @@ import numpy as np
 from hal.cli.output import finite
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ArgumentError
-from hal.core.files import read_lines
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
+from hal.core.reading import read_lines
 
 DEFAULT_TOP = 5
 

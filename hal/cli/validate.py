@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from hal.cli.output import print_json, print_table
-from hal.comparison.text import plain, quoted
+from hal.core.text import plain, quoted
 from hal.plugin import selection
 from hal.validation.outcomes import VERDICTS, Validation
 from hal.validation.suite import validate

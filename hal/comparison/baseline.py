@@ -1,6 +1,5 @@
 """Every tensor of one device's run, which others are compared with, and its file format."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +11,9 @@ import numpy as np
 from hal.comparison.layers import Method
 from hal.core.dtypes import Array, as_dtype
 from hal.core.errors import DTypeError, FileError
-from hal.core.files import read_arrays, write_arrays
+from hal.core.reading import read_arrays
+from hal.core.writing import write_arrays
+from hal.function.digest import digest
 from hal.function.model import Model
 
 RECORDED = "recorded "
@@ -101,21 +102,3 @@ def _check_manifest(manifest: Mapping[str, Any], path: Path, model: Model) -> No
         )
     if manifest["model"] != digest(model):
         raise FileError(f"{path} was recorded with another model: its nodes or weights differ")
-
-
-def digest(model: Model) -> str:
-    """Of the nodes and weights, however the file stores them. It is a part of the format."""
-
-    def summary(value: object) -> object:
-        if not isinstance(value, np.ndarray):
-            return type(value).__name__
-        little = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
-        return [value.dtype.name, value.shape, hashlib.sha256(little.tobytes()).hexdigest()]
-
-    nodes = [
-        [node.rule.domain, node.rule.op_type, node.inputs, node.outputs, node.attributes]
-        for node in model.nodes
-    ]
-    weights = {name: symbol.value for name, symbol in model.constants.items()}
-    text = json.dumps([nodes, weights], sort_keys=True, default=summary)
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from hal.comparison.text import plain
 from hal.core.dtypes import Array
 from hal.core.integers import ceil_div
+from hal.core.text import plain
 from hal.function.model import Node
 from hal.validation.expectation import Expectation, gaps
 from hal.validation.experiment import worst_index

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hal.comparison.measurement import Measurement
-from hal.comparison.text import plain
-from hal.core.files import replacing
+from hal.core.text import plain
+from hal.core.writing import replacing
 
 _MAPS_SHOWN = 6
 

@@ -9,13 +9,13 @@ import numpy as np
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, LayerPlan, layers_of
 from hal.comparison.measurement import EXACT, Measurement, Side, distance, measure
-from hal.comparison.text import plain
 from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import DeviceError, FileError, HalError
 from hal.core.progress import tracked
 from hal.core.symbol import Symbol
+from hal.core.text import plain
 from hal.function.constants import Constants
 from hal.function.model import Model
 from hal.function.plan import Plan

@@ -108,11 +108,12 @@ class Device(ABC):
         self.registry = registry
         self.largest_buffer = info.memory
         """In bytes."""
-        self._pool = Pool(self)
-        self._programs: dict[tuple[str, str], Program] = {}
-        self._compiling: defaultdict[tuple[str, str], Lock] = defaultdict(Lock)
-        self._lock = Lock()
-        self._default_queue: Queue | None = None
+        # Mangled, so that a backend's own attributes cannot take their place.
+        self.__pool = Pool(self)
+        self.__programs: dict[tuple[str, str], Program] = {}
+        self.__compiling: defaultdict[tuple[str, str], Lock] = defaultdict(Lock)
+        self.__lock = Lock()
+        self.__default_queue: Queue | None = None
 
     # What a backend must implement
 
@@ -195,11 +196,11 @@ class Device(ABC):
     def new_block(self, nbytes: int) -> Block:
         """Uninitialized memory from the pool."""
         nbytes = as_integer(nbytes, "nbytes", minimum=0)
-        return Block(self._pool.allocate(nbytes), 0, nbytes)
+        return Block(self.__pool.allocate(nbytes), 0, nbytes)
 
     def borrow_block(self, handle: Any, nbytes: int) -> Block:
         """A block over a native buffer from elsewhere, which `handle` must keep alive."""
-        return Block(self._pool.borrow(handle), 0, nbytes)
+        return Block(self.__pool.borrow(handle), 0, nbytes)
 
     def empty(
         self,
@@ -223,19 +224,19 @@ class Device(ABC):
         return tensor
 
     def memory_stats(self) -> MemoryStats:
-        return self._pool.stats()
+        return self.__pool.stats()
 
     def trim(self) -> None:
         """Give the pool's cached memory back to the system."""
-        self._pool.trim()
+        self.__pool.trim()
 
     # Kernels
 
     @property
     def default_queue(self) -> Queue:
-        with self._lock:
-            self._default_queue = self._default_queue or self.queue()
-            return self._default_queue
+        with self.__lock:
+            self.__default_queue = self.__default_queue or self.queue()
+            return self.__default_queue
 
     @cached_property
     def candidates(self) -> Sequence[Candidate]:
@@ -262,18 +263,18 @@ class Device(ABC):
     def program(self, source: str, entry: str) -> Program:
         """Compile source after the prelude, once. Different programs compile in parallel."""
         key = (source, entry)
-        if key not in self._programs:
-            with self._lock:
-                compiling = self._compiling[key]
+        if key not in self.__programs:
+            with self.__lock:
+                compiling = self.__compiling[key]
             with compiling:
-                if key not in self._programs:
-                    self._programs[key] = self.compile(f"{self.prelude}\n{source}", entry)
-        return self._programs[key]
+                if key not in self.__programs:
+                    self.__programs[key] = self.compile(f"{self.prelude}\n{source}", entry)
+        return self.__programs[key]
 
     @property
     def program_count(self) -> int:
         """How many programs this process has compiled or loaded from the cache."""
-        return len(self._programs)
+        return len(self.__programs)
 
     def load_extension(self, path: str | os.PathLike[str]) -> Extension:
         """Load a native library. It is trusted code, and runs with this process's rights."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from hal.core.errors import ArgumentError, BoundsError
 from hal.core.geometry import Border
 from hal.core.program import Launch, Replay
-from hal.core.queue import Queue
+from hal.core.queue import Queue, queue_for
 from hal.core.tensor import Tensor
 from hal.core.window import Window
 
@@ -18,7 +18,8 @@ class Kernel(ABC):
     """A computation bound to its tensors, whose memory it holds.
 
     A sub-window writes its own points and nothing else, and the parts of a split give the bits of
-    the whole. Threads may run disjoint windows of one kernel at the same time.
+    the whole. Threads may run disjoint windows of one kernel at the same time. `inputs` are what it
+    reads, which may be other forms of the caller's tensors.
     """
 
     name = "kernel"
@@ -55,9 +56,7 @@ class Kernel(ABC):
     def run(self, window: Window | None = None, queue: Queue | None = None) -> None:
         """Enqueue the whole window or a part of it, by default on the device's default queue."""
         window = self.window if window is None else self._checked(window)
-        queue = queue or self.device.default_queue
-        if not isinstance(queue, Queue) or queue.device is not self.device:
-            raise ArgumentError(f"{self.name} needs a queue of {self.device.info.spec}")
+        queue = queue_for(self.name, self.device, queue)
         if window.size:
             self.claim(queue)
             self.enqueue(window, queue)

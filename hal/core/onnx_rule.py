@@ -32,7 +32,7 @@ class Tracer(Protocol):
         """Show `verify` the elements of `x`: now if they are constant, or else after each run."""
 
     def reserve(self, elements: int) -> None:
-        """Raise unless the rule may make NumPy arrays of so many elements. A file sets the sizes."""
+        """Raise unless the rule may make arrays of so many elements, which a file may choose."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self
 
+from hal.core.errors import ArgumentError
+
 if TYPE_CHECKING:
     from hal.core.device import Device
 
@@ -53,6 +55,14 @@ class Queue(ABC):
     def synchronize(self) -> None:
         """Wait on the host for everything enqueued so far."""
         self.record().synchronize()
+
+
+def queue_for(name: str, device: Device, given: Queue | None) -> Queue:
+    """The queue that the caller of `name` gave, or else the device's default."""
+    queue = given or device.default_queue
+    if not isinstance(queue, Queue) or queue.device is not device:
+        raise ArgumentError(f"{name} needs a queue of {device.info.spec}")
+    return queue
 
 
 class BlockingQueue(Queue):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hal.core.errors import ArgumentError, FileError
-from hal.core.files import check_destinations, replacing
+from hal.core.writing import check_destinations, replacing
 from hal.extension.abi import get_include
 from hal.kernels.tools import C_COMPILER, Tool
 from hal.plugin.selection import machine

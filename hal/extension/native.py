@@ -19,7 +19,7 @@ from hal.core.locks import Lock
 from hal.core.overlap import check_writable
 from hal.core.pool import Allocation
 from hal.core.problem import check_tensors
-from hal.core.queue import Event, Queue
+from hal.core.queue import Event, Queue, queue_for
 from hal.core.tensor import Tensor
 from hal.extension.abi import constant, ffi, pointer
 from hal.extension.call import Call
@@ -74,9 +74,7 @@ class NativeExtension(Closeable, Extension):
                 raise ArgumentError(f"{export.name} takes a list of tensors, not {tensors!r}")
             check_tensors(export.name, self.device, *tensors)
             export.check_counts(len(values), len(tensors))
-            queue = queue or self.device.default_queue
-            if not isinstance(queue, Queue) or queue.device is not self.device:
-                raise ArgumentError(f"{export.name} needs a queue of {self.device.info.spec}")
+            queue = queue_for(export.name, self.device, queue)
             input_count = len(tensors) - export.outputs
             inputs, outputs = tensors[:input_count], tensors[input_count:]
             check_writable(outputs, (), pointwise=inputs)

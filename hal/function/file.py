@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError, FileError, ModelError
 from hal.core.onnx_rule import OnnxRule
+from hal.core.reading import as_pointer
 from hal.function import limits
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -111,6 +112,6 @@ def _parse(content: bytes, described: str) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(content)
     except DecodeError as error:
-        if content.startswith(b"version https://git-lfs"):
-            raise ModelError(f"{described} is a Git LFS pointer; run `git lfs pull`") from None
+        if complaint := as_pointer(content):
+            raise ModelError(f"{described} is {complaint}") from None
         raise ModelError(f"{described} is damaged, or is not an ONNX model: {error}") from None

@@ -10,8 +10,8 @@ import onnx
 
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
-from hal.core.files import reading
 from hal.core.onnx_rule import onnx_dtype
+from hal.core.reading import reading
 from hal.function.limits import MOST_REREADS
 
 

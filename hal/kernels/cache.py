@@ -2,7 +2,7 @@
 
 A file is named by its key and by the digest of its contents, which is checked before use, since
 loading a truncated library kills the process. Files appear by renaming, so builders need no lock.
-They are spread over shelves that each keep to their share of the limit, so no lookup lists them all.
+They lie on shelves that each keep to their share of the limit, so no lookup lists them all.
 """
 
 import functools

@@ -1,18 +1,10 @@
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import hal
-
-
-def in_use(device):
-    gc.collect()
-    device.synchronize()
-    device.memory_stats()
-    device.synchronize()
-    return device.memory_stats().in_use
+from memory import in_use
 
 
 def test_count_starts_at_one(device):

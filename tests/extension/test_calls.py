@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hal
+from memory import in_use
 from processes import run_script
 
 UNTIL_RETURN, UNTIL_CLOSE = 0, 1
@@ -24,12 +25,6 @@ def while_counting(caplog):
     logger = logging.getLogger("hal.extension")
     yield lambda action: logger.addHandler(OnRecord(action))
     logger.handlers.clear()
-
-
-def in_use(device):
-    device.synchronize()
-    device.trim()
-    return device.memory_stats().in_use
 
 
 def test_function_is_called_by_name_or_index(probe):

@@ -1,6 +1,5 @@
 """What the planner does to a graph, and that results do not change for it."""
 
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import hal
 from arrays import assert_close, sample
+from memory import in_use
 from models import evaluate, model, node, onnx_runtime
 from processes import run_script
 
@@ -111,12 +111,6 @@ def test_new_batch_and_image_sizes_compile_nothing(device, block, random):
     programs = device.program_count
     function.evaluate({"x": sample(random, (3, 8, 20, 31))})
     assert device.program_count == programs
-
-
-def in_use(device):
-    gc.collect()
-    device.trim()
-    return device.memory_stats().in_use
 
 
 def test_buffers_are_reused_along_a_chain(device):

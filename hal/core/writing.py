@@ -1,7 +1,6 @@
-"""Reading and writing users' files. Nothing is ever pickled or unpickled."""
+"""Writing results, so that a failure loses no file."""
 
 import functools
-import io
 import itertools
 import os
 import re
@@ -20,47 +19,7 @@ import numpy as np
 from hal.core.dtypes import Array
 from hal.core.errors import FileError
 
-_MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
 _LONGEST_MEMBER = 2**16 - 1  # Bytes of a name in a zip file.
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[io.BufferedReader]:
-    """The open file. Whatever is raised meanwhile becomes a `FileError` that names it."""
-    try:
-        with path.open("rb") as file:
-            if file.peek().startswith(b"version https://git-lfs"):
-                raise ValueError("it is a Git LFS pointer; run `git lfs pull`")
-            yield file
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # Each decoder has several for a damaged file.
-        raise FileError(f"cannot read {path}: {error}") from error
-
-
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """The one array of a .npy file, or the named arrays of a .npz file."""
-    with reading(path) as file:
-        # np.load takes anything else for a pickle, and advises allowing that.
-        if not file.peek().startswith(_MAGIC_NUMBERS):
-            raise ValueError("it is not a .npy or .npz file")
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        # NumPy gives bytes for a member that is no .npy file.
-        return {key: np.asarray(member) for key, member in loaded.items()}
-
-
-def read_lines(path: Path) -> list[str]:
-    """The lines of a text file, without the blank ones at its end."""
-    with reading(path) as file, io.TextIOWrapper(file, "utf-8-sig") as decoded:
-        try:
-            text = decoded.read().rstrip()
-        except UnicodeDecodeError as error:
-            raise ValueError(f"save it as UTF-8 ({error})") from error
-    if not text:
-        raise FileError(f"{path} is empty")
-    return [line.strip() for line in text.split("\n")]
 
 
 def archive_key(name: str) -> str:

@@ -1,0 +1,58 @@
+"""Reading users' files. Nothing is ever unpickled."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.errors import FileError
+
+_MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
+
+
+def as_pointer(content: bytes) -> str | None:
+    """What to call a file that only stands for the one that was meant."""
+    is_pointer = content.startswith(b"version https://git-lfs")
+    return "a Git LFS pointer; run `git lfs pull`" if is_pointer else None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[io.BufferedReader]:
+    """The open file. Whatever is raised meanwhile becomes a `FileError` that names it."""
+    try:
+        with path.open("rb") as file:
+            if complaint := as_pointer(file.peek()):
+                raise ValueError(f"it is {complaint}")
+            yield file
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # Each decoder has several for a damaged file.
+        raise FileError(f"cannot read {path}: {error}") from error
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """The one array of a .npy file, or the named arrays of a .npz file."""
+    with reading(path) as file:
+        # np.load takes anything else for a pickle, and advises allowing that.
+        if not file.peek().startswith(_MAGIC_NUMBERS):
+            raise ValueError("it is not a .npy or .npz file")
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        # NumPy gives bytes for a member that is no .npy file.
+        return {key: np.asarray(member) for key, member in loaded.items()}
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file, without the blank ones at its end."""
+    with reading(path) as file, io.TextIOWrapper(file, "utf-8-sig") as decoded:
+        try:
+            text = decoded.read().rstrip()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"save it as UTF-8 ({error})") from error
+    if not text:
+        raise FileError(f"{path} is empty")
+    return [line.strip() for line in text.split("\n")]
