@@ -1,11 +1,12 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
-from hal import onnx_backend, ops
+from hal import backend, onnx_backend, ops
 from hal.batch.arrays import map_model
 from hal.comparison.compare import Comparison, compare
 from hal.comparison.measurement import Measurement
 from hal.core.block import Block
 from hal.core.device import Device, DeviceInfo
+from hal.core.dtypes import Precision
 from hal.core.errors import (
     ArgumentError,
     BoundsError,
@@ -31,15 +32,16 @@ from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.pool import MemoryStats
 from hal.core.queue import Event, Queue
 from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.core.window import Axis, Window
 from hal.extension.abi import get_include
 from hal.extension.build import build_extension
 from hal.function.field import Field, FieldType
+from hal.function.file import ModelSource
 from hal.function.function import Function, load
 from hal.kernels.native import NativeKernel, native_kernel
 from hal.kernels.user import PortableKernel, portable_kernel
-from hal.plugin.selection import device, devices
-from hal.validation.outcomes import Outcome, Validation
+from hal.plugin.selection import DeviceSpec, device, devices
+from hal.validation.outcomes import Check, Outcome, Validation, Verdict
 from hal.validation.suite import Suite, validate
 from hal.validation.user import validate_kernel
 from hal.worker.cancel import CancelEvent
@@ -52,11 +54,13 @@ __version__ = "0.1.0"
 __all__ = [
     "CHANNELS_LAST",
     "ArgumentError",
+    "Axis",
     "Block",
     "Border",
     "BoundsError",
     "CancelEvent",
     "CancelledError",
+    "Check",
     "Comparison",
     "CompileError",
     "ConfigError",
@@ -64,6 +68,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "DeviceInfo",
+    "DeviceSpec",
     "Event",
     "Extension",
     "ExtensionError",
@@ -77,10 +82,12 @@ __all__ = [
     "Measurement",
     "MemoryStats",
     "ModelError",
+    "ModelSource",
     "NativeKernel",
     "OutOfMemoryError",
     "Outcome",
     "PortableKernel",
+    "Precision",
     "Queue",
     "ShapeError",
     "StateError",
@@ -89,10 +96,12 @@ __all__ = [
     "TimedOutError",
     "UnsupportedError",
     "Validation",
+    "Verdict",
     "Window",
     "Worker",
     "WorkerContext",
     "WorkerLog",
+    "backend",
     "build_extension",
     "compare",
     "device",

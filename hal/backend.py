@@ -9,8 +9,9 @@ from hal.core.host import HostDevice, host_memory
 from hal.core.integers import ceil_div
 from hal.core.kernel import Passes
 from hal.core.locks import Lock
-from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
-from hal.core.operator import Body, Operator
+from hal.core.onnx_rule import OnnxNode, OnnxRule, Tracer, onnx_rule
+from hal.core.operator import Body, Operator, Scalar
+from hal.core.pool import Allocation
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.program import Arguments, Launch, Program, Replay
 from hal.core.queue import BlockingQueue
@@ -54,6 +55,7 @@ __all__ = [
     "DTYPES",
     "FLOATS",
     "WINOGRAD",
+    "Allocation",
     "Arguments",
     "Array",
     "Backend",
@@ -87,11 +89,13 @@ __all__ = [
     "Replay",
     "ReshapeWeights",
     "Rounding",
+    "Scalar",
     "Sliding",
     "Source",
     "SourceKernel",
     "Stage",
     "Symbol",
+    "Tracer",
     "Uniform",
     "Winograd",
     "WorkGroups",

@@ -14,6 +14,17 @@ from hal.function.importing import import_model
 from hal.function.plans import Plans
 from hal.plugin import selection
 
+__all__ = [
+    "Backend",
+    "Prepared",
+    "is_compatible",
+    "on",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
 
 class Prepared(base.BackendRep):
     def __init__(self, function: Function) -> None:
@@ -44,7 +55,7 @@ class Backend(base.Backend):
         cls, model: onnx.ModelProto, device: selection.DeviceSpec = None, **kwargs: Any
     ) -> bool:
         try:
-            cls.prepare(model, device).function.close()
+            cls.prepare(model, device, **kwargs).function.close()
         except UnsupportedError:
             return False
         return True
@@ -53,13 +64,15 @@ class Backend(base.Backend):
     def prepare(
         cls, model: onnx.ModelProto, device: selection.DeviceSpec = None, **kwargs: Any
     ) -> Prepared:
-        return Prepared(load(model, cls._meant(device)))
+        """It takes the options of `hal.load`. ONNX's tools pass others, which are ignored."""
+        options = {name: kwargs[name] for name in load.__kwdefaults__ or () if name in kwargs}
+        return Prepared(load(model, cls._meant(device), **options))
 
     @classmethod
     def run_model(
         cls, model: onnx.ModelProto, inputs: Any, device: selection.DeviceSpec = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        return cls.prepare(model, device).run(inputs)
+        return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def run_node(

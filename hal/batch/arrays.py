@@ -14,7 +14,8 @@ import numpy as np
 from hal.batch.extra import needing_dask
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, evaluate_batch, sample_outputs
-from hal.core.dtypes import Array
+from hal.core.device import DeviceInfo
+from hal.core.dtypes import Array, Precision
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.layout import Layout
 from hal.function.importing import import_model
@@ -28,25 +29,27 @@ if TYPE_CHECKING:
 def map_model(
     model: str | os.PathLike[str],
     inputs: Mapping[str, Any],
-    device: str | None = None,
+    device: str | DeviceInfo | None = None,
     *,
     batch_size: int | None = None,
+    precision: Precision = "float32",
 ) -> dict[str, dask.array.Array]:
     """The outputs of an ONNX file, as lazy Dask arrays with a row for each sample.
 
     The Dask arrays among `inputs` hold the samples along their first axis. Any other input goes
     with every batch as it is. Each process that computes a chunk opens `device`, a spec, and loads
-    the file once, so it must see the file at the same path.
+    the file once, so it must see the file at the same path. `precision` is as for `hal.load`.
     """
     with needing_dask():
         import dask.array as da
+    device = device.spec if isinstance(device, DeviceInfo) else device
     if not isinstance(model, str | os.PathLike) or not isinstance(device, str | None):
         raise ArgumentError(
             "each worker loads the model and opens the device itself, so map_model takes a path, "
             'and a spec such as "cpu"'
         )
     planner = selection.device("reference")  # This process need not have the workers' device.
-    imported = import_model(model, planner.registry.onnx_rules)
+    imported = import_model(model, planner.registry.onnx_rules, precision)
     given = inputs.items() if isinstance(inputs, Mapping) else ()
     samples = {name: x for name, x in given if isinstance(x, da.Array)}
     _check_samples(samples, imported)

@@ -46,11 +46,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hal", description="Run networks on any device.")
+    # With abbreviations, any new flag could make somebody's command ambiguous.
+    parser = argparse.ArgumentParser(
+        "hal", description="Run networks on any device.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=version("compute-hal"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
         "--devices",
+        "--device",
         metavar="SPECS",
         help="such as cpu,opencl, with the baseline first; by default reference and the default "
         "device, or that alone with --save or --against",

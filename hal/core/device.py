@@ -32,7 +32,7 @@ from hal.core.registry import Registry
 from hal.core.tensor import Tensor
 
 API_VERSION = 1
-"""The version of the contract between hal and a backend."""
+"""The version of the contract between hal and a backend. Earlier ones stay accepted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +200,7 @@ class Device(ABC):
 
     def borrow_block(self, handle: Any, nbytes: int) -> Block:
         """A block over a native buffer from elsewhere, which `handle` must keep alive."""
-        return Block(self.__pool.borrow(handle), 0, nbytes)
+        return Block(self.__pool.borrow(handle), 0, as_integer(nbytes, "nbytes", minimum=0))
 
     def empty(
         self,

@@ -37,6 +37,8 @@ class Layout:
     offset: int = 0
 
     def __post_init__(self) -> None:
+        if not isinstance(self.dtype, np.dtype):
+            object.__setattr__(self, "dtype", as_dtype(self.dtype))
         if len(self.shape) > MAX_RANK:
             raise ShapeError(f"a tensor has {MAX_RANK} axes at most, not {len(self.shape)}")
 
@@ -224,11 +226,12 @@ class Strided:
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
         """A view with the axes permuted; reversed if none are given."""
-        order = spread(axes, "an axis") or range(self.ndim)[::-1]
+        is_default = all(axis is None for axis in axes)  # np.transpose passes None.
+        order = (not is_default and spread(axes, "an axis")) or range(self.ndim)[::-1]
         return self.with_layout(self.layout.transposed(order))
 
     def broadcast_to(self, shape: Sequence[int]) -> Self:
-        """A read-only view, by NumPy's broadcasting rule."""
+        """A view, by NumPy's broadcasting rule. One that repeats elements cannot be written."""
         return self.with_layout(self.layout.broadcast(as_integers(shape, "an extent", minimum=0)))
 
     def __getitem__(self, index: Index) -> Self:
@@ -247,6 +250,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     except ValueError:
         listed = " and ".join(map(str, shapes))
         raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
+    except RuntimeError as error:  # NumPy broadcasts fewer axes than an array may have.
+        raise ShapeError(f"cannot broadcast so many axes: {error}") from None
 
 
 def _memory_order(shape: Shape, strides: Sequence[int]) -> tuple[int, ...]:
@@ -267,6 +272,8 @@ def _spell_out(index: Index, rank: int) -> list[SupportsIndex | slice | None]:
     """`index` with a subscript for every axis."""
     subscripts = list(index) if isinstance(index, tuple) else [index]
     given = [subscript for subscript in subscripts if not isinstance(subscript, EllipsisType)]
+    if any(isinstance(subscript, bool) for subscript in given):
+        raise ArgumentError("a mask gives no view; index with integers and slices")
     ellipses = [place for place, subscript in enumerate(subscripts) if subscript is ...]
     missing = rank - sum(subscript is not None for subscript in given)
     if missing < 0 or len(ellipses) > 1:

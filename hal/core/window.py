@@ -50,6 +50,8 @@ class Window:
         """The window that covers an array of this shape."""
         shape = as_integers(shape, "an extent")
         steps = as_integers(steps or [1] * len(shape), "a step")
+        if len(steps) != len(shape):
+            raise ArgumentError(f"the shape {shape} needs a step for each axis, not {steps}")
         return cls(*(Axis(0, extent, step) for extent, step in zip(shape, steps, strict=True)))
 
     @property

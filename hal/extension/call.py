@@ -67,7 +67,7 @@ class Call:
             try:
                 while True:
                     yield
-                    services[self.struct.request.service](self.struct.request)
+                    services.get(self.struct.request.service, self._refuse)(self.struct.request)
             except GeneratorExit:
                 return
             except BaseException as error:
@@ -92,6 +92,9 @@ class Call:
         except MemoryError as error:
             raise OutOfMemoryError(f"{self._label} asked for too large a result: {error}") from None
         request.answer = pointer(self.results[-1].ctypes.data)
+
+    def _refuse(self, request: Any) -> None:
+        raise ArgumentError(f"{self._label} asked for the unknown service {request.service}")
 
     def _write_log(self, request: Any) -> None:
         _log.log(request.option, "%s: %s", self._label, text(request.data))

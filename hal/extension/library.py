@@ -42,7 +42,7 @@ class Library:
 
 def open_library(path: Path, backend: str) -> Library:
     declared = _declaration(path)
-    if declared.abi_version != (ours := constant("ABI_VERSION")):
+    if not 1 <= declared.abi_version <= (ours := constant("ABI_VERSION")):
         raise UnsupportedError(
             f"the extension {path} has ABI version {declared.abi_version}, but this hal has "
             f"{ours}; rebuild it against the header in hal.get_include()"

@@ -1,5 +1,6 @@
 """Rewrites that make a graph faster."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +22,7 @@ from hal.ops.elementwise import Cast
 from hal.ops.normalization import BatchNorm
 
 _LONGEST_EPILOGUE = 8  # Bounds a program's size, and its number of arguments.
+_GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
 
 
 def optimize(graph: Graph, constants: Constants, precision: Precision = "float32") -> Graph:
@@ -69,6 +71,7 @@ def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
     (result,) = producer.outputs
     if (
         not can_fuse(reader.operator, reader.inputs)
+        or not _needs_only_values(reader)
         or [(one.shape, one.dtype) for one in reader.outputs] != [(result.shape, result.dtype)]
         or _rounds_on_purpose(producer)
         or len(producer.epilogue) == _LONGEST_EPILOGUE
@@ -76,6 +79,12 @@ def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
         return None
     stage = Fused(reader.operator, tuple(None if x == result else x for x in reader.inputs))
     return replace(producer, outputs=reader.outputs, epilogue=(*producer.epilogue, stage))
+
+
+def _needs_only_values(step: Step) -> bool:
+    """An epilogue gives a body its inputs' values, and nothing of their shapes or the point."""
+    body = step.operator.portable(*(x.layout for x in step.inputs))
+    return body is not None and body.index is None and not _GEOMETRY.search(body.source)
 
 
 def _rounds_on_purpose(step: Step) -> bool:

@@ -81,16 +81,19 @@ class Plugins:
 
         backends = _collect(manager.hook.hal_backends(), Backend)
         for backend in backends:
-            if backend.api_version != API_VERSION:
+            if backend.api_version not in range(1, API_VERSION + 1):
                 raise ValueError(
                     f"its backend {backend.name} has api_version {backend.api_version}, "
                     f"but this hal has {API_VERSION}"
                 )
         offered = _collect(manager.hook.hal_operators(), type, OnnxRule)
+        operators = [one for one in offered if not isinstance(one, OnnxRule)]
+        if strays := [one for one in operators if not issubclass(one, Operator)]:
+            raise TypeError(f"a hook returned {strays[0]!r} in place of an Operator")
         rules = {(one.domain, one.op_type): one for one in offered if isinstance(one, OnnxRule)}
         additions: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
             (self.backends, {backend.name.casefold(): backend for backend in backends}),
-            (self.operators, {one.name: one for one in offered if not isinstance(one, OnnxRule)}),
+            (self.operators, {one.name: one for one in operators}),
             (self.onnx_rules, rules),
         ]
         in_use = (name for table, added in additions for name in added if name in table)

@@ -160,3 +160,13 @@ def test_read_only_memory_is_never_written():
     cpu, source = hal.device("cpu"), np.frombuffer(bytes(8), "float32")
     with pytest.raises(hal.StateError, match="read-only"):
         cpu.kernel("relu", cpu.tensor(source), out=cpu.from_dlpack(source))
+
+
+def test_views_follow_numpy_or_refuse(device):
+    x = device.tensor(np.arange(6).reshape(2, 3))
+    assert np.transpose(x).shape == (3, 2)
+    assert hal.Layout((4,), np.float32, (1,)).nbytes == 16
+    with pytest.raises(hal.ArgumentError, match="mask"):
+        x[True]
+    with pytest.raises(hal.ShapeError, match="so many axes"):
+        device.kernel("add", device.empty((1,) * 40, x.dtype), x)

@@ -68,6 +68,11 @@ def test_placed_backend_takes_every_spelling_of_the_host(asked):
     assert prepared.function.device is hal.device("reference")
 
 
+def test_options_of_load_are_passed_on():
+    with pytest.raises(hal.ArgumentError, match="precision"):
+        hal.onnx_backend.run_model(model([node("Relu", "x")], {"x": [1]}), [], precision="low")
+
+
 def test_node_runs_alone_in_the_meaning_of_its_opset(device):
     backend, x = hal.onnx_backend.on(device), np.zeros((1, 2, 2), np.float32)
     assert backend.run_node(node("Softmax", "x"), [x]).y.max() == 0.5

@@ -57,6 +57,7 @@ def opened(machine, spec):
         ("@hookimpl\ndef hal_kernels(dev): ...", "dev"),
         ("@hookimpl\ndef hal_backends(): return 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef hal_backends(): return ['cpu']", "in place of a Backend"),
+        ("@hookimpl\ndef hal_operators(): return [int]", "in place of an Operator"),
         ("@hookimpl\ndef hal_kernels(device): yield 1 / 0", "ZeroDivisionError"),
         (KERNEL.format(operator="Relu"), "a kernel for 'Relu', which is no operator"),
         (BACKEND.format(name="toy", version=0, devices=ONE_DEVICE), "api_version 0"),
@@ -124,6 +125,35 @@ def test_plugin_adds_an_operator_to_every_device(install):
     for spec in ("cpu", "reference"):
         outputs = hal.load(proto, opened(machine, spec)).evaluate({"x": np.float32([2, -3])})
         assert outputs["y"].tolist() == [8, -27]
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        'source = "out = x / x_shape[HAL_RANK - 1];"',
+        "portable = Operator.portable",
+    ],
+)
+def test_elementwise_operator_that_cannot_be_fused_runs_by_itself(install, way):
+    machine = install(f"""
+        class Share(Elementwise):
+            name, reference = "share", lambda self, x: x / x.shape[-1]
+            {way}
+
+        class OnHost(hal.Kernel):
+            def enqueue(self, window, queue):
+                self.outputs[0].write(Share().reference(self.inputs[0].numpy()))
+
+        @hookimpl
+        def hal_kernels(device):
+            build = lambda p: OnHost(p.inputs, p.outputs)
+            yield Candidate(operator="share", name="host", priority=-1, build=build)
+
+        hal_operators = hookimpl(lambda: [Share, Share.standing_for("Softsign")])
+    """)
+    proto = model([node("Relu", "x", "r"), node("Softsign", "r")], {"x": [2]})
+    outputs = hal.load(proto, opened(machine, "cpu")).evaluate({"x": np.float32([4, -4])})
+    assert outputs["y"].tolist() == [2, 0]
 
 
 def test_plugins_rule_takes_the_place_of_a_built_in_one(install):

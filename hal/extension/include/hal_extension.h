@@ -16,6 +16,8 @@ extern "C" {
 
 // --- hal reads the declarations between these rules. ---
 
+// hal loads a library of its own version or an earlier one. A later version may add services,
+// constants, and members at the end of hal_call and hal_library. Nothing else ever changes.
 #define HAL_ABI_VERSION 1
 
 enum { HAL_OK = 0 };    // Any other code is the extension's own, and becomes an ExtensionError.
