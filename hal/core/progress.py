@@ -11,7 +11,9 @@ def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) ->
     """The items, with a bar on stderr that describes the one in hand."""
     from rich import console, progress  # It would add a tenth to the time of `import hal`.
 
-    stderr = console.Console(stderr=True)
+    if not (shown and (stderr := console.Console(stderr=True)).is_terminal):
+        yield from items
+        return
     with progress.Progress(
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
@@ -20,7 +22,6 @@ def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) ->
         console=stderr,
         transient=True,
         redirect_stdout=sys.stdout.isatty(),  # Else what is piped would go to the bar's terminal.
-        disable=not (shown and stderr.is_terminal),
     ) as bar:
         task = bar.add_task("", total=len(items))
         for done, item in enumerate(items):

@@ -151,6 +151,8 @@ class Tensor(Strided):
                 raise _ExportError(f"memory of {self.device.info.spec} reaches the host by a copy")
             # NumPy marks a capsule as a copy only if it has made one itself.
             return self.numpy().__dlpack__(**{**options, "copy": True})
+        if (wanted := options.get("dl_device")) not in (None, self.device.dlpack_device):
+            raise _ExportError(f"{self.device.info.spec} cannot export to DLPack's device {wanted}")
         try:
             return self.device.to_dlpack(self, **options)
         except UnsupportedError as error:
