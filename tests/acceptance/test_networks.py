@@ -22,7 +22,9 @@ def top_five(logits):
     return np.argsort(-logits[0])[:5].tolist()
 
 
-@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+@pytest.mark.parametrize(
+    "exporter", ["dynamo", pytest.param("torchscript", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
     path, cat = exported(exporter) / f"{name}.onnx", np.load(exported(exporter) / "photo.npy")

@@ -14,7 +14,10 @@ from hal_cuda.device import WORK_GROUPS
 from hal_cuda.tensor_cores import TensorCores
 from processes import run_script
 
-ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
+ARCHITECTURES = [
+    *(pytest.param(old, marks=pytest.mark.slow) for old in ("sm_75", "sm_80")),
+    "sm_90",
+]
 
 
 class Unrun(Program):
@@ -26,19 +29,17 @@ class CompilingDevice(HostDevice):
     """The core builds for this what it builds for a CUDA device."""
 
     prelude, work_groups, prefers_channels_last = nvrtc.PRELUDE, WORK_GROUPS, True
-    architectures = ARCHITECTURES
 
     def compile(self, source, entry):
-        for architecture in self.architectures:
-            cubin = nvrtc.build(source, architecture).read_bytes()
-            assert cubin.startswith(b"\x7fELF")
-            assert f".text.{entry}".encode() in cubin
+        cubin = nvrtc.build(source, self.info.name).read_bytes()
+        assert cubin.startswith(b"\x7fELF")
+        assert f".text.{entry}".encode() in cubin
         return Unrun()
 
 
-@pytest.fixture(scope="module")
-def compiler():
-    info = hal.DeviceInfo(backend="cuda", name="none", memory=1 << 30)
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def compiler(request):
+    info = hal.DeviceInfo(backend="cuda", name=request.param, memory=1 << 30)
     return CompilingDevice(info, hal.device("reference").registry)
 
 
@@ -56,8 +57,9 @@ def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     ("dtype", "precision"), [("float16", "float32"), ("float32", "tf32"), ("float32", "float32")]
 )
 def test_tensor_core_kernels_compile(compiler, dtype, precision, pixels):
+    if compiler.info.name < "sm_80":
+        pytest.skip("it lacks their instructions")
     device = CompilingDevice(compiler.info, compiler.registry)
-    device.architectures = ARCHITECTURES[1:]
     device.candidates = [*TensorCores().candidates(), *device.candidates]
     x = device.empty((1, 32, pixels, pixels), dtype, order=hal.CHANNELS_LAST)
     w, name = device.empty((128, 32, 3, 3), dtype), "tensor" if pixels > 3 else "tensor_split"
