@@ -46,6 +46,7 @@ def test_paddle_ocr_agrees_and_a_second_size_compiles_nothing(
     assert programs_compiled(compiling_device, source, batches)[1] == 0
 
 
+@pytest.mark.slow
 def test_mobilenet_v3_agrees(compiling_device, checkout, tmp_path):
     done = run_python(checkout, "-m", "benchmarks.networks", tmp_path, "--only", "mobilenetv3")
     assert done.returncode == 0, done.stderr

@@ -32,6 +32,7 @@ def steps(function, feeds):
         return plan.graph.steps
 
 
+@pytest.mark.slow_on_pocl
 def test_float16_keeps_the_models_interface_and_its_statistics_in_float32(device, network):
     proto, feeds = network
     function, expected = hal.load(proto, device, precision="float16"), onnx_runtime(proto, feeds)

@@ -14,7 +14,7 @@ from hal.function.importing import import_model
 from hal.function.plans import layouts_of
 from hal.function.tracing import trace
 
-pytestmark = pytest.mark.many_programs
+pytestmark = pytest.mark.slow_on_pocl
 
 LAYERS = 12  # Each may add a kernel's error.
 

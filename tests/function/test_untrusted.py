@@ -39,7 +39,10 @@ def test_model_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
 @linux_only
 @pytest.mark.parametrize(
     ("spec", "count"),
-    [("reference", 10_000), pytest.param("cpu", 10_000, marks=pytest.mark.slow)],
+    [
+        ("reference", 2_000),
+        *(pytest.param(spec, 10_000, marks=pytest.mark.slow) for spec in ("reference", "cpu")),
+    ],
 )
 def test_mutated_model_gives_a_result_or_a_hal_error(tmp_path, spec, count):
     outcomes = report_of(tmp_path, "fuzz.py", spec, 0, count)
@@ -75,6 +78,7 @@ def test_depthwise_filter_larger_than_any_stack_runs(compiling_device):
     assert np.array_equal(evaluate(compiling_device, nodes, x, {"w": w}), x)
 
 
+@pytest.mark.slow_on_pocl
 def test_no_name_reaches_a_kernels_source(compiling_device, monkeypatch):
     proto, sources, program = build_network(), [], compiling_device.program
     graph, hostile_name = proto.graph, 'MARK"\n#error */ {}'.format

@@ -12,7 +12,7 @@ import hal
 from arrays import SEEDS, assert_close, sample
 from models import model, node, onnx_runtime
 
-pytestmark = pytest.mark.many_programs
+pytestmark = pytest.mark.slow_on_pocl
 
 RANKS = st.integers(1, 3)
 

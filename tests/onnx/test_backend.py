@@ -12,7 +12,7 @@ import hal
 from models import model, node
 from node_cases import supported_cases
 
-pytestmark = pytest.mark.many_programs
+pytestmark = pytest.mark.slow_on_pocl
 
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 CASES = {case.name: case for case in supported_cases()}

@@ -96,6 +96,7 @@ def test_device_without_fp64_or_fp16_arithmetic_refuses_only_float64(style):
         device.compile("float tenth(float x) { return x * 0.1; }", "")
 
 
+@pytest.mark.slow
 def test_no_float16_kernel_needs_an_extension(monkeypatch):
     monkeypatch.setenv("HAL_OPENCL_KERNELS", "tiled")
     device = without_double()

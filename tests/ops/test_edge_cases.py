@@ -59,6 +59,7 @@ def test_output_that_aliases_the_input_is_refused(device):
 @pytest.mark.parametrize(
     "shape", [(131072, 1, 2, 2), (1, 70000, 2, 2), (1, 1, 70000, 2), (1, 1, 2, 70000)]
 )
+@pytest.mark.slow_on_pocl
 def test_any_axis_may_exceed_65535(device, random, shape):
     x = random.integers(-2, 3, shape).astype("float32")
     w = random.integers(-2, 3, (2, shape[1], 2, 2)).astype("float32")
@@ -70,6 +71,7 @@ def test_any_axis_may_exceed_65535(device, random, shape):
     assert np.sum(folded * x, dtype=float) == np.sum(geometry.unfold(x) ** 2)
 
 
+@pytest.mark.slow_on_pocl
 def test_more_than_2_to_the_31_elements(device, random):
     x = random.integers(0, 256, 92681, "uint8")
     columns = hal.ops.im2col(device.tensor(x.reshape(1, 1, 1, -1)), (1, 46341))

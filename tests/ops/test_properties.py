@@ -10,7 +10,7 @@ import hal
 from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, sample
 from filters import filters
 
-pytestmark = pytest.mark.many_programs
+pytestmark = pytest.mark.slow_on_pocl
 
 BATCHES, CHANNELS = st.integers(1, 3), st.sampled_from([1, 2, 3, 5, 17, 70])
 FORMS = st.fixed_dictionaries(

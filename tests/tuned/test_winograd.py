@@ -20,7 +20,7 @@ def winograd(device, square, x, w, padding=1):
     return hal.ops.conv2d(*tensors, padding=padding, algorithm=name).numpy()
 
 
-@pytest.mark.many_programs
+@pytest.mark.slow_on_pocl
 @SQUARES
 @settings(max_examples=settings().max_examples // 2)
 @given(
