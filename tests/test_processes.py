@@ -11,6 +11,7 @@ import pytest
 
 import hal
 from hal.backend import Symbol
+from memory import in_use
 from models import model, node
 from processes import run_python, run_script
 
@@ -119,10 +120,9 @@ def test_evaluations_with_changing_shapes_leave_nothing_behind(device):
     def after(heights):
         for height in [*heights, *range(2, 10)]:  # The same plans are kept at the end.
             function.evaluate({"x": np.ones((1, 2, height, 5), np.float32)})
-        gc.collect()
-        device.trim()
+        nbytes = in_use(device)
         kinds = (hal.Block, hal.Event, hal.Kernel, hal.Layout, hal.Queue, Symbol)
         alive = sum(issubclass(type(one), kinds) for one in gc.get_objects())
-        return device.memory_stats().in_use, device.program_count, alive
+        return nbytes, device.program_count, alive
 
     assert after(range(10, 30)) == after(range(30, 130))

@@ -226,8 +226,9 @@ class Strided:
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
         """A view with the axes permuted; reversed if none are given."""
-        is_default = all(axis is None for axis in axes)  # np.transpose passes None.
-        order = (not is_default and spread(axes, "an axis")) or range(self.ndim)[::-1]
+        if all(axis is None for axis in axes):  # np.transpose passes None.
+            axes = ()
+        order = spread(axes, "an axis") or range(self.ndim)[::-1]
         return self.with_layout(self.layout.transposed(order))
 
     def broadcast_to(self, shape: Sequence[int]) -> Self:

@@ -146,13 +146,14 @@ class Tensor(Strided):
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if options.get("dl_device") == DLPACK_HOST != self.device.dlpack_device:
+        if (wanted := options.get("dl_device")) not in (None, self.device.dlpack_device):
+            spec = self.device.info.spec
+            if wanted != DLPACK_HOST:
+                raise _ExportError(f"{spec} cannot export to DLPack's device {wanted}")
             if options.get("copy") is False:
-                raise _ExportError(f"memory of {self.device.info.spec} reaches the host by a copy")
+                raise _ExportError(f"memory of {spec} reaches the host by a copy")
             # NumPy marks a capsule as a copy only if it has made one itself.
             return self.numpy().__dlpack__(**{**options, "copy": True})
-        if (wanted := options.get("dl_device")) not in (None, self.device.dlpack_device):
-            raise _ExportError(f"{self.device.info.spec} cannot export to DLPack's device {wanted}")
         try:
             return self.device.to_dlpack(self, **options)
         except UnsupportedError as error:
