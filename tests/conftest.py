@@ -10,7 +10,7 @@ import hal
 
 _SEEDED = {"derandomize": True, "database": None, "deadline": None}
 _SLOW_IS_FINE = [hypothesis.HealthCheck.too_slow]
-for _name, _examples in {"quick": 40, "full": 400}.items():
+for _name, _examples in {"quick": 20, "full": 400}.items():
     hypothesis.settings.register_profile(
         _name, max_examples=_examples, suppress_health_check=_SLOW_IS_FINE, **_SEEDED
     )

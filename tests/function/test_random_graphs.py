@@ -42,7 +42,7 @@ def test_optimised_plan_gives_what_the_plain_reference_does(device, monkeypatch)
     examples = hypothesis.settings().max_examples
 
     # Without a compiler to wait for, the passes and the sharing of buffers get many more.
-    @hypothesis.settings(max_examples=examples // 3 if device.prelude else examples * 8)
+    @hypothesis.settings(max_examples=examples * 2 // 3 if device.prelude else examples * 16)
     @given(networks(), st.sampled_from([1000, 10_000, None]))
     def check(network, cache_bytes):
         proto, x = network

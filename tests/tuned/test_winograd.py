@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import hal
@@ -22,7 +22,6 @@ def winograd(device, square, x, w, padding=1):
 
 @pytest.mark.slow_on_pocl
 @SQUARES
-@settings(max_examples=settings().max_examples // 2)
 @given(
     st.tuples(st.integers(1, 3), st.sampled_from([16, 17, 70]), *[st.integers(3, 30)] * 2),
     st.sampled_from([9, 130]),

@@ -23,6 +23,7 @@ def with_planted(tmp_path):
     return lambda *arguments: run_python(tmp_path, "-m", *arguments)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_device_conforms(device):
     validation = hal.validate(device)
     assert validation
