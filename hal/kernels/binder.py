@@ -58,12 +58,19 @@ class Binding:
     """Whether `hal_index` may have 32 bits, which is faster on a GPU, where sizes allow."""
     member_prefix: str = ""
     """What precedes each name in `hal_arguments`, so that no macro can stand for a member."""
+    has_fractions: bool = False
+    """Whether the source needs `real` to be a float, even beside integers alone."""
 
     def __post_init__(self) -> None:
         check_names([*self.inputs, *self.outputs, *self.scalars, *self.constants])
         if not self.outputs:
             raise ArgumentError("a kernel needs an output")
         check_tensors("the kernel", self.device, *self.tensors.values())
+        if self.real.kind == "f" and self.real not in self.device.info.dtypes:
+            raise UnsupportedError(
+                f"{self.device.info.spec} has no {self.real}, which `real` is beside integers of "
+                f"32 bits or more; pass a scalar as np.float32 to compute in that"
+            )
 
     @cached_property
     def tensors(self) -> Mapping[str, Tensor]:
@@ -75,7 +82,15 @@ class Binding:
 
     @cached_property
     def real(self) -> DType:
-        return compute_type(tensor.dtype for tensor in self.tensors.values())
+        """A float, unless there is none among the tensors, the scalars and the source."""
+        dtypes = [tensor.dtype for tensor in self.tensors.values()]
+        if any(dtype.kind == "f" for dtype in dtypes):
+            return compute_type(dtypes)
+        if typed := [x.dtype for x in self.scalars.values() if isinstance(x, np.floating)]:
+            return compute_type(typed)
+        if self.has_fractions or any(isinstance(x, float) for x in self.scalars.values()):
+            return np.result_type(np.float32, *dtypes)  # The narrowest that holds them all.
+        return compute_type(dtypes)
 
     @property
     def arguments(self) -> Arguments:
@@ -151,11 +166,8 @@ class Binding:
         elif isinstance(value, int) and -(2**63) <= value < 2**64:
             typed = np.int64(value) if value < 2**63 else np.uint64(value)
         elif isinstance(value, float):
-            dtypes = [tensor.dtype for tensor in self.tensors.values()]
-            # Beside integers alone, the narrowest float that holds them all exactly.
-            dtype = self.real if self.real.kind == "f" else np.result_type(np.float32, *dtypes)
             with np.errstate(over="ignore"):
-                typed = dtype.type(value)
+                typed = self.real.type(value)
         else:
             raise DTypeError(
                 f"the scalar {name} must be a number of 64 bits or less, not {value!r}"

@@ -1,7 +1,7 @@
 """Kernels that users write in each backend's own language."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hal.core.errors import ArgumentError, UnsupportedError
@@ -11,6 +11,7 @@ from hal.core.overlap import check_writable
 from hal.core.window import Window
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.signature import Signature
+from hal.kernels.text import has_fractions
 
 _ENTRY = "hal_native"
 _USUAL_GROUP_SIZE = 128
@@ -49,6 +50,8 @@ class NativeKernel:
                 f"{self.name} needs groups of {group_size}, "
                 f"but those of {binding.device.info.spec} have {groups.max_size} at most"
             )
+        text = f"{self.headers.get(backend, '')}\n{self.bodies[backend]}"
+        binding = replace(binding, has_fractions=has_fractions(text))
         lines = [
             '#line 1 "header"',
             self.headers.get(backend, ""),

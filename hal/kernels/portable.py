@@ -33,6 +33,7 @@ def bind_body(
     epilogue: Sequence[Stage] = (),
     setup: Sequence[Kernel] = (),
     may_narrow: bool = True,
+    has_fractions: bool = False,
 ) -> Kernel:
     """The options are those of `SourceKernel` and `Binding`."""
     out = outputs[0]
@@ -45,6 +46,7 @@ def bind_body(
         scalars={**body.scalars, **_fills(body, named)},
         constants=body.constants,
         may_narrow=may_narrow,
+        has_fractions=has_fractions,
         member_prefix="hal_named_",
     )
     order = loop_order(out)

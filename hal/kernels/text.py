@@ -1,6 +1,7 @@
 """Kernel source that is shipped in a package."""
 
 import functools
+import re
 from importlib import resources
 
 
@@ -15,3 +16,14 @@ def read_source(package: str, *names: str) -> str:
 
 C_PRELUDE = read_source("hal.kernels", "source/c_prelude.h")
 """The prelude for a device that compiles plain C on the host."""
+
+
+def without_comments(source: str) -> str:
+    return re.sub(r"//.*|/\*[\s\S]*?\*/", "", source)
+
+
+@functools.lru_cache(maxsize=256)
+def has_fractions(source: str) -> bool:
+    """Whether C text has both `real` and a floating literal, such as 0.5, .5 or 1e-3."""
+    code = without_comments(source)
+    return all(re.search(one, code) for one in (r"\breal\b", r"\b\d+(\.|[eE][+-]?\d)|\.\d"))

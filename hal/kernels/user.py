@@ -13,6 +13,7 @@ from hal.core.overlap import check_writable
 from hal.kernels.names import check_names
 from hal.kernels.portable import bind_body
 from hal.kernels.signature import Signature, as_names
+from hal.kernels.text import has_fractions, without_comments
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ class PortableKernel:
                 )
 
         kernel = bind_body(
-            replace(body, scalars=binding.scalars), inputs, outputs, may_narrow=False
+            replace(body, scalars=binding.scalars),
+            inputs,
+            outputs,
+            may_narrow=False,
+            has_fractions=has_fractions(body.source),
         )
         kernel.name = self.name
         return kernel
@@ -90,5 +95,5 @@ def portable_kernel(
 
 def _index_counts(source: str, name: str) -> set[int]:
     """The numbers of indices in the plain reads of an input. The compiler checks the others."""
-    code = re.sub(r"//.*|/\*[\s\S]*?\*/", "", source)
+    code = without_comments(source)
     return {read.count(",") + 1 for read in re.findall(rf"\b{name}\(\s*([^()\s][^()]*)\)", code)}

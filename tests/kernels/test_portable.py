@@ -201,3 +201,18 @@ def test_device_without_a_compiler_refuses_a_body():
     x = hal.device("reference").tensor([1.0])
     with pytest.raises(hal.UnsupportedError, match="reference:0 cannot compile"):
         copy(out=x, x=x)
+
+
+@pytest.mark.parametrize("h", [0.25, np.float32(0.25), np.float16(0.25), None])
+def test_real_is_a_float_beside_a_float_scalar_or_literal(compiling_device, h):
+    out, scalars = compiling_device.empty(4, np.int32), {} if h is None else {"h": h}
+    body = f"real x = i * {'h' if scalars else '(real)0.25f'}; out = x * 10;"
+    hal.portable_kernel("ramp", body, index="i", scalars=tuple(scalars))(out=out, **scalars)
+    assert out.numpy().tolist() == [0, 2, 5, 7]
+
+
+def test_real_is_an_integer_beside_integers_alone(compiling_device):
+    x = compiling_device.tensor(np.array([2**60 + 1]))
+    body = "real y = x + n; out = y + 0x1e0; // Not 0.5 more."
+    hal.portable_kernel("exact", body, inputs="x", scalars="n")(out=x, x=x, n=2)
+    assert x.numpy().tolist() == [2**60 + 483]
