@@ -1,4 +1,4 @@
-"""Which device the environment and the configuration files ask for."""
+"""What the environment and the configuration files ask for."""
 
 import contextlib
 import difflib
@@ -14,6 +14,8 @@ from hal.core.errors import ConfigError
 
 FORMAT_VERSION = 1
 _KEYS = ("device", "version")
+_TABLES = ("hal", "compute-hal", "compute_hal")  # The module's name, and the distribution's.
+_FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
 class Choice(NamedTuple):
@@ -31,6 +33,13 @@ def configured_device() -> Choice | None:
     return None
 
 
+def flag(variable: str, *, default: bool) -> bool:
+    text = os.environ.get(variable, "").strip()
+    if text and text.lower() not in _FLAGS:
+        raise ConfigError(f"{variable} must be 0 or 1, not {text!r}")
+    return _FLAGS.get(text.lower(), default)
+
+
 def _config_files() -> Iterator[Path]:
     with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
         for folder in (Path.cwd(), *Path.cwd().parents):
@@ -45,9 +54,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
     if path.name == "pyproject.toml":
-        tools = settings.get("tool", {})
-        if not isinstance(tools, dict) or not isinstance(settings := tools.get("hal", {}), dict):
-            raise ConfigError(f"{path}: [tool.hal] must be a table")
+        settings = _our_table(path, settings.get("tool", {}))
     if isinstance(version := settings.get("version", FORMAT_VERSION), str):
         raise ConfigError(f"{path}: version must be a number, as in version = {FORMAT_VERSION}")
     if version != FORMAT_VERSION:
@@ -58,4 +65,16 @@ def _read_settings(path: Path) -> dict[str, Any]:
             raise ConfigError(f"{path} has the unknown key {key!r}; the nearest is {nearest!r}")
     if not isinstance(settings.get("device", ""), str):
         raise ConfigError(f'{path}: device must be a string, as in device = "cpu"')
+    return settings
+
+
+def _our_table(path: Path, tools: Any) -> dict[str, Any]:
+    if not isinstance(tools, dict):
+        raise ConfigError(f"{path}: [tool.hal] must be a table")
+    names = [name for name in tools if name.casefold() in _TABLES]
+    settings: dict[str, Any] = {}
+    for name in sorted(names, key=lambda name: name == "hal"):  # So that this one wins.
+        if not isinstance(tools[name], dict):
+            raise ConfigError(f"{path}: [tool.{name}] must be a table")
+        settings |= tools[name]
     return settings

@@ -1,12 +1,19 @@
-"""Why a tuned kernel declines a problem, which then goes to the portable one."""
+"""Why a tuned kernel leaves a problem to another."""
 
 from typing import Any
 
+from hal.core.device import Device
 from hal.core.problem import Problem
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
+from hal.plugin.config import flag
 
 _MOST_UNROLLED_TAPS = 64
+
+
+def allows_unproven(device: Device) -> bool:
+    """Whether a kernel that has never passed on a GPU may be a default. It can still be named."""
+    return not device.info.is_gpu or flag("HAL_UNPROVEN_KERNELS", default=False)
 
 
 def needs_elements(problem: Problem[Any]) -> str | None:

@@ -21,7 +21,7 @@ from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
 from hal.tuned import winograd_passes
-from hal.tuned.conditions import needs_elements, needs_float_matrices
+from hal.tuned.conditions import allows_unproven, needs_elements, needs_float_matrices
 from hal.tuned.operands import (
     Factors,
     fixed_columns,
@@ -78,7 +78,7 @@ class ProductScheme:
                 priority=priority + 1,
                 build=self._split,
                 declines=needs_elements,
-                suits=lambda problem: needs_parts(problem, self._tiles(problem)),
+                suits=self._suits_split,
                 fuses=True,
             ),
             *(
@@ -102,6 +102,9 @@ class ProductScheme:
         parts = count_parts(problem, self._tiles(problem))
         factors = pack_conv2d(problem, self._filter_panel(problem), parts)
         return sum_parts(problem, parts, partial(self.convolve, problem, factors))
+
+    def _suits_split(self, problem: Problem[Conv2d]) -> bool:
+        return allows_unproven(problem.device) and needs_parts(problem, self._tiles(problem))
 
     def _tiles(self, problem: Problem[Conv2d]) -> int:
         batch, filters, height, width = problem.out.shape

@@ -21,7 +21,9 @@ from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
-from hal.tuned.conditions import needs_elements
+from hal.plugin.config import flag
+from hal.tuned.conditions import allows_unproven, needs_elements
+from hal.tuned.learnt import are_learnt
 from hal.tuned.operands import Factors
 from hal.tuned.packing import packed_once
 
@@ -33,8 +35,6 @@ _FEWEST_CHANNELS = 16
 # Reading a weight from memory takes as long as this many multiplications by it.
 _READING = 12
 _CACHED_WEIGHTS = 1 << 16  # As many stay in cache, even when they are transformed.
-# Transforming a weight takes as long as Winograd saves on this many pixels.
-_TRANSFORMING = 256
 
 
 @dataclass(frozen=True)
@@ -80,19 +80,20 @@ class Winograd:
         return needs_elements(problem)
 
     def _suits(self, problem: Problem[Conv2d]) -> bool:
-        """Whether this square is the cheapest, beside the other and the plain algorithm.
+        """Whether this square is the cheapest way for filters that its rounding cannot harm.
 
-        With frozen filters the batch has no say, so that a picture's bits do not depend on it.
+        The batch has no say, so that a picture's bits do not depend on it.
         """
-        w, (batch, _, height, width) = problem.inputs[1], problem.out.shape
-        if not w.is_frozen and batch * height * width < _TRANSFORMING:
+        w, (height, width) = problem.inputs[1], problem.out.shape[2:]
+        if self._declines(problem) or not allows_unproven(problem.device):
             return False
 
         def cost(square: int) -> int:
             squares = ceil_div(height, square) * ceil_div(width, square)
             return (square + 2) ** 2 * max(squares, _READING if w.size > _CACHED_WEIGHTS else 1)
 
-        return min((1, *_POINTS), key=cost) == self.square
+        is_cheapest = min((1, *_POINTS), key=cost) == self.square
+        return is_cheapest and flag("HAL_WINOGRAD", default=True) and are_learnt(w)
 
     def pack(self, problem: Problem[Conv2d], panel: int) -> Factors:
         """`x` and `w` are as given, and `packed` is (panels, planes, channels, panel)."""

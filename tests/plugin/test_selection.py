@@ -58,6 +58,15 @@ def test_each_source_overrides_those_after_it(project, monkeypatch):
     assert machine.find("arg").backend == "arg"
 
 
+@pytest.mark.parametrize("table", ["compute-hal", "compute_hal", '"compute-hal"', "HAL"])
+def test_the_distributions_name_serves_in_pyproject_too(project, table):
+    machine = machine_of(cpu=[False], tool=[False], other=[False])
+    (project / "pyproject.toml").write_text(text := f'[tool.{table}]\ndevice = "tool"\n')
+    assert machine.find(None).backend == "tool"
+    (project / "pyproject.toml").write_text(f'[tool.hal]\ndevice = "other"\n{text}')
+    assert machine.find(None).backend == "other"
+
+
 def test_best_is_cuda_then_an_opencl_gpu_then_cpu(project):
     assert machine_of(cpu=[False], opencl=[True], cuda=[True]).find(None).spec == "cuda:0"
     assert machine_of(cpu=[False], opencl=[False, True], cuda=[]).find(None).spec == "opencl:1"

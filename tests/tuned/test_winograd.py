@@ -54,16 +54,72 @@ def test_nan_infinity_and_overflow_in_a_transform_stay_where_the_plain_sum_has_t
         (128, 7, True, "winograd2"),  # Reading 36 planes would take longer than multiplying.
         (128, 2, True, None),
         (15, 30, True, None),
-        (16, 9, False, None),  # Transforming the filters at each run would not be repaid.
-        (16, 30, False, "winograd4"),
+        (16, 30, False, None),  # Filters that may change could become a count or a stencil.
     ],
 )
-def test_is_chosen_where_it_pays(channels, pixels, is_frozen, ending):
+def test_is_chosen_where_it_pays(channels, pixels, is_frozen, ending, random):
     cpu = hal.device("cpu")
-    w = cpu.tensor(np.ones((channels, channels, 3, 3), "f"))
+    w = cpu.tensor(sample(random, (channels, channels, 3, 3)))
     x = cpu.empty((1, channels, pixels, pixels), order=hal.CHANNELS_LAST)
     kernel = cpu.kernel("conv2d", x, w.freeze() if is_frozen else w, padding=1)
     assert kernel.name == f"conv2d.{ending or 'gemm'}"
+
+
+LEARNT = np.random.default_rng(0).standard_normal((16, 16, 3, 3), np.float32)
+STENCIL = np.tile(np.float32([[0, 1, 0], [1, -4, 1], [0, 1, 0]]), (16, 16, 1, 1))
+DESIGNED = {
+    "a count": np.ones_like(LEARNT),
+    "a mean": np.ones_like(LEARNT) / 144,
+    "positive weights": np.abs(LEARNT),
+    "a stencil": STENCIL,
+    "a scaled stencil": STENCIL / 0.3,
+    "whole numbers": np.rint(50 * LEARNT),
+    "one count among learnt filters": np.concatenate([LEARNT[1:], np.ones_like(LEARNT[:1])]),
+}
+
+
+def chosen(device, w):
+    x = device.empty((1, 16, 30, 30), order=hal.CHANNELS_LAST)
+    return device.kernel("conv2d", x, device.tensor(w).freeze(), padding=1).name
+
+
+@pytest.mark.parametrize("name", DESIGNED)
+def test_is_not_chosen_for_designed_filters(name):
+    assert chosen(hal.device("cpu"), DESIGNED[name]) == "conv2d.gemm"
+
+
+@pytest.mark.parametrize(
+    "w",
+    [
+        LEARNT.astype(np.float16),
+        np.rint(40 * LEARNT) * 0.0123,
+        LEARNT * (np.abs(LEARNT) > 1),
+        LEARNT * np.arange(16)[:, None, None, None],
+    ],
+    ids=["from float16", "from int8", "pruned", "a dead filter"],
+)
+def test_is_chosen_for_learnt_filters_however_they_were_stored(w):
+    assert chosen(hal.device("cpu"), w.astype(np.float32)) == "conv2d.winograd4"
+
+
+def test_a_masks_counts_are_exact(compiling_device, random):
+    mask, w = np.float32(random.random((1, 16, 30, 30)) < 0.005), DESIGNED["a count"]
+    counts = SAME.convolve(mask, w)
+    assert 0 < (counts > 0).mean() < 1
+    proto = model([node("Conv", "x w", pads=[1] * 4)], {"x": mask.shape}, weights={"w": w})
+    assert (hal.load(proto, compiling_device).evaluate({"x": mask})["y"] == counts).all()
+    eager = hal.ops.conv2d(*map(compiling_device.tensor, (mask, w)), padding=1)
+    assert (eager.numpy() == counts).all()
+
+
+def test_can_be_switched_off(monkeypatch):
+    cpu = hal.device("cpu")
+    for value, name in {"1": "conv2d.winograd4", "0": "conv2d.gemm"}.items():
+        monkeypatch.setenv("HAL_WINOGRAD", value)
+        assert chosen(cpu, LEARNT) == name
+    monkeypatch.setenv("HAL_WINOGRAD", "never")
+    with pytest.raises(hal.ConfigError, match="HAL_WINOGRAD must be 0 or 1"):
+        chosen(cpu, LEARNT)
 
 
 def test_a_pictures_bits_do_not_depend_on_its_batch(random):
