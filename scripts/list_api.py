@@ -22,7 +22,8 @@ _NEVER_CONSTRUCTED = {
     *("OnnxNode", "PortableKernel", "Symbol", "WorkerContext", "WorkerLog"),
 }
 _INTERNAL = {
-    *("Allocation.derived", "Check.action", "Field.shape_text", "Measurement.maps"),
+    *("Allocation.derived", "Field.shape_text", "Measurement.maps"),
+    *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
 }
 

@@ -76,7 +76,10 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     else:
         _print_summary(comparison)
-        _print_faults(comparison.faults)
+        if comparison.measurements:
+            _print_faults(comparison.faults)
+        else:
+            print("No element was compared: every result is empty, or a constant.")
     if arguments.save:
         comparison.save(arguments.save)
     if arguments.report:

@@ -1,12 +1,13 @@
 """Check a device's contracts, and each of its kernels against the reference."""
 
 import argparse
+from collections import Counter
 from dataclasses import asdict
 
 from hal.cli.output import print_json, print_table
 from hal.core.text import plain, quoted
 from hal.plugin import selection
-from hal.validation.outcomes import VERDICTS, Validation
+from hal.validation.outcomes import SKIPPED, VERDICTS, Validation
 from hal.validation.suite import validate
 
 _FAILURES_SHOWN = 4  # For each subject.
@@ -40,24 +41,41 @@ def execute(arguments: argparse.Namespace) -> int:
         print_json(
             device=device.info.spec,
             passed=validation.passed,
+            partial=validation.partial,
             counts=counts,
+            reached=_reached(validation),
             outcomes=list(map(asdict, validation.outcomes)),
         )
     else:
         _print_subjects(validation)
         totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         verdict = "passes" if validation else "FAILS"
+        if validation.partial:
+            verdict += f" a partial check, of {', '.join(dict.fromkeys(arguments.operator))} alone"
         print()
+        if skipped := sum(SKIPPED in one.detail for one in validation.outcomes):
+            print(f"{skipped} checks depend on one that fails, and count as unsupported")
         print(plain(f"{device.info.spec} ({device.info.name}) {verdict}: {totals}"))
     return 0 if validation else 1
 
 
+def _reached(validation: Validation) -> dict[str, int]:
+    """For each kernel, the number of cases that it ran on."""
+    counts = Counter(one.subject for one in validation.outcomes if one.reached)
+    return {one.subject: counts[one.subject] for one in validation.outcomes if "." in one.subject}
+
+
 def _print_subjects(validation: Validation) -> None:
     subjects = dict.fromkeys(outcome.subject for outcome in validation.outcomes)
+    reached = _reached(validation)
     print_table(
-        ["subject", *VERDICTS],
+        ["subject", *VERDICTS, "reached"],
         (
-            [one, *(str(validation.count(each, one) or "-") for each in VERDICTS)]
+            [
+                one,
+                *(str(validation.count(each, one) or "-") for each in VERDICTS),
+                str(reached.get(one, "")),
+            ]
             for one in subjects
         ),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,9 @@ from hal.core.errors import ArgumentError, holding
 from hal.core.geometry import Border
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
+from hal.core.sensitivity import rounding_errors
 
+T = TypeVar("T")
 Scalar: TypeAlias = bool | int | float | np.generic | tuple[int, ...]
 """A kernel argument that is no tensor. A tuple becomes an array of indices."""
 
@@ -82,9 +84,13 @@ class Operator(ABC):
     def tolerance(self, rounding: Rounding, *inputs: Any, **unused: Any) -> ArrayLike:
         """How far a kernel may be from the reference, at each element, before it stores a float.
 
-        The inputs are as for `reference`. The default suits a short formula.
+        The inputs are as for `reference`. The default measures how far rounding moves that.
         """
-        return rounding.usual
+
+        def result(*arrays: Array) -> list[Array]:
+            return [_as_tuple(self.reference(*arrays))[rounding.position]]
+
+        return rounding_errors(result, inputs, [rounding.exact], rounding.dtype)[0]
 
     def output_layouts(self, inputs: Sequence[Layout]) -> tuple[Layout, ...]:
         try:
@@ -93,13 +99,12 @@ class Operator(ABC):
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise  # It comes from inside the rule, not from calling it.
             raise ArgumentError(f"{self.name} cannot take {len(inputs)} inputs: {error}") from None
-        return inferred if isinstance(inferred, tuple) else (inferred,)
+        return _as_tuple(inferred)
 
     def exact(self, *inputs: Array) -> tuple[Array, ...]:
         """Run the reference on host arrays, and leave its floats as float64."""
         with holding(f"the reference of {self.name}"), np.errstate(all="ignore"):
-            computed = self.reference(*map(widened, inputs))
-        return computed if isinstance(computed, tuple) else (computed,)
+            return _as_tuple(self.reference(*map(widened, inputs)))
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
         """The reference's results, in the outputs' dtypes."""
@@ -109,3 +114,7 @@ class Operator(ABC):
                 np.asarray(result, layout.dtype)
                 for result, layout in zip(self.exact(*inputs), layouts, strict=True)
             )
+
+
+def _as_tuple(results: T | tuple[T, ...]) -> tuple[T, ...]:
+    return results if isinstance(results, tuple) else (results,)

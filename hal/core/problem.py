@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from hal.core.case import Case
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.layout import Layout, Strided
 from hal.core.operator import Operator
@@ -99,6 +100,8 @@ class Candidate:
     """What its algorithm multiplies the operator's tolerance by. A sum in any order has 1."""
     error_reach: int = 0
     """For images: a pixel's error may be that of any other within this many rows and columns."""
+    cases: Sequence[Case] = field(default=(), compare=False)
+    """More for `hal.validate`, if it declines the operator's own or has paths that they miss."""
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from hal.core.dtypes import Array, DType, compute_type
 
-_SUM_MARGIN, _USUAL_ROUNDINGS = 4, 64
+USUAL_ROUNDINGS = 64
+_SUM_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Rounding:
 
     @property
     def usual(self) -> Array:
-        """The error of a short formula, whose terms are no larger than its results."""
-        return self.computed(self.largest, _USUAL_ROUNDINGS)
+        """The error of a short formula whose terms are all as large as its largest result."""
+        return self.computed(self.largest, USUAL_ROUNDINGS)
 
     def computed(self, magnitude: ArrayLike, roundings: float) -> Array:
         """The error of some roundings, in the compute type, of values of this magnitude."""

@@ -176,6 +176,17 @@ class Conv2d(Operator):
             cls(groups=19, stride=2, padding=1),
             [wide, (19, 1, 3, 3)],
         )
+        # What tensor cores take: runs of 16 bytes of channels.
+        both, aligned = [*single, *half], (2, 48, 9, 11)
+        skewed = cls(groups=2, **CASE_GEOMETRIES["all options together"])
+        yield Case("aligned, all options together", skewed, [aligned, (10, 24, 3, 2)], dtypes=both)
+        yield Case(
+            "aligned, a partial last tile and epilogue",
+            cls(padding=1),
+            [aligned, (131, 48, 3, 3), (131,)],
+            dtypes=both,
+            fused=True,
+        )
         deep = [(1, 96, 5, 4), (7, 96, 3, 2), (7,)]
         yield Case("tf32", cls(precision="tf32"), deep[:2], dtypes=single)
         yield Case("few, long sums", cls(padding=1), deep, dtypes=single, fused=True)

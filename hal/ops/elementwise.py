@@ -18,6 +18,7 @@ from hal.core.symbol import Symbol
 from hal.ops.rules import body_source, require_dtype
 
 CASE_SHAPE = (2, 3, 37)
+_EVERY_SIZE = np.outer([1, -1], np.geomspace(1e-9, 85, 3 * 37)).astype("f").reshape(CASE_SHAPE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,8 @@ class Elementwise(Operator):
         others = len(cls.inputs) - 1
         yield Case("plain", cls(), [CASE_SHAPE] * len(cls.inputs))
         yield Case("no elements", cls(), [(2, 0, 37)] * len(cls.inputs))
+        if not others and "f" in cls.kinds:
+            yield Case("values of every size", cls(), [_EVERY_SIZE], dtypes=["float32"])
         if others:
             yield Case("broadcast", cls(), [CASE_SHAPE, *[(3, 1)] * others], dtypes=["float32"])
 

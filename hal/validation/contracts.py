@@ -1,6 +1,7 @@
 """What every device promises about its blocks, windows, queues and prelude."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +14,32 @@ from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 from hal.core.window import Window
 from hal.kernels.user import portable_kernel
+from hal.validation.expectation import Expectation
+from hal.validation.experiment import Experiment
 from hal.validation.outcomes import Fault, require
 
-Contract = Callable[[Device], None]
-CONTRACTS: list[tuple[str, str, Contract]] = []
-"""Each with its subject and its name."""
-
 _LONG_COPY, _COPIES = 1 << 20, 24  # Enough to keep a queue busy while the host goes on.
+_CONVERT = portable_kernel("convert", "out = x;", inputs="x")
 
 
-def _contract(subject: str) -> Callable[[Contract], Contract]:
-    def register(check: Contract) -> Contract:
-        CONTRACTS.append((subject, check.__name__.strip("_").replace("_", " "), check))
-        return check
+class Contract(NamedTuple):
+    subject: str
+    name: str
+    check: Callable[[Device], None]
+    needs: tuple["Contract", ...]
+    """Those whose faults it would take for its own."""
+
+
+CONTRACTS: list[Contract] = []
+"""Each comes after those that it needs."""
+
+
+def _contract(subject: str, *needs: Contract) -> Callable[[Callable[[Device], None]], Contract]:
+    def register(check: Callable[[Device], None]) -> Contract:
+        CONTRACTS.append(
+            Contract(subject, check.__name__.strip("_").replace("_", " "), check, needs)
+        )
+        return CONTRACTS[-1]
 
     return register
 
@@ -38,7 +52,7 @@ def _bytes_survive_a_round_trip(device: Device) -> None:
         require(_read(device, block.data(), 0, size) == sent.tobytes(), f"{size} bytes changed")
 
 
-@_contract("blocks")
+@_contract("blocks", _bytes_survive_a_round_trip)
 def _transfers_respect_an_offset(device: Device) -> None:
     block, whole = device.new_block(1000), _noise(1000)
     device.write(block.mutable_data(), 0, whole)
@@ -50,14 +64,14 @@ def _transfers_respect_an_offset(device: Device) -> None:
     require(seen == whole.tobytes(), "a write ignores a block's offset, or its length")
 
 
-@_contract("blocks")
+@_contract("blocks", _bytes_survive_a_round_trip)
 def _live_blocks_are_distinct(device: Device) -> None:
     tensors = [device.tensor(np.full(64 << number % 4, number, np.float32)) for number in range(16)]
     intact = all((x.numpy() == number).all() for number, x in enumerate(tensors))
     require(intact, "writing one block changed another")
 
 
-@_contract("blocks")
+@_contract("blocks", _live_blocks_are_distinct)
 def _a_view_outlives_its_block(device: Device) -> None:
     block = device.tensor(np.array([1, 2, 3], np.float32)).block
     view = Tensor(block.view(0, 8), Layout.dense(2, np.float32))
@@ -77,27 +91,65 @@ def _misuse_is_refused(device: Device) -> None:
     )
 
 
-@_contract("windows")
+@_contract("prelude", _live_blocks_are_distinct)
+def _a_portable_kernel_runs(device: Device) -> None:
+    _check_copy(device, lambda x, out: _CONVERT.configure(x=x, out=out))
+
+
+@_contract("prelude", _a_portable_kernel_runs)
+def _scalars_of_every_width_arrive(device: Device) -> None:
+    scalars = {"a": np.int8(-3), "b": 2**40, "c": np.uint16(60000), "d": True, "e": 0.5}
+    body = "out = a + (b >> 30) + c + d + e;"
+    out = device.empty(1, np.float32)
+    portable_kernel("scalars", body, scalars=tuple(scalars))(out=out, **scalars)
+    require(out.numpy()[0] == 61022.5, f"their sum is {out.numpy()[0]}, not 61022.5")
+
+
+@_contract("prelude", _a_portable_kernel_runs)
+def _float16_converts_exactly(device: Device) -> None:
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    with np.errstate(all="ignore"):
+        ties = (every.astype(np.float32) + np.nextafter(every, np.inf).astype(np.float32)) / 2
+        pairs: list[tuple[Array, Array]] = [
+            (every, every.astype(np.float32)),
+            (ties, ties.astype(np.float16)),
+        ]
+    for source, expected in pairs:
+        out = device.empty(source.shape, expected.dtype)
+        _CONVERT(out=out, x=device.tensor(source))
+        is_right = np.array_equal(out.numpy(), expected, equal_nan=True)
+        require(is_right, f"{source.dtype} to {expected.dtype} does not round to nearest, even")
+
+
+@_contract("windows", _a_portable_kernel_runs)
+def _a_short_copy_is_right(device: Device) -> None:
+    _check_copy(device, lambda x, out: device.kernel("copy", x, out=out))
+
+
+@_contract("windows", _a_short_copy_is_right)
 def _an_axis_may_be_long(device: Device) -> None:
     for shape in [(131073, 2, 1), (2, 131073, 1), (2, 1, 131073)]:
         array = np.arange(2 * 131073, dtype=np.float32).reshape(shape)
-        require((device.tensor(array).copy().numpy() == array).all(), f"a copy of {shape} is wrong")
+        out = device.tensor(np.full(shape, -1, np.float32))
+        device.kernel("copy", device.tensor(array), out=out).run()
+        if (wrong := np.argwhere(out.numpy() != array)).size:
+            raise Fault(f"a copy of {shape} is wrong from {wrong[0].tolist()} on")
 
 
-@_contract("windows")
+@_contract("windows", _a_short_copy_is_right)
 def _a_window_that_reaches_outside_is_refused(device: Device) -> None:
     kernel = device.kernel("copy", device.tensor(np.ones(4, np.float32)))
     _refuses(BoundsError, lambda: kernel.run(Window((0, 5))), "a window that is too long")
 
 
-@_contract("queues")
+@_contract("queues", _an_axis_may_be_long)
 def _work_runs_in_order(device: Device) -> None:
     relay = _Relay(device)
     relay.run(device.queue())
     require(relay.has_arrived, "a kernel did not see the result of an earlier one")
 
 
-@_contract("queues")
+@_contract("queues", _work_runs_in_order)
 def _a_queue_waits_for_the_event_of_another(device: Device) -> None:
     relay, first, second = _Relay(device), device.queue(), device.queue()
     *early, last = relay.kernels
@@ -109,7 +161,7 @@ def _a_queue_waits_for_the_event_of_another(device: Device) -> None:
     require(relay.has_arrived, "a wait between queues is missing: the second ran too early")
 
 
-@_contract("queues")
+@_contract("queues", _work_runs_in_order)
 def _an_event_follows_the_work_before_it(device: Device) -> None:
     relay, queue = _Relay(device), device.queue()
     start = queue.record()
@@ -121,7 +173,7 @@ def _an_event_follows_the_work_before_it(device: Device) -> None:
     require(end.seconds_since(start) >= 0, "a later event has an earlier time")
 
 
-@_contract("queues")
+@_contract("queues", _work_runs_in_order)
 def _the_device_waits_for_every_queue(device: Device) -> None:
     relay = _Relay(device)
     relay.run(device.queue())
@@ -129,7 +181,7 @@ def _the_device_waits_for_every_queue(device: Device) -> None:
     require(relay.has_arrived_unawaited, "synchronize returned before a queue had finished")
 
 
-@_contract("queues")
+@_contract("queues", _work_runs_in_order)
 def _queued_work_holds_its_memory(device: Device) -> None:
     relay = _Relay(device)
     relay.run(device.queue())
@@ -139,7 +191,7 @@ def _queued_work_holds_its_memory(device: Device) -> None:
     require(not any(x.numpy().any() for x in others), "queued work wrote to a new block")
 
 
-@_contract("queues")
+@_contract("queues", _a_short_copy_is_right)
 def _a_recording_replays_on_new_data(device: Device) -> None:
     x = device.tensor(np.zeros(5, np.float32))
     first = device.kernel("copy", x)
@@ -151,29 +203,21 @@ def _a_recording_replays_on_new_data(device: Device) -> None:
         require((second.outputs[0].numpy() == value).all(), f"replay number {value} is wrong")
 
 
-@_contract("prelude")
-def _scalars_of_every_width_arrive(device: Device) -> None:
-    scalars = {"a": np.int8(-3), "b": 2**40, "c": np.uint16(60000), "d": True, "e": 0.5}
-    body = "out = a + (b >> 30) + c + d + e;"
-    out = device.empty(1, np.float32)
-    portable_kernel("scalars", body, scalars=tuple(scalars))(out=out, **scalars)
-    require(out.numpy()[0] == 61022.5, f"their sum is {out.numpy()[0]}, not 61022.5")
+FOR_KERNELS = (_live_blocks_are_distinct, _scalars_of_every_width_arrive)
+FOR_FLOAT16 = (*FOR_KERNELS, _float16_converts_exactly)
+"""What the operators' cases need."""
 
 
-@_contract("prelude")
-def _float16_converts_exactly(device: Device) -> None:
-    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    with np.errstate(all="ignore"):
-        ties = (every.astype(np.float32) + np.nextafter(every, np.inf).astype(np.float32)) / 2
-        pairs: list[tuple[Array, Array]] = [
-            (every, every.astype(np.float32)),
-            (ties, ties.astype(np.float16)),
-        ]
-    for source, expected in pairs:
-        out = device.empty(source.shape, expected.dtype)
-        portable_kernel("convert", "out = x;", inputs="x")(out=out, x=device.tensor(source))
-        is_right = np.array_equal(out.numpy(), expected, equal_nan=True)
-        require(is_right, f"{source.dtype} to {expected.dtype} does not round to nearest, even")
+def _check_copy(device: Device, configure: Callable[[Tensor, Tensor], Kernel]) -> None:
+    x = np.arange(2 * 3 * 37, dtype=np.float32).reshape(2, 3, 37)
+    expected = [Expectation(x, np.zeros(x.shape))]
+    Experiment(
+        device,
+        lambda inputs, outputs: configure(*inputs, *outputs),
+        [x],
+        [Layout.like(x)],
+        lambda: expected,
+    ).check("gapped")
 
 
 class _Relay:

@@ -13,7 +13,7 @@ from hal.core.layout import Layout
 from hal.core.tensor import Tensor
 from hal.core.window import Window
 from hal.validation.expectation import Expectation
-from hal.validation.guards import ARRANGEMENTS, Guarded
+from hal.validation.guards import ARRANGEMENTS, Guarded, Placement
 from hal.validation.outcomes import Fault, require
 
 
@@ -28,21 +28,45 @@ class Experiment:
     outputs: Sequence[Layout]
     expected: Callable[[], Sequence[Expectation]]
     """It may be slow, so it is asked only once a kernel has taken the problem and run."""
+    outliers: float = 0
+    """The share of an output's elements that may lie outside their tolerance."""
 
-    def check(self, arrangement: str) -> None:
-        """Raise a `Fault`, which names the memory layout as the cause if a plainer one works."""
-        if (fault := self._fault(arrangement, has_offset=True)) is None:
-            return
-        if arrangement != "dense" and not self._fault("dense", has_offset=True):
-            raise Fault(f"it mishandles strides, since it is right on dense tensors: {fault}")
-        if not self._fault(arrangement, has_offset=False):
-            raise Fault(f"it mishandles a block's offset, since it is right at offset 0: {fault}")
-        raise fault
+    def check(self, arrangement: str, placements: Sequence[Placement] = ("odd",)) -> None:
+        """Raise a `Fault`, or `UnsupportedError` if the kernel declines every placement."""
+        refusals = []
+        for placement in placements:
+            try:
+                fault = self._fault(arrangement, placement)
+            except UnsupportedError as refusal:
+                refusals.append(refusal)
+                continue
+            if fault:
+                raise Fault(f"{self._cause(arrangement, placement)}{fault}")
+        if len(refusals) == len(placements):
+            raise refusals[-1]
 
-    def _fault(self, arrangement: str, *, has_offset: bool) -> Fault | None:
+    def _cause(self, arrangement: str, placement: Placement) -> str:
+        """The memory layout is to blame if another one works."""
+        if arrangement != "dense" and self._works("dense", placement):
+            return "it mishandles strides, since it is right on dense tensors: "
+        if self._works(arrangement, "first"):
+            if placement == "odd" and self._works(arrangement, "aligned"):
+                return "it assumes alignment, since it is right on aligned tensors: "
+            return "it mishandles a block's offset, since it is right at offset 0: "
+        if placement == "aligned" and self._works(arrangement, "odd"):
+            return "it is right only on tensors that are not aligned: "
+        return ""
+
+    def _works(self, arrangement: str, placement: Placement) -> bool:
+        try:
+            return not self._fault(arrangement, placement)
+        except UnsupportedError:
+            return False
+
+    def _fault(self, arrangement: str, placement: Placement) -> Fault | None:
         def place(like: Array | Layout) -> Guarded:
             layout = ARRANGEMENTS[arrangement](like.shape, like.dtype)
-            return Guarded(self.device, layout, has_offset=has_offset)
+            return Guarded(self.device, layout, placement)
 
         inputs, outputs = list(map(place, self.inputs)), list(map(place, self.outputs))
         for guarded, array in zip(inputs, self.inputs, strict=True):
@@ -54,7 +78,7 @@ class Experiment:
                 _, changed, strays = guarded.inspect()
                 require(not changed.any() and not strays, f"it wrote to input {number}")
             for (actual, written), expected in zip(results, self.expected(), strict=True):
-                _check_values(actual, written, expected.scaled(kernel.error_factor))
+                _check_values(actual, written, expected.scaled(kernel.error_factor), self.outliers)
             for parts in _splits(kernel):
                 _check_parts(kernel, parts, outputs, [actual for actual, _ in results])
         except Fault as fault:
@@ -79,15 +103,16 @@ def _run(
     return [(actual, written) for actual, written, _ in inspected]
 
 
-def _check_values(actual: Array, written: Array, expected: Expectation) -> None:
+def _check_values(actual: Array, written: Array, expected: Expectation, outliers: float) -> None:
     if actual.dtype == bool:  # Poison must not pass for True.
         actual = actual.view(np.uint8)
     excess = expected.excess(actual)
     wrong = excess > 1
+    too_many = wrong & (wrong.sum() > outliers * wrong.size)
     for where, what in [
         (wrong & ~written, "it left points unwritten"),
-        (wrong & np.isnan(expected.exact), "it swallowed NaN"),
-        (wrong, "it is wrong"),
+        (too_many & np.isnan(expected.exact), "it swallowed NaN"),
+        (too_many, "it is wrong"),
     ]:
         if where.any():
             at = worst_index(np.where(where, excess, 0))

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from hal.core.device import Device
 from hal.core.dtypes import Array, DType
+from hal.core.integers import ceil_div
 from hal.core.layout import Layout, Shape
 from hal.core.tensor import Tensor
 
 # As floats, the first is NaN, so a stray read spreads. The second is huge, but unlike any result.
 _AROUND_INPUTS, _POISON = 0xFF, 0xFB
-_LEAST_GUARD_BYTES = 1024
+_GUARD_STEP_BYTES = 1024
+
+Placement: TypeAlias = Literal["odd", "aligned", "first"]
+"""At an offset that suits the dtype and nothing wider, at one that suits any vector, or at 0."""
 
 
 def _channels_last(shape: Shape, dtype: DType) -> Layout:
@@ -42,12 +47,13 @@ class Guarded:
     Transfers always start at byte 0, so that a fault in them is not taken for a kernel's.
     """
 
-    def __init__(self, device: Device, layout: Layout, *, has_offset: bool) -> None:
-        # A kernel that ignores strides then still stays inside the buffer. With one more element,
-        # the tensor is aligned for its dtype and for nothing wider.
+    def __init__(self, device: Device, layout: Layout, placement: Placement) -> None:
+        # A kernel that ignores strides then still stays inside the buffer.
         size = layout.bounds[1]
-        guard = max(size, _LEAST_GUARD_BYTES) // 8 * 8 + layout.dtype.itemsize
-        self._start = guard if has_offset else 0
+        guard = ceil_div(size + 1, _GUARD_STEP_BYTES) * _GUARD_STEP_BYTES
+        self._start = {"odd": guard + layout.dtype.itemsize, "aligned": guard, "first": 0}[
+            placement
+        ]
         self._block = device.new_block(self._start + size + guard)
         self._written = np.empty(self._block.size, np.uint8)
         self.tensor = Tensor(self._block.view(self._start, size), layout)

@@ -1,13 +1,15 @@
 """Checks, and what came of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from hal.core.caching import cached_property
 from hal.core.errors import UnsupportedError
 
 Verdict: TypeAlias = Literal["passed", "failed", "unsupported"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "failed", "unsupported")
+SKIPPED = "skipped, since it depends on a check that failed:"
 
 
 class Fault(Exception):  # noqa: N818
@@ -28,12 +30,14 @@ class Outcome:
     verdict: Verdict
     detail: str = ""
     """Why it failed or is unsupported."""
+    reached: bool = False
+    """Whether the subject is a kernel, and took a case that has elements."""
 
     def __str__(self) -> str:
         return f"{self.device}: {self.subject}: {self.check}: {self.detail or self.verdict}"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Check:
     """One question about a device."""
 
@@ -41,11 +45,17 @@ class Check:
     subject: str
     name: str
     action: Callable[[], object]
+    needs: Sequence["Check"] = ()
+    """If one of these fails, this one could only fail for the same cause, and is skipped."""
+    has_work: bool = False
+    """Whether it gives the subject's kernel some elements to compute."""
 
     def run(self) -> Outcome:
         """Whatever the device raises becomes a verdict."""
         verdict: Verdict = "failed"
         try:
+            if cause := self._cause:
+                raise UnsupportedError(f"{SKIPPED} {cause.subject}: {cause.check}")
             self.action()
         except UnsupportedError as error:
             verdict, detail = "unsupported", str(error)
@@ -61,7 +71,19 @@ class Check:
             check=self.name,
             verdict=verdict,
             detail=detail,
+            reached=self.has_work and verdict != "unsupported",
         )
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """That of one run, which all who ask share."""
+        return self.run()
+
+    @cached_property
+    def _cause(self) -> Outcome | None:
+        """The first failure among the checks that it needs, and those that they need."""
+        outcomes = (need._cause or need.outcome for need in self.needs)
+        return next((one for one in outcomes if one.verdict == "failed"), None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +91,8 @@ class Validation:
     """The outcomes of some checks. It is true if it passed, so that it can be asserted."""
 
     outcomes: tuple[Outcome, ...]
+    partial: bool = False
+    """Whether only some operators were checked, and none of the device's contracts."""
 
     @property
     def failures(self) -> tuple[Outcome, ...]:
@@ -90,4 +114,4 @@ class Validation:
     def __repr__(self) -> str:
         totals = ", ".join(f"{self.count(verdict)} {verdict}" for verdict in VERDICTS)
         telling = self.failures or (() if self.passed else self.outcomes)
-        return "\n".join([*map(str, telling), totals])
+        return "\n".join([*map(str, telling), totals + " in a partial check" * self.partial])

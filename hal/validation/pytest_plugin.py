@@ -39,7 +39,7 @@ class CheckItem(pytest.Item):
         self._check = check
 
     def runtest(self) -> None:
-        outcome = self._check.run()
+        outcome = self._check.outcome
         if outcome.verdict == "unsupported":
             pytest.skip(outcome.detail)
         if outcome.verdict == "failed":

@@ -1,20 +1,21 @@
 """All the checks of a device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 from hal.core.device import Device
 from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.integers import as_integer
-from hal.core.problem import Candidate
 from hal.core.progress import tracked
-from hal.kernels.portable import build_portable
 from hal.kernels.signature import as_names
 from hal.plugin import selection
-from hal.validation.contracts import CONTRACTS
-from hal.validation.outcomes import Check, Fault, Validation
-from hal.validation.trials import Trial, trials_of
+from hal.validation.contracts import CONTRACTS, FOR_FLOAT16, FOR_KERNELS, Contract
+from hal.validation.outcomes import SKIPPED, Check, Fault, Validation, require
+from hal.validation.trials import trials_of
+
+# Every device is offered these, in case it has the operators that they are composed of.
+_OFFERED_IN_CASE = ("conv2d.columns",)
 
 
 @dataclass(frozen=True)
@@ -39,40 +40,45 @@ class Suite:
                 f"there is no operator {unknown[0]!r}; use {', '.join(sorted(known))}"
             )
 
-        checks = []
-        if self.operators is None:
-            checks += [
-                Check(spec, topic, name, partial(act, device)) for topic, name, act in CONTRACTS
-            ]
-        posed: list[tuple[Candidate, Trial]] = []
+        contracts: dict[Contract, Check] = {}
+        for one in CONTRACTS if self.operators is None else ():
+            action, needs = partial(one.check, device), [contracts[need] for need in one.needs]
+            contracts[one] = Check(spec, one.subject, one.name, action, needs)
+
+        def among_these(needs: Sequence[Contract]) -> list[Check]:
+            return [contracts[need] for need in needs if need in contracts]
+
+        checks, kernels = list(contracts.values()), dict[str, list[Check]]()
         for name in dict.fromkeys(names):
             try:
-                pairs = list(self._pairs(device, name))
+                for candidate in (one for one in device.candidates if one.operator == name):
+                    subject = f"{name}.{candidate.name}"
+                    posed = [
+                        Check(
+                            spec,
+                            subject,
+                            str(trial),
+                            partial(trial.check, device, candidate, seed),
+                            among_these(FOR_FLOAT16 if trial.has_float16 else FOR_KERNELS),
+                            trial.has_work,
+                        )
+                        for trial in trials_of(known[name], candidate, full=self.full)
+                    ]
+                    kernels.setdefault(subject, []).extend(posed)
+                    checks += posed or [_excuse(spec, subject, f"{name} declares no cases")]
             except Exception as error:  # Cases are a plugin's code.
                 checks.append(Check(spec, name, "any case", partial(_raise, error)))
-                continue
-            posed += pairs
-            checks += [
-                Check(
-                    spec, f"{name}.{one.name}", str(trial), partial(_try, device, one, trial, seed)
-                )
-                for one, trial in pairs
-            ]
-            if not pairs:
-                checks.append(Check(spec, name, "any case", partial(_excuse, device, name)))
+            if not any(one.operator == name for one in device.candidates):
+                checks.append(_excuse(spec, name, f"{spec} has no kernel for {name}"))
+        runs_any = Check(
+            spec, "device", "it runs a kernel", partial(_try_any, kernels), among_these(FOR_KERNELS)
+        )
         return [
             *checks,
             Check(spec, "device", "its kernels are offered", partial(_try_plugins, device)),
-            Check(spec, "device", "it runs a kernel", partial(_try_any, device, posed)),
+            runs_any,
+            Check(spec, "device", "each kernel has run", partial(_try_each, kernels), [runs_any]),
         ]
-
-    def _pairs(self, device: Device, operator: str) -> Iterator[tuple[Candidate, Trial]]:
-        cases = list(device.registry.operators[operator].cases())
-        for candidate in (one for one in device.candidates if one.operator == operator):
-            is_portable = candidate.build is build_portable
-            for case in cases:
-                for trial in trials_of(case, is_portable=is_portable, full=self.full):
-                    yield candidate, trial
 
 
 def validate(
@@ -90,11 +96,7 @@ def validate(
     """
     checks = Suite(device, operators=operators, full=full, seed=seed).checks()
     each = tracked(checks, lambda check: check.subject, shown=progress)
-    return Validation(tuple(check.run() for check in each))
-
-
-def _try(device: Device, candidate: Candidate, trial: Trial, seed: int) -> None:
-    trial.experiment(device, candidate, seed).check(trial.arrangement)
+    return Validation(tuple(check.outcome for check in each), partial=operators is not None)
 
 
 def _try_plugins(device: Device) -> None:
@@ -107,21 +109,24 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def _excuse(device: Device, operator: str) -> None:
-    if any(one.operator == operator for one in device.candidates):
-        raise UnsupportedError(f"{operator} declares no cases")
-    raise UnsupportedError(f"{device.info.spec} has no kernel for {operator}")
+def _excuse(spec: str, subject: str, reason: str) -> Check:
+    return Check(spec, subject, "any case", partial(_raise, UnsupportedError(reason)))
 
 
-def _try_any(device: Device, posed: Sequence[tuple[Candidate, Trial]]) -> None:
+def _try_any(kernels: Mapping[str, Sequence[Check]]) -> None:
+    is_reached = (check.outcome.reached for checks in kernels.values() for check in checks)
+    require(any(is_reached), "it ran none: every case is unsupported")
+
+
+def _try_each(kernels: Mapping[str, Sequence[Check]]) -> None:
     """An empty result needs no kernel, so it proves nothing."""
-
-    def attempt(candidate: Candidate, trial: Trial) -> None:
-        experiment = trial.experiment(device, candidate, 0)
-        if not any(output.size for output in experiment.outputs):
-            raise UnsupportedError
-        experiment.check(trial.arrangement)
-
-    outcomes = (Check("", "", "", partial(attempt, *pair)).run() for pair in posed)
-    if all(outcome.verdict == "unsupported" for outcome in outcomes):
-        raise Fault("it ran none: every case is unsupported")
+    idle = [
+        subject
+        for subject, checks in kernels.items()
+        if subject not in _OFFERED_IN_CASE
+        and not any(one.outcome.reached or SKIPPED in one.outcome.detail for one in checks)
+    ]
+    require(
+        not idle,
+        f"no case reached {', '.join(idle)}; give its Candidate `cases` that it takes",
+    )

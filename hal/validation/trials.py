@@ -16,15 +16,17 @@ from hal.core.dtypes import DTYPES, FLOATS, Array, DType, as_dtype
 from hal.core.errors import DTypeError
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout, Shape
+from hal.core.operator import Operator
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.function.graph import Fused, Step
+from hal.kernels.portable import build_portable
 from hal.ops.activations import Relu
 from hal.ops.arithmetic import Add
 from hal.validation.expectation import Values, expect
 from hal.validation.experiment import Experiment
-from hal.validation.guards import ARRANGEMENTS
+from hal.validation.guards import ARRANGEMENTS, Placement
 
 _SINGLE = np.dtype(np.float32)
 _SPECIAL_VALUES = (np.nan, np.inf, -np.inf, np.nan, 0.0)
@@ -42,7 +44,21 @@ class Trial:
         traits = [str(self.dtype), self.arrangement, *["NaN and infinity"] * self.is_special]
         return f"{self.case.name} ({', '.join(traits)})"
 
-    def experiment(self, device: Device, candidate: Candidate, seed: int) -> Experiment:
+    @property
+    def has_work(self) -> bool:
+        return any(y.size for y in _output_layouts(self.case, self.dtype))
+
+    @property
+    def has_float16(self) -> bool:
+        layouts = [*_input_layouts(self.case, self.dtype), *_output_layouts(self.case, self.dtype)]
+        return any(one.dtype == np.float16 for one in layouts)
+
+    def check(self, device: Device, candidate: Candidate, seed: int) -> None:
+        # A portable body cannot tell what is aligned. Any other kernel may, or may need it.
+        placements: list[Placement] = ["odd"] if _is_portable(candidate) else ["odd", "aligned"]
+        self._experiment(device, candidate, seed).check(self.arrangement, placements)
+
+    def _experiment(self, device: Device, candidate: Candidate, seed: int) -> Experiment:
         random = np.random.default_rng([seed, zlib.crc32(str(self).encode())])
         operator = self.case.operator
         arrays = [_sample(random, one, self.dtype) for one in self.case.inputs]
@@ -74,7 +90,16 @@ class Trial:
         return Experiment(device, configure, arrays, layouts, expected)
 
 
-def trials_of(case: Case, *, is_portable: bool, full: bool) -> Iterator[Trial]:
+def trials_of(operator: type[Operator], candidate: Candidate, *, full: bool) -> Iterator[Trial]:
+    for case in (*operator.cases(), *candidate.cases):
+        yield from _trials(case, is_portable=_is_portable(candidate), full=full)
+
+
+def _is_portable(candidate: Candidate) -> bool:
+    return candidate.build is build_portable
+
+
+def _trials(case: Case, *, is_portable: bool, full: bool) -> Iterator[Trial]:
     """Each dtype and layout is another program to compile, so by default they take turns.
 
     The turn follows from the operator's name, so that its cases share their programs.
@@ -105,12 +130,8 @@ def _accepted_dtypes(case: Case) -> list[DType]:
     """float32 comes first if it is among them."""
 
     def is_accepted(dtype: DType) -> bool:
-        layouts = [
-            Layout.like(one) if isinstance(one, np.ndarray) else Layout.dense(_shape(one), dtype)
-            for one in case.inputs
-        ]
         try:
-            case.operator.output_layouts(layouts)
+            _output_layouts(case, dtype)
         except DTypeError:
             return False
         return True
@@ -118,6 +139,17 @@ def _accepted_dtypes(case: Case) -> list[DType]:
     accepted = filter(is_accepted, FLOATS if case.fused else DTYPES)
     # With none, float32 is tried, and the refusal is the failure.
     return sorted(accepted, key=lambda dtype: dtype != _SINGLE) or [_SINGLE]
+
+
+def _input_layouts(case: Case, dtype: DType) -> list[Layout]:
+    return [
+        Layout.like(one) if isinstance(one, np.ndarray) else Layout.dense(_shape(one), dtype)
+        for one in case.inputs
+    ]
+
+
+def _output_layouts(case: Case, dtype: DType) -> tuple[Layout, ...]:
+    return case.operator.output_layouts(_input_layouts(case, dtype))
 
 
 def _shape(spec: Shape | Uniform) -> Shape:

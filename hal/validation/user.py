@@ -9,75 +9,87 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.core.device import Device
-from hal.core.dtypes import Array, as_array, as_dtype, widened
-from hal.core.errors import ArgumentError, ShapeError
+from hal.core.dtypes import Array, as_array, as_dtype
+from hal.core.errors import ArgumentError
 from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.rounding import Rounding
 from hal.core.tensor import Tensor
+from hal.core.window import Window
+from hal.kernels.native import NativeKernel
 from hal.kernels.user import PortableKernel
 from hal.plugin import selection
-from hal.validation.expectation import Expectation
 from hal.validation.experiment import Experiment
 from hal.validation.guards import ARRANGEMENTS
-from hal.validation.outcomes import Check, Validation
+from hal.validation.oracle import Oracle
+from hal.validation.outcomes import Check, Validation, require
 
 
 def validate_kernel(
-    kernel: PortableKernel,
+    kernel: PortableKernel | NativeKernel,
     reference: Callable[..., Any],
     arguments: Mapping[str, Any],
     *,
     devices: Sequence[selection.DeviceSpec] | None = None,
     dtypes: Mapping[str, DTypeLike] | None = None,
     tolerance: float | None = None,
+    outliers: float = 0,
+    window: Window | None = None,
 ) -> Validation:
-    """Check a portable kernel in several memory layouts, by default on every device present.
+    """Check a kernel in several memory layouts, by default on every device present.
 
     `arguments` has arrays for the inputs, and the scalars. `reference` gets them by keyword, floats
     as float64, and returns the output or a tuple of them. A float output has the dtype of the first
-    float input, unless `dtypes` has one under its name. `tolerance` is a fraction of the largest
-    exact value; by default it is that of 64 roundings.
+    float input, unless `dtypes` has one under its name.
+
+    Each element is judged by its own size and by how far rounding moves it in `reference`, which is
+    called several times to find out. `tolerance` replaces that by a fraction of the largest exact
+    value. `outliers` is the share of an output's elements that may be further off, as some are in a
+    chaotic kernel. `window` is a native kernel's.
     """
-    _check(kernel, arguments, dtypes := dtypes or {}, tolerance)
+    _check(kernel, arguments, dtypes := dtypes or {}, window)
+    _check_fraction("tolerance", 0 if tolerance is None else tolerance)
+    _check_fraction("outliers", outliers)
     signature = kernel.signature
     arrays = {name: _native(arguments[name]) for name in signature.inputs}
     scalars = {name: arguments[name] for name in signature.scalars}
-    returned = reference(**{name: np.array(widened(x)) for name, x in arrays.items()}, **scalars)
-    results = list(map(as_array, returned if isinstance(returned, tuple) else (returned,)))
-    if len(results) != len(signature.outputs):
-        raise ShapeError(f"the reference must return {', '.join(signature.outputs)}, as a tuple")
-
-    floats = [x for x in arrays.values() if x.dtype.kind == "f"]
-    layouts, expected = [], []
-    for name, result in zip(signature.outputs, results, strict=True):
-        usual = floats[0] if floats and result.dtype.kind == "f" else result
-        layouts.append(Layout.dense(result.shape, dtypes.get(name, usual.dtype)))
-        expected.append(_expectation(result, layouts[-1], tolerance))
+    oracle = Oracle(reference, arrays | scalars, signature.outputs, dtypes)
+    expected = oracle.expectations(tolerance)
+    bind = (
+        partial(kernel.configure, window) if isinstance(kernel, NativeKernel) else kernel.configure
+    )
 
     def configure(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Kernel:
         tensors = zip((*signature.inputs, *signature.outputs), (*inputs, *outputs), strict=True)
-        return kernel.configure(**dict(tensors), **scalars)
+        return bind(**dict(tensors), **scalars)
+
+    def attempt(device: Device, arrangement: str) -> None:
+        inputs, outputs = list(arrays.values()), oracle.layouts
+        experiment = Experiment(device, configure, inputs, outputs, lambda: expected, outliers)
+        experiment.check(arrangement, ("odd", "aligned"))
+        require(
+            not all(np.isnan(one.exact).all() for one in expected),
+            "it compared no element: the reference's result is empty, or all NaN",
+        )
 
     def checks(device: Device) -> list[Check]:
-        experiment = Experiment(device, configure, [*arrays.values()], layouts, lambda: expected)
-        return [
-            Check(device.info.spec, kernel.name, one, partial(experiment.check, one))
-            for one in ARRANGEMENTS
-        ]
+        """Each layout needs the one before, so that a fault is told once."""
+        chain: list[Check] = []
+        for one in ARRANGEMENTS:
+            spec, action = device.info.spec, partial(attempt, device, one)
+            chain.append(Check(spec, kernel.name, one, action, needs=chain[-1:], has_work=True))
+        return chain
 
     opened = selection.several(selection.devices() if devices is None else devices)
-    return Validation(tuple(check.run() for device in opened for check in checks(device)))
+    return Validation(tuple(check.outcome for device in opened for check in checks(device)))
 
 
 def _check(
-    kernel: PortableKernel,
+    kernel: PortableKernel | NativeKernel,
     arguments: Mapping[str, Any],
     dtypes: Mapping[str, DTypeLike],
-    tolerance: float | None,
+    window: Window | None,
 ) -> None:
-    if not isinstance(kernel, PortableKernel):
-        raise ArgumentError(f"validate_kernel takes a portable kernel, not {kernel!r}")
+    if not isinstance(kernel, PortableKernel | NativeKernel):
+        raise ArgumentError(f"validate_kernel takes a portable or a native kernel, not {kernel!r}")
     if not isinstance(arguments, Mapping) or not isinstance(dtypes, Mapping):
         raise ArgumentError("validate_kernel takes arguments and dtypes as dicts, by name")
     if set(arguments) != set(needed := (*kernel.signature.inputs, *kernel.signature.scalars)):
@@ -86,18 +98,15 @@ def _check(
         )
     if unknown := dtypes.keys() - kernel.signature.outputs:
         raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
-        raise ArgumentError(f"tolerance is a fraction from 0 to below 1, not {tolerance!r}")
+    if window is not None and not (isinstance(window, Window) and isinstance(kernel, NativeKernel)):
+        raise ArgumentError("window is a hal.Window, and only a native kernel takes one")
+
+
+def _check_fraction(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) < 1):
+        raise ArgumentError(f"{name} is a fraction from 0 to below 1, not {value!r}")
 
 
 def _native(value: Any) -> Array:
     array = as_array(value)
     return np.asarray(array, as_dtype(array.dtype))
-
-
-def _expectation(result: Array, layout: Layout, tolerance: float | None) -> Expectation:
-    if layout.dtype.kind != "f":
-        return Expectation(result, np.zeros(result.shape))
-    rounding = Rounding(np.asarray(result, np.float64), layout.dtype)
-    own = rounding.usual if tolerance is None else tolerance * rounding.largest
-    return Expectation(rounding.exact, rounding.in_total(own))

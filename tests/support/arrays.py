@@ -33,8 +33,9 @@ def arranged(device, array, arrangement):
 
 
 def assert_close(actual, exact, tolerance=None):
+    """For results of one scale, however small. A fault in a far smaller element would not show."""
     actual, exact = np.asarray(actual), np.asarray(exact)
     tolerance = tolerance or TOLERANCES[actual.dtype.name]
     assert actual.shape == exact.shape
-    scale = np.abs(exact[np.isfinite(exact)]).max(initial=1)
+    scale = np.abs(exact[np.isfinite(exact)]).max(initial=0)
     np.testing.assert_allclose(actual.astype(float), exact, rtol=0, atol=tolerance * scale)

@@ -109,6 +109,33 @@ class NoHalfBias(Sound):
         return super().compute(x, w, *(() if x.dtype == np.float16 else bias))
 
 
+class AlignedOnly(Sound):
+    """As on tensor cores."""
+
+    def __init__(self, problem):
+        x = problem.inputs[0]
+        if x.layout.element_strides[1] != 1 or any(n % 16 for n in (x.offset, x.strides[3])):
+            raise hal.UnsupportedError("its channels are not aligned")
+        super().__init__(problem)
+
+
+class WrongWhenAligned(AlignedOnly):
+    def compute(self, *arrays):
+        return super().compute(*arrays) + 1
+
+
+class AssumesAlignment(Sound):
+    def load(self, tensor):
+        return tensor.layout.view_of(tensor.allocation.handle, tensor.block.offset // 16 * 16)
+
+
+class ThousandChannelsOnly(Sound):
+    def __init__(self, problem):
+        if problem.inputs[0].shape[1] != 1000:
+            raise hal.UnsupportedError("it has not 1,000 channels")
+        super().__init__(problem)
+
+
 class LateRefusal(Sound):
     def enqueue(self, window, queue):
         raise hal.UnsupportedError("not today")
@@ -183,6 +210,10 @@ CONVOLUTIONS = {
     "wrong when dense": WrongWhenDense,
     "no half bias": NoHalfBias,
     "late refusal": LateRefusal,
+    "aligned only": AlignedOnly,
+    "wrong when aligned": WrongWhenAligned,
+    "assumes alignment": AssumesAlignment,
+    "never reached": ThousandChannelsOnly,
 }
 """By the device's name."""
 

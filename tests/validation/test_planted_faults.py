@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 import hal
-from hal.backend import Conv2d
+from hal.backend import Case, Conv2d
 from planted import planted_device
 
 
@@ -45,6 +47,8 @@ def test_a_mishandled_option_fails_the_cases_with_its_name(fault, option):
         ("no NaN", "plain", "it swallowed NaN"),
         ("wrong when dense", "plain", "it is wrong"),
         ("no half bias", "a long sum, accumulated in float32", "it is wrong"),
+        ("wrong when aligned", "aligned, all options together", "it is wrong"),
+        ("assumes alignment", "plain", "it assumes alignment"),
         ("late refusal", "plain", "it took the problem, and then refused"),
     ],
 )
@@ -66,3 +70,24 @@ def test_a_device_that_runs_nothing_fails(operators):
     validation = hal.validate(planted_device("no kernels"), operators=operators)
     assert not validation
     assert [one.check for one in validation.failures] == ["it runs a kernel"]
+
+
+def test_a_kernel_for_aligned_tensors_is_reached_in_both_its_dtypes():
+    validation = hal.validate(planted_device("aligned only"), operators=["conv2d"])
+    assert validation
+    reached = {one.check for one in validation.outcomes if one.reached}
+    assert {f"aligned, all options together (float{n}, channels-last)" for n in (16, 32)} < reached
+
+
+def test_a_kernel_that_never_ran_does_not_pass_until_it_brings_a_case():
+    device = planted_device("never reached")
+    (failure,) = hal.validate(device, operators=["conv2d", "relu"]).failures
+    assert failure.detail.startswith("no case reached conv2d.planted;")
+
+    case = Case("many channels", Conv2d(), [(1, 1000, 2, 2), (3, 1000, 1, 1)])
+    device.candidates = [
+        replace(one, cases=[case]) if one.name == "planted" else one for one in device.candidates
+    ]
+    validation = hal.validate(device, operators=["conv2d"])
+    assert validation
+    assert cases(one for one in validation.outcomes if one.reached) == {"many channels"}

@@ -27,8 +27,9 @@ def with_planted(tmp_path):
 def test_a_device_conforms(device):
     validation = hal.validate(device)
     assert validation
-    passed = {one.subject for one in validation.outcomes if one.verdict == "passed"}
-    assert passed >= {f"{one.operator}.{one.name}" for one in device.candidates}
+    assert not validation.partial
+    reached = {one.subject for one in validation.outcomes if one.reached}
+    assert reached == {f"{one.operator}.{one.name}" for one in device.candidates}
 
 
 def test_nothing_is_computed_for_a_candidate_that_declines(monkeypatch):
@@ -75,12 +76,16 @@ def test_the_command_prints_a_table_or_json(capsys):
     arguments = ["validate", "--device", "cpu", "--operator", "relu"]
     assert main(arguments) == 0
     heading, row, *_, verdict = capsys.readouterr().out.splitlines()
-    assert heading.split() == ["subject", "passed", "failed", "unsupported"]
+    assert heading.split() == ["subject", "passed", "failed", "unsupported", "reached"]
     assert row.startswith("relu.portable")
-    assert "passes" in verdict
+    assert "passes a partial check, of relu alone" in verdict
     assert main([*arguments, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["counts"] == {"passed": len(result["outcomes"]), "failed": 0, "unsupported": 0}
+    assert result["partial"]
+    with_elements = [one for one in result["outcomes"][:-3] if "no elements" not in one["check"]]
+    assert result["reached"] == {"relu.portable": len(with_elements)}
+    assert row.split()[-1] == str(len(with_elements))
 
 
 def test_the_command_refuses_an_unknown_operator(capsys):

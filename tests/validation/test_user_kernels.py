@@ -73,9 +73,35 @@ def test_several_outputs_keep_their_own_dtypes():
         ({"reference": lambda src, scale: (src, src)}, "must return out"),
         ({"dtypes": {"src": "float16"}}, "no output 'src'"),
         *(({"tolerance": bad}, "tolerance is a fraction") for bad in (-1, np.nan, np.inf, "0.1")),
+        ({"outliers": 1}, "outliers is a fraction"),
+        ({"window": hal.Window((0, 5))}, "only a native kernel"),
     ],
 )
 def test_bad_arguments_are_refused(change, message):
     right = {"reference": blurred, "arguments": {"src": X, "scale": 1}}
     with pytest.raises(hal.HalError, match=message):
         hal.validate_kernel(RIGHT, **right | change)
+
+
+def doubling(read, count="args.x.shape[0]"):
+    step = f"args.out.data[i * args.out.stride[0]] = 2 * args.x.data[{read}];"
+    bodies = {
+        "cpu": f"HAL_FOR(0, i) if (i < {count}) {step}",
+        "opencl": f"long i = get_global_id(0); if (i < {count}) {step}",
+        "cuda": f"long i = blockIdx.x * blockDim.x + threadIdx.x; if (i < {count}) {step}",
+    }
+    return hal.native_kernel("double", bodies, inputs="x")
+
+
+def test_a_native_kernel_is_validated(compiling_device):
+    def validate(kernel, **options):
+        arguments = {"x": X.ravel()}
+        return hal.validate_kernel(
+            kernel, lambda x: 2 * x, arguments, devices=compiling_device, **options
+        )
+
+    assert validate(doubling("i * args.x.stride[0]"), window=hal.Window((0, 64)))
+    assert "gapped: it mishandles strides" in repr(validate(doubling("i")))
+    assert "outside its output" in repr(
+        validate(doubling("0", count=36), window=hal.Window((0, 64)))
+    )
