@@ -10,7 +10,7 @@ from arrays import arranged, assert_close, sample
 from filters import Filter
 from hal_cpu.compiler import Compiler
 from hal_cpu.device import CpuDevice
-from hal_cpu.processor import Vectors
+from hal_cpu.processor import NEON, Vectors
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_cache_key_has_the_compilers_version_and_the_processors_features(tmp_pat
     [
         pytest.param(Vectors(64, 32), "", id="AVX-512"),
         pytest.param(Vectors(32, 16), "-mno-avx512f", id="AVX2"),
-        pytest.param(Vectors(16, 32), "", id="NEON's tiles"),
+        pytest.param(NEON, "", id="NEON's tiles"),
         pytest.param(Vectors(16, 16), "-mno-avx", id="SSE"),
     ],
 )

@@ -14,6 +14,7 @@ _FLAGS = (
     "-O3",
     "-fPIC",
     "-fwrapv",
+    "-fomit-frame-pointer",  # The micro-kernel needs every register, and macOS would keep this one.
     # No flag may change a result, or a window's split would show in its bits. So multiplications
     # and additions fuse only where the source asks, and there is no -ffast-math.
     "-ffp-contract=off",
@@ -21,11 +22,14 @@ _FLAGS = (
     "-fno-trapping-math",
     "-Werror=implicit-function-declaration",
 )
+_NATIVE_X86, _NATIVE = ("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",)
 _GCC_FLAGS = (
     # For AMD processors, GCC would otherwise unfuse the sums of some tile shapes and not others.
     "--param=avoid-fma-max-bits=0",
     # A body vectorises only if the tests that its last axis cannot change leave its loop.
     "--param=max-unswitch-insns=400",
+    # For ARM, GCC would otherwise load so far ahead that the micro-kernel's sums are spilled.
+    "-fno-schedule-insns",
 )
 
 
@@ -39,7 +43,14 @@ class Compiler:
     def find(cls) -> Compiler:
         """`CC`, or else the first usual name on the path. `HAL_CFLAGS` follows our own flags."""
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        target = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
+        try:
+            return cls._aimed(_NATIVE_X86 if is_x86 else _NATIVE)
+        except hal.CompileError:
+            # Cross compilers, those for RISC-V and Apple's older ones cannot tell the processor.
+            return cls._aimed(())
+
+    @classmethod
+    def _aimed(cls, target: tuple[str, ...]) -> Compiler:
         command = (*C_COMPILER.find(), *_FLAGS, *target, *environment_words("HAL_CFLAGS"))
         macros = C_COMPILER.run([*command, "-dM", "-E", "-x", "c", "-"])
         if "__GNUC__" not in macros:

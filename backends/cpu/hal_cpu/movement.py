@@ -19,6 +19,7 @@ def im2col(problem: Problem[Im2col]) -> hal.Kernel:
     arguments = operator.arguments(x.shape[2:], "filter_size", "stride")
     _, width = arguments["scalars"]["positions"]
     defines: dict[str, int | str] = {
+        **_axes(operator),
         "MOVES_BITS": 1,
         "ELEMENT_BITS": f"hal_uint{8 * x.dtype.itemsize}",
     }
@@ -35,7 +36,11 @@ def col2im(problem: Problem[Col2im]) -> hal.Kernel:
     (cols,), operator = problem.inputs, problem.operator
     arguments = operator.arguments(operator.image, "filter_size", "stride")
     binding = Binding(inputs={"cols": cols}, outputs={"out": problem.out}, **arguments)
-    return SourceKernel(tuned_source(cpu_of(cols), "col2im"), binding)
+    return SourceKernel(tuned_source(cpu_of(cols), "col2im", defines=_axes(operator)), binding)
+
+
+def _axes(operator: Im2col | Col2im) -> dict[str, int]:
+    return {"ENTRY_AXIS": 1 + operator.transposed, "PATCH_AXIS": 2 - operator.transposed}
 
 
 def needs_rows_of_channels(problem: Problem[Col2im]) -> str | None:
@@ -57,6 +62,9 @@ def col2im_channels(problem: Problem[Col2im]) -> hal.Kernel:
 
 def reshape_weights(problem: Problem[ReshapeWeights]) -> hal.Kernel:
     binding, loops = bind_reshape_weights(problem)
-    defines = {"HAS_BIAS": 1} if "bias" in binding.inputs else {}
+    defines = {
+        "HAS_BIAS": int("bias" in binding.inputs),
+        "FILTER_AXIS": int(problem.operator.transposed),
+    }
     source = tuned_source(cpu_of(problem.out), "reshape_weights", defines=defines)
     return SourceKernel(source, binding, loops=loops)

@@ -25,18 +25,26 @@ class Vectors:
 
     nbytes: int
     count: int
+    spare: int = 1
+    """How many the micro-kernel must leave for elements of its left factor."""
+    pointers: int = 8
+    """For how many rows of that factor there are integer registers."""
 
     @classmethod
     def of(cls, compiler: Compiler) -> Vectors:
+        if compiler.defines("__aarch64__"):
+            return NEON
         if compiler.defines("__AVX512F__"):
             return cls(64, 32)
-        if compiler.defines("__AVX__"):
-            return cls(32, 16)
-        return cls(16, 32 if compiler.defines("__aarch64__") else 16)
+        return cls(32 if compiler.defines("__AVX__") else 16, 16)
 
     def lanes(self, dtype: DType) -> int:
         """Of a vector of the type in which `dtype` is computed."""
         return self.nbytes // compute_type([dtype]).itemsize
+
+
+# Its multiply-add cannot read memory, and Clang loads the next rows' elements early.
+NEON = Vectors(16, 32, spare=3, pointers=12)
 
 
 def cache_size(level: Literal[2, 3]) -> int:

@@ -36,7 +36,8 @@ def _build(problem: Problem[Reduction]) -> hal.Kernel:
         inputs={"x": starts},
         outputs={"out": out},
         scalars={**scalars, "identity": float(operator.identity(x.layout))},
-        constants={**operator.traits, "order": order},
+        constants=operator.traits,
     )
-    source = tuned_source(cpu, "reduce", ["leading.h"], {"COMBINE(a, b)": f"({operator.combine})"})
+    defines = {"COMBINE(a, b)": f"({operator.combine})", "ORDER": ", ".join(map(str, order))}
+    source = tuned_source(cpu, "reduce", ["leading.h"], defines)
     return SourceKernel(source, binding, epilogue=problem.epilogue, loops=loops)

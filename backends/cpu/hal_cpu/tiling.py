@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from hal.backend import DType, ceil_div, compute_type
 from hal_cpu.device import CpuDevice
 
-# Each row of a tile has a pointer, and x86-64 has registers for no more.
-_MOST_TILE_ROWS = 8
 # With as many sums, the latency of two multiply-add units is hidden.
 _FEWEST_SUMS = 12
 _BLOCK_ROWS = 96
@@ -31,10 +29,11 @@ class Tiling:
     @classmethod
     def choose(cls, cpu: CpuDevice, dtype: DType, columns: int) -> Tiling:
         """The tile that takes least time over these columns, counting those it computes in vain."""
-        lanes, itemsize = cpu.vectors.lanes(dtype), compute_type([dtype]).itemsize
+        vectors, itemsize = cpu.vectors, compute_type([dtype]).itemsize
+        lanes = vectors.lanes(dtype)
 
         def rows_of(across: int) -> int:
-            return min((cpu.vectors.count - across - 1) // across, _MOST_TILE_ROWS)
+            return min((vectors.count - across - vectors.spare) // across, vectors.pointers)
 
         def duration(across: int) -> float:
             sums, loads = rows_of(across) * across, rows_of(across) + across

@@ -40,8 +40,13 @@ typedef uint64_t hal_uint64;
 #endif
 #define HAL_FOR_LAST(axis, i) HAL_INDEPENDENT HAL_FOR(axis, i)
 
-// Asks for a loop with a constant count to be unrolled.
+// Asks for a loop with a constant count to be unrolled. Clang takes GCC's pragma as a factor, and
+// applies it before inlining has shown the count.
+#if defined(__clang__)
+#define HAL_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define HAL_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 // float16 is converted with integer arithmetic, which every compiler has and can vectorise.
 typedef union {

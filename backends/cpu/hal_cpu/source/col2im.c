@@ -26,8 +26,8 @@ HAL_FUNCTION hal_index slot_of(const hal_arguments* args, hal_index column, hal_
 
 HAL_FUNCTION void fold_tile(const hal_arguments* args, hal_index image, hal_index channel,
                             hal_index top, hal_index height, hal_index left, hal_index width) {
-  const hal_index entry_step = args->cols.stride[1 + args->transposed],
-                  patch_step = args->cols.stride[2 - args->transposed];
+  const hal_index entry_step = args->cols.stride[ENTRY_AXIS],
+                  patch_step = args->cols.stride[PATCH_AXIS];
   const hal_index taps = args->filter_size[0] * args->filter_size[1];
   real sums[TILE_PIXELS] ALIGNED;
   for (hal_index k = 0; k < height * width; ++k) sums[k] = 0;
@@ -43,8 +43,8 @@ HAL_FUNCTION void fold_tile(const hal_arguments* args, hal_index image, hal_inde
       const cols_element* from =
           args->cols.data + image * args->cols.stride[0] + entry * entry_step + patch * patch_step;
       const hal_index to = (rows.pixel + i * args->stride[0] - top) * width + slot;
-      for (hal_index j = 0; j < columns.count; ++j)
-        sums[to + j] += cols_load(from + j * patch_step);
+      VECTORISED for (hal_index j = 0; j < columns.count; ++j) sums[to + j] +=
+          cols_load(from + j * patch_step);
     }
   }
   for (hal_index i = 0; i < height; ++i) {

@@ -17,7 +17,7 @@ HAL_KERNEL(depthwise_planes) {
       for (hal_index i = 0; i < args.filter_size[0]; ++i) {
         for (hal_index j = 0; j < args.filter_size[1]; ++j, weight += args.packed.shape[3]) {
           gather_positions(&args, pixels, 1, plane, i, j, row, first, count);
-          for (hal_index k = 0; k < count; ++k) sums[k] += pixels[k] * *weight;
+          VECTORISED for (hal_index k = 0; k < count; ++k) sums[k] += pixels[k] * *weight;
         }
       }
       VECTORISED for (hal_index k = 0; k < count; ++k) {

@@ -53,7 +53,7 @@ HAL_FUNCTION float hal_log1p(float x) {
   const float usual = (float)n * 0.6931472f + (2 * s + (s * s * s * series + lost));
   // At -1 this is minus infinity, and below that NaN. Infinity and NaN stay as they are.
   const float special = x / sqrtf(x > 0 ? 1 : sum.number);
-  return (x > -1) & (x < INFINITY) ? copysignf(usual, x) : special;
+  return ((x > -1) & (x < INFINITY)) ? copysignf(usual, x) : special;
 }
 
 HAL_FUNCTION float hal_tanh(float x) {

@@ -49,8 +49,8 @@ HAL_FUNCTION void unfold_plane(const hal_arguments* args, cell* to, hal_index st
 // Entries [first, end) of the patches in some rows of positions, for one tap after another.
 HAL_FUNCTION void unfold_by_tap(const hal_arguments* args, cell* to, const x_element* image,
                                 hal_index first, hal_index end, hal_index top, hal_index rows) {
-  const hal_index entry_step = args->out.stride[1 + args->transposed],
-                  patch_step = args->out.stride[2 - args->transposed];
+  const hal_index entry_step = args->out.stride[ENTRY_AXIS],
+                  patch_step = args->out.stride[PATCH_AXIS];
   const hal_index channels = args->x.shape[1], taps = args->filter_size[0] * args->filter_size[1];
   const hal_index per_channel = args->channels_last ? 1 : taps;
   for (hal_index lead = first; lead < end;) {
@@ -102,10 +102,9 @@ HAL_FUNCTION void unfold_masked(const hal_arguments* args, cell* to, const x_ele
 
 HAL_KERNEL(im2col) {
   const hal_arguments args = HAL_ARGUMENTS;
-  const hal_axis entries = HAL_WINDOW.axes[1 + args.transposed],
-                 patches = HAL_WINDOW.axes[2 - args.transposed];
-  const hal_index entry_step = args.out.stride[1 + args.transposed],
-                  patch_step = args.out.stride[2 - args.transposed];
+  const hal_axis entries = HAL_WINDOW.axes[ENTRY_AXIS], patches = HAL_WINDOW.axes[PATCH_AXIS];
+  const hal_index entry_step = args.out.stride[ENTRY_AXIS],
+                  patch_step = args.out.stride[PATCH_AXIS];
   const hal_index channels = args.x.shape[1], taps = args.filter_size[0] * args.filter_size[1];
   const hal_index width = args.positions[1], end = min(entries.end, channels * taps);
   const hal_index top = patches.start / width, bottom = patches.end / width;

@@ -5,6 +5,8 @@
 // As in the portable body, short runs are combined first, and adding up the runs carries what each
 // addition rounds away into the next.
 
+static const int order[] = {ORDER};
+
 enum { LAST = out_rank - 1, WIDTH = 256, LONGEST_RUN = 64, STRANDS = 2 * LANES };
 
 // Combines `count` lines, `line_step` apart, of `width` elements each.
@@ -16,7 +18,7 @@ HAL_FUNCTION void combine_lines(const hal_arguments* args, real* totals, const x
   for (hal_index start = 0; start < count; start += LONGEST_RUN) {
     for (hal_index k = 0; k < width; ++k) runs[k] = args->identity;
     for (hal_index line = start; line < min(start + LONGEST_RUN, count); ++line) {
-      VECTORISED for (hal_index k = 0; k < width; ++k) {
+      VECTORISED_IN_REGISTERS for (hal_index k = 0; k < width; ++k) {
         const real element = x_load(from + line * line_step + k * step);
         runs[k] = COMBINE(runs[k], element);
       }
@@ -47,11 +49,11 @@ HAL_FUNCTION real combine_adjacent(const hal_arguments* args, const x_element* f
 HAL_KERNEL(reduce) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis last = HAL_WINDOW.axes[LAST];
-  const hal_index along = args.order[LAST], across = args.x.stride[along];
+  const hal_index along = order[LAST], across = args.x.stride[along];
   for (hal_index row = 0; row < count_leading(&HAL_WINDOW, LAST); ++row) {
     hal_index position[out_rank], point[out_rank];
     find_leading(position, &HAL_WINDOW, LAST, row);
-    UNROLLED (loop, LAST) point[args.order[loop]] = position[loop];
+    UNROLLED (loop, LAST) point[order[loop]] = position[loop];
     for (hal_index first = last.start; first < last.end; first += WIDTH) {
       const hal_index width = min(last.end - first, WIDTH);
       point[along] = first;

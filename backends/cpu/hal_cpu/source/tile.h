@@ -1,7 +1,7 @@
 // The micro-kernel of every matrix product: a few rows of A times one packed panel of B.
 //
 // A panel is [depth][PANEL]. A tile of TILE_ROWS x TILE_VECTORS sums stays in registers, which
-// leaves one register for each vector of B and one for an element of A. Element (i, k) of A is
+// leaves one register for each vector of B and a few for elements of A. Element (i, k) of A is
 // rows[i][offsets[k]], so that patches and strided matrices are read where they lie. A sum runs
 // through the depth in order, whatever tile it falls in.
 
@@ -10,22 +10,27 @@ enum {
   PREFETCHES = (PANEL_BYTES + 127) / 128,  // At each step of the depth: half of what it reads.
 };
 
+// Clang optimises a function before it is inlined, and must be able to unroll it by then.
+#define EACH_ROW(i, height) \
+  UNROLLED (i, TILE_ROWS)   \
+    if (i < (height))
+
 HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const hal_index* offsets,
                                 const real* b, hal_index depth, const real* from, real* to,
                                 const char* upcoming, hal_index pace) {
   FUSE vector sums[TILE_ROWS][TILE_VECTORS];
-  UNROLLED (i, height) {
+  EACH_ROW (i, height) {
     UNROLLED (j, TILE_VECTORS)
       sums[i][j] = from ? ((const vector*)(from + i * PANEL))[j] : (vector){0};
   }
   for (const hal_index* end = offsets + depth; offsets < end; ++offsets, b += PANEL) {
     UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
     upcoming += pace;
-    UNROLLED (i, height) {
+    EACH_ROW (i, height) {
       UNROLLED (j, TILE_VECTORS) sums[i][j] += rows[i][*offsets] * ((const vector*)b)[j];
     }
   }
-  UNROLLED (i, height) {
+  EACH_ROW (i, height) {
     UNROLLED (j, TILE_VECTORS) ((vector*)(to + i * PANEL))[j] = sums[i][j];
   }
 }

@@ -1,13 +1,26 @@
 // Vectors of `real`, VECTOR_BYTES wide. The compiler maps them to AVX-512, AVX2, SSE or NEON.
+//
+// Index the arguments' arrays by constants of C alone. With one index that is itself an argument,
+// Clang keeps them all in memory, and no longer knows which strides are 1.
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 
 enum { LANES = VECTOR_BYTES / sizeof(real) };
 
+#define UNROLLED(i, count) UNROLL_FULLY for (int i = 0; i < (count); ++i)
 // Precedes a loop to be vectorised. Unrolled first, it would lose the promise that nothing aliases.
 #define VECTORISED HAL_INDEPENDENT NOT_UNROLLED
+#if defined(__clang__)
+#define UNROLL_FULLY HAL_UNROLL
+#define NOT_UNROLLED _Pragma("clang loop unroll(disable)")
+// The same, for a loop over a short local array. GCC unrolls it after vectorising, but not Clang.
+#define VECTORISED_IN_REGISTERS HAL_INDEPENDENT
+#else
+#define UNROLL_FULLY _Pragma("GCC unroll 64")
 #define NOT_UNROLLED _Pragma("GCC unroll 1")
-#define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); ++i)
+#define VECTORISED_IN_REGISTERS VECTORISED
+#endif
+
 #define ALIGNED __attribute__((aligned(64)))
 
 // A function marked FUSING may contract a * b + c in each block that opens with FUSE. Nothing else
