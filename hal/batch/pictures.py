@@ -1,13 +1,17 @@
 """Finding picture files, and decoding them as a viewer would show them."""
 
+import io
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from hal.batch.orientation import upright_turn
 from hal.core.errors import FileError
+from hal.core.locks import Lock
 from hal.core.reading import reading
 
 # Not all that Pillow opens: some formats hold no pixels, and EPS starts Ghostscript.
@@ -24,6 +28,16 @@ _FORMATS = {
 }
 _UNREADABLE = [".heic", ".heif", ".jxl"]  # Pictures all the same, so skipping one is reported.
 _SUFFIXES = frozenset(_UNREADABLE).union(*_FORMATS.values())
+
+MOST_PIXELS = 2**28  # 1 GiB once decoded, and 3 GiB as float32. A phone's photograph has 200e6.
+_TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels, which is the limit"
+# Pillow's own limit is the whole process's. It warns above it, and refuses twice as much.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+_LARGE_PIXELS = 2**26
+_one_large_picture = Lock()
+
+_JPEG_START = b"\xff\xd8"
+_JFIF_AT_72_DPI = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x01\x00\x48\x00\x48\x00\x00"
 
 
 def is_picture(path: Path) -> bool:
@@ -53,18 +67,41 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
             yield prefix + name
 
 
-def decode(path: Path, *, grey: bool) -> Image.Image:
-    """The first frame, upright and opaque, with values from 0 to 255.
+@contextmanager
+def decode(path: Path, *, grey: bool) -> Iterator[Image.Image]:
+    """The first frame, upright and opaque, with values from 0 to 255. It is freed at the end.
 
     Its mode is L if `grey` and otherwise RGB, except that 16-bit grey keeps its precision as F.
+    Threads take turns with large pictures, so that a folder of them needs the memory of one.
     """
-    with reading(path) as file:
-        try:
-            picture = Image.open(file, formats=list(_FORMATS))
-        except UnidentifiedImageError:
-            raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}") from None
-        ImageOps.exif_transpose(picture, in_place=True)
-        return _flattened(picture, grey)
+    with ExitStack() as stack:
+        with reading(path) as file:
+            picture = _opened(file)
+            if (pixels := picture.width * picture.height) > MOST_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            if pixels > _LARGE_PIXELS:
+                stack.enter_context(_one_large_picture)
+            picture.load()
+            turn = upright_turn(picture)
+            picture = _flattened(picture, grey)
+            if turn is not None:
+                picture = picture.transpose(turn)
+        yield stack.enter_context(closing(picture))
+
+
+def _opened(file: io.BufferedReader) -> Image.Image:
+    try:
+        with suppress(UnidentifiedImageError):
+            return Image.open(file, formats=list(_FORMATS))
+        # Pillow may trip over the resolution in a JPEG's EXIF, unless a JFIF header gives one.
+        file.seek(0)
+        if file.read(len(_JPEG_START)) == _JPEG_START:
+            with suppress(UnidentifiedImageError):
+                headed = io.BytesIO(_JPEG_START + _JFIF_AT_72_DPI + file.read())
+                return Image.open(headed, formats=["JPEG"])
+    except Image.DecompressionBombError:
+        raise ValueError(_TOO_LARGE) from None
+    raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}")
 
 
 def _flattened(picture: Image.Image, grey: bool) -> Image.Image:

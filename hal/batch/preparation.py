@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from hal.batch.pictures import decode
+from hal.batch.pictures import MOST_PIXELS, decode
 from hal.batch.samples import fixed_batch
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
@@ -16,7 +16,6 @@ from hal.function.field import Field
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_CROP, _IMAGENET_RESIZE = 224, 256
-_MOST_PIXELS = 2**28  # Of a resized picture, which is then 3 GiB of float32.
 
 
 class Size(NamedTuple):
@@ -89,12 +88,13 @@ class PictureReader:
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
-        picture, steps = decode(path, grey=self._channels == 1), self._steps
-        resized = self._resized(Size(*picture.size))
-        size = steps.crop or resized
-        self._check_sizes(f"{path}{', once resized,' if steps.resize else ''}", resized, size)
+        steps = self._steps
+        with decode(path, grey=self._channels == 1) as picture:
+            resized = self._resized(Size(*picture.size))
+            size = steps.crop or resized
+            self._check_sizes(f"{path}{', once resized,' if steps.resize else ''}", resized, size)
+            pixels = np.atleast_3d(_centre(picture, resized, size))
 
-        pixels = np.atleast_3d(_centre(picture, resized, size))
         pixels = np.broadcast_to(pixels, (size.height, size.width, self._channels))
         if steps.bgr:
             pixels = pixels[..., ::-1]
@@ -120,8 +120,8 @@ class PictureReader:
     def _check_sizes(self, subject: str, whole: Size, cropped: Size) -> None:
         if cropped.width > whole.width or cropped.height > whole.height:
             raise ShapeError(f"{subject} is {whole}, which is too small to crop to {cropped}")
-        if cropped.width * cropped.height > _MOST_PIXELS:
-            raise ShapeError(f"{subject} is {whole}, which is more than {_MOST_PIXELS} pixels")
+        if cropped.width * cropped.height > MOST_PIXELS:
+            raise ShapeError(f"{subject} is {whole}, which is more than {MOST_PIXELS} pixels")
         if not self.field.fits((fixed_batch(self.field) or 1, *self._shape(cropped))):
             is_sized = self._steps.resize or self._steps.crop
             hint = "" if is_sized else ". Say how to fit it with --resize, or --preset imagenet"

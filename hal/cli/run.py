@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, metavar="K", help=f"how many classes to list; by default {DEFAULT_TOP}"
     )
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="a line for each class's name")
+    parser.add_argument(
+        "--labels", type=Path, metavar="FILE", help="the classes' names: a line for each, or JSON"
+    )
     folder = parser.add_argument_group("when an --input is a folder of pictures")
     folder.add_argument(
         "--batch-size",

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from hal.cli.labels import read_labels
 from hal.cli.output import finite
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
-from hal.core.reading import read_lines
 
 DEFAULT_TOP = 5
 
@@ -44,7 +44,7 @@ class Ranking:
     def of(cls, top: int | None, labels: Path | None) -> "Ranking":
         return cls(
             DEFAULT_TOP if top is None else as_integer(top, "--top", minimum=1),
-            read_lines(labels) if labels else [],
+            read_labels(labels) if labels else [],
             is_asked_for=top is not None or labels is not None,
         )
 
@@ -57,8 +57,8 @@ class Ranking:
             )
         if self.labels and len(self.labels) not in classes:
             raise ArgumentError(
-                f"--labels has {len(self.labels)} lines, but the model scores "
-                f"{' or '.join(map(str, classes))} classes; it needs a line for each, in order"
+                f"--labels has {len(self.labels)} names, but the model scores "
+                f"{' or '.join(map(str, classes))} classes; it needs a name for each, in order"
             )
 
     def top(self, scores: Array) -> list[dict[str, Any]]:

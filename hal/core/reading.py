@@ -44,15 +44,3 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             return loaded
         # NumPy gives bytes for a member that is no .npy file.
         return {key: np.asarray(member) for key, member in loaded.items()}
-
-
-def read_lines(path: Path) -> list[str]:
-    """The lines of a text file, without the blank ones at its end."""
-    with reading(path) as file, io.TextIOWrapper(file, "utf-8-sig") as decoded:
-        try:
-            text = decoded.read().rstrip()
-        except UnicodeDecodeError as error:
-            raise ValueError(f"save it as UTF-8 ({error})") from error
-    if not text:
-        raise FileError(f"{path} is empty")
-    return [line.strip() for line in text.split("\n")]

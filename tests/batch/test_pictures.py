@@ -1,4 +1,6 @@
 import os
+import struct
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,8 @@ import pytest
 from PIL import ExifTags, Image
 
 import hal
-from hal.batch.pictures import list_pictures
+from hal.batch import pictures
+from hal.batch.pictures import decode, list_pictures
 from hal.batch.preparation import PictureReader, Preparation, Size
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
@@ -31,16 +34,89 @@ def pixels_of(path, channels=3):
     return read(path, ("batch", "height", "width", channels), "uint8")
 
 
-@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
-@pytest.mark.parametrize(
-    ("orientation", "upright"),
-    [(3, np.rot90(PIXELS, 2)), (6, np.rot90(PIXELS, -1)), (2, PIXELS[:, ::-1])],
-)
-def test_exif_orientation_is_applied_once(suffix, orientation, upright):
+def exif_block(*entries, order="<", count=None):
+    """Of entries (tag, type, count, value), whose value is bytes or a 16-bit number."""
+    block = b"Exif\0\0" + {"<": b"II", ">": b"MM"}[order]
+    block += struct.pack(f"{order}HIH", 42, 8, count or len(entries))
+    for *head, value in entries:
+        data = struct.pack(f"{order}H", value) if isinstance(value, int) else value
+        block += struct.pack(f"{order}HHI4s", *head, data)
+    return block + bytes(4)
+
+
+UPRIGHT = {
+    1: lambda stored: stored,
+    2: np.fliplr,
+    3: lambda stored: np.rot90(stored, 2),
+    4: np.flipud,
+    5: lambda stored: stored.swapaxes(0, 1),
+    6: lambda stored: np.rot90(stored, -1),
+    7: lambda stored: np.rot90(stored, 2).swapaxes(0, 1),
+    8: np.rot90,
+}
+TURNED, IN_INCHES, FAR = (274, 3, 1, 6), (296, 3, 1, 2), b"\x7f" * 4
+DAMAGED_EXIF = {
+    "resolution as text": (exif_block(TURNED, (282, 2, 3, b"72"), IN_INCHES), 6),
+    "resolution as one digit": (exif_block(TURNED, (282, 2, 2, b"7"), IN_INCHES), 6),
+    "resolution as a byte": (exif_block(TURNED, (282, 1, 1, b"H"), IN_INCHES), 6),
+    "maker outside the block": (exif_block((271, 2, 10, FAR), TURNED), 6),
+    "the same, big-endian": (exif_block((271, 2, 10, FAR), TURNED, order=">"), 6),
+    "directory outside the block": (exif_block(TURNED, (34665, 4, 1, FAR)), 6),
+    "unknown type": (exif_block((271, 99, 1, 0), TURNED), 6),
+    "cut short": (exif_block(TURNED, count=50), 6),
+    "no such orientation": (exif_block((274, 3, 1, 9)), 1),
+    "no directory": (b"Exif\0\0II*\0", 1),
+    "junk": (b"Exif\0\0not a TIFF header", 1),
+}
+
+
+def assert_turned(suffix, exif, orientation):
+    Image.fromarray(PIXELS).save(f"stored.{suffix}", lossless=True)
+    Image.fromarray(PIXELS).save(f"turned.{suffix}", exif=exif, lossless=True)
+    with Image.open(f"stored.{suffix}") as stored:
+        upright = UPRIGHT[orientation](np.asarray(stored))
+    np.testing.assert_array_equal(pixels_of(f"turned.{suffix}"), upright)
+
+
+@pytest.mark.parametrize("suffix", ["avif", "jpg", "png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", UPRIGHT)
+def test_exif_orientation_is_applied_once(suffix, orientation):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    Image.fromarray(PIXELS).save(f"turned.{suffix}", exif=exif, lossless=True)
-    np.testing.assert_array_equal(pixels_of(f"turned.{suffix}"), upright)
+    assert_turned(suffix, exif, orientation)
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("damage", DAMAGED_EXIF)
+def test_damaged_exif_costs_neither_the_picture_nor_its_orientation(suffix, damage):
+    assert_turned(suffix, *DAMAGED_EXIF[damage])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("mode", "name"), [("1", "a.pbm"), pytest.param("RGB", "a.jpg", marks=pytest.mark.slow)]
+)
+def test_a_phones_200_megapixels_are_within_the_limit(mode, name):
+    Image.new(mode, (16320, 12240), "white").save(name)
+    np.testing.assert_array_equal(read(name, crop=Size(4, 2)), np.ones((3, 2, 4)))
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.parametrize("side", [2**14 + 1, 60_000])
+def test_a_picture_past_the_limit_is_refused_by_its_header(side):
+    Path("huge.ppm").write_text(f"P6 {side} {side} 255 ")
+    with pytest.raises(hal.HalError, match=r"huge\.ppm: it has more than 268,435,456 pixels"):
+        read("huge.ppm", resize=8)
+
+
+def test_only_a_large_picture_makes_other_threads_wait(monkeypatch):
+    monkeypatch.setattr(pictures, "_one_large_picture", lock := threading.Lock())
+    for large, waits in [(24, False), (23, True)]:
+        monkeypatch.setattr(pictures, "_LARGE_PIXELS", large)
+        with decode(Path("plain.png"), grey=False):
+            assert lock.locked() == waits
+        assert not lock.locked()
 
 
 @pytest.mark.parametrize(

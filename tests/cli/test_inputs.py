@@ -103,7 +103,7 @@ def test_a_label_that_stdout_cannot_encode_is_spelt_out(capsys):
         ("relu.onnx --input x.npy --preset imagenet", "no --input is one"),
         ("relu.onnx --input x.npy --batch-size 2", "need an --input that is a folder"),
         ("relu.onnx --input x.npy --top 0", "at least 1"),
-        ("relu.onnx --input x.npy --labels two.txt", "has 2 lines, but the model scores 6"),
+        ("relu.onnx --input x.npy --labels two.txt", "has 2 names, but the model scores 6"),
         ("relu.onnx --input x.npy --labels wide.txt", "save it as UTF-8"),
         ("relu.onnx --input x.npy --labels empty.txt", "is empty"),
         ("net.onnx --input last.npy", "It looks channels-last"),
