@@ -1,7 +1,6 @@
 """The `hal` command. Results go to stdout and messages to stderr."""
 
 import argparse
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,8 @@ from importlib.metadata import version
 
 from hal.cli import compare, demo, devices, inspect, profile, run, validate
 from hal.cli.output import say_error
-from hal.core.errors import HalError
+from hal.cli.process import Signalled, guard_streams, signals_interrupting
+from hal.core.errors import FileError, HalError
 
 _COMMANDS = {
     "demo": demo,
@@ -20,20 +20,23 @@ _COMMANDS = {
     "validate": validate,
     "compare": compare,
 }
-_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_BAD_INPUT, _SIGNALLED, _INTERRUPTED, _PIPE_CLOSED = 2, 128, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 is success, 1 a failed check, and 2 bad usage or input."""
+    guard_streams()
     arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: int = _COMMANDS[arguments.command].execute(arguments)
-        print(end="", flush=True)
+        with signals_interrupting():
+            _check_stdout(arguments)
+            status: int = _COMMANDS[arguments.command].execute(arguments)
+            print(end="", flush=True)
     except HalError as error:
         say_error(error)
         return _BAD_INPUT
+    except Signalled as signalled:
+        return _SIGNALLED + signalled.number
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:  # Files are reported as HalErrors, which leaves the result's stream.
@@ -43,6 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         say_error(error)
         return _BAD_INPUT
     return status
+
+
+def _check_stdout(arguments: argparse.Namespace) -> None:
+    """The other commands may be run for their exit code alone."""
+    is_needed = arguments.json or (arguments.command == "run" and not arguments.output)
+    if is_needed and sys.stdout is None:
+        raise FileError("cannot write the result: stdout is closed")
 
 
 def _parser() -> argparse.ArgumentParser:

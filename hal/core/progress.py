@@ -21,7 +21,8 @@ def tracked(items: Sequence[T], describe: Callable[[T], str], *, shown: bool) ->
         progress.TextColumn("{task.description}", markup=False),
         console=stderr,
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),  # Else what is piped would go to the bar's terminal.
+        # What is piped must not go to the bar's terminal.
+        redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task("", total=len(items))
         for done, item in enumerate(items):

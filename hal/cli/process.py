@@ -1,0 +1,69 @@
+"""Surviving what happens to a command's process: lost streams, and signals that end it."""
+
+import io
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+_STDERR = 2
+_ECHO_SECONDS = 1  # `timeout` signals a process and then its group, and so sends each signal twice.
+
+
+class Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+class _Lossy(io.FileIO):
+    """Drops what it cannot write."""
+
+    def write(self, data: Any, /) -> int:
+        with suppress(OSError):
+            return super().write(data) or len(data)
+        return len(data)
+
+
+def guard_streams() -> None:
+    """From now on, no message can end the run or land among its results."""
+    # A file of results would get a closed stream's number, and with it what C libraries print.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    if (
+        sys.stderr is sys.__stderr__
+    ):  # If it is closed both are None, which `print` takes for stdout.
+        sys.stderr = io.TextIOWrapper(
+            io.BufferedWriter(_Lossy(_STDERR, "w", closefd=False)),
+            getattr(sys.stderr, "encoding", None),
+            "backslashreplace",
+            line_buffering=True,
+        )
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@contextmanager
+def signals_interrupting() -> Iterator[None]:
+    """Meanwhile SIGTERM and SIGHUP raise `Signalled`, unless they are ignored, as by `nohup`."""
+    last = -math.inf
+
+    def interrupt(number: int, _: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _ECHO_SECONDS:
+            last = time.monotonic()
+            raise Signalled(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.SIG_DFL)
+                    signal.signal(number, interrupt)
+        yield
