@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ KEYS = {
         "outputs top": TOP,
     },
     "run net.onnx --input photos --labels labels.txt": {
-        "": "version file device outputs",
+        "": "version file device outputs stamp",
         "outputs": SUMMARY,
         "outputs top": TOP,
     },
@@ -161,7 +162,8 @@ def test_the_keys_of_a_commands_json(capsys, monkeypatch, command):
 
 def test_a_line_of_results():
     assert main(["run", "net.onnx", "--input", "photos", "--output", "r.jsonl"]) == 0
-    assert Path("r.jsonl").read_text() == (
+    line = Path("r.jsonl").read_text()
+    assert re.sub(r', "stamp": "[0-9a-f]{12}(-[0-9a-f]{12}){2}"}$', "}", line) == (
         '{"version": 1, "file": "a.png", "device": "reference:0", "outputs": [{"name": "y", '
         '"dtype": "float32", "shape": [2], "min": 0.0, "mean": 1.0, "max": 2.0, '
         '"top": [{"index": 1, "value": 2.0}, {"index": 0, "value": 0.0}], "values": [0.0, 2.0]}]}\n'

@@ -12,6 +12,7 @@ import numpy as np
 from hal.batch.ahead import results_of
 from hal.batch.preparation import PictureReader
 from hal.batch.samples import evaluate_batch
+from hal.batch.stamps import Stamper
 from hal.core.dtypes import Array
 from hal.core.errors import FileError, ShapeError
 from hal.function.function import Function
@@ -26,6 +27,7 @@ class Result:
     device: str
     outputs: Mapping[str, Array]
     """With no batch axis."""
+    stamp: str
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,14 @@ class Skipped:
     """It names the file."""
 
 
+@dataclass(frozen=True)
+class _Sample:
+    stamp: str
+    array: Array
+
+
 PictureOutcome: TypeAlias = Result | Skipped
-_Batch: TypeAlias = dict[str, Array | Skipped]
+_Batch: TypeAlias = dict[str, _Sample | Skipped]
 
 
 @dataclass(frozen=True)
@@ -48,19 +56,22 @@ class FolderJob:
     batch_size: int
     others: Mapping[str, Array]
     """The model's other inputs, which go with every batch as they are."""
+    stamper: Stamper
 
     def read(self, files: Sequence[str]) -> _Batch:
         batch: _Batch = {}
         for file in files:
             try:
-                batch[file] = self.reader.read(self.folder / file)
+                # Stamped first, so that a picture that changes meanwhile is evaluated again.
+                path = self.folder / file
+                batch[file] = _Sample(self.stamper.stamp(path), self.reader.read(path))
             except (FileError, ShapeError) as error:
                 batch[file] = Skipped(file, str(error))
         return batch
 
     def evaluate(self, function: Function, batch: _Batch) -> Iterator[PictureOutcome]:
         outputs = {}
-        if samples := [one for one in batch.values() if not isinstance(one, Skipped)]:
+        if samples := [one.array for one in batch.values() if isinstance(one, _Sample)]:
             stacked = {self.reader.field.name: np.stack(samples)}
             outputs = evaluate_batch(function, stacked, self.others)
         rows = zip(*outputs.values(), strict=True)
@@ -69,7 +80,7 @@ class FolderJob:
                 yield one
             else:
                 arrays = dict(zip(outputs, map(np.asarray, next(rows)), strict=True))
-                yield Result(file, function.device.info.spec, arrays)
+                yield Result(file, function.device.info.spec, arrays, one.stamp)
 
 
 def in_groups(files: Sequence[str], size: int) -> Iterator[Sequence[str]]:

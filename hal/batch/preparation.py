@@ -74,7 +74,7 @@ class PictureReader:
                 )
         self._channels = channels
         fixed = Size(width, height) if isinstance(width, int) and isinstance(height, int) else None
-        self._steps = steps = preparation.for_size(fixed)
+        self.steps = steps = preparation.for_size(fixed)
         self._check_values()
 
         size = steps.crop or (steps.resize if isinstance(steps.resize, Size) else fixed)
@@ -88,7 +88,7 @@ class PictureReader:
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
-        steps = self._steps
+        steps = self.steps
         with decode(path, grey=self._channels == 1) as picture:
             resized = self._resized(Size(*picture.size))
             size = steps.crop or resized
@@ -113,7 +113,7 @@ class PictureReader:
         return (*plane, self._channels) if self._channels_last else (self._channels, *plane)
 
     def _resized(self, size: Size) -> Size:
-        if isinstance(wanted := self._steps.resize, int):
+        if isinstance(wanted := self.steps.resize, int):
             return Size(*(side * wanted // min(size) for side in size))
         return wanted or size
 
@@ -123,12 +123,12 @@ class PictureReader:
         if cropped.width * cropped.height > MOST_PIXELS:
             raise ShapeError(f"{subject} is {whole}, which is more than {MOST_PIXELS} pixels")
         if not self.field.fits((fixed_batch(self.field) or 1, *self._shape(cropped))):
-            is_sized = self._steps.resize or self._steps.crop
+            is_sized = self.steps.resize or self.steps.crop
             hint = "" if is_sized else ". Say how to fit it with --resize, or --preset imagenet"
             raise ShapeError(f"{subject} is {cropped}, but {self._takes}{hint}")
 
     def _check_values(self) -> None:
-        steps, field = self._steps, self.field
+        steps, field = self.steps, self.field
         if field.dtype.kind != "f" and field.dtype != np.uint8:
             raise DTypeError(f'"{field.name}" takes {field.dtype}; a picture is floats or uint8')
         if field.dtype == np.uint8 and (steps.pixel_max or steps.mean or steps.std):

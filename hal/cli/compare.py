@@ -16,7 +16,7 @@ from hal.comparison.reproducer import reproducer_files
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
 from hal.core.text import plain
-from hal.core.writing import check_destinations
+from hal.core.writing import check_apart, check_writable, with_ending
 from hal.function.importing import import_model
 from hal.plugin import selection
 
@@ -46,14 +46,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    place = arguments.reproducer or Path(f"{arguments.model.stem}-reproducer")
+    place = arguments.reproducer or with_ending(Path(arguments.model.stem), "-reproducer")
     devices = _devices(arguments)
     model = import_model(arguments.model, devices[0].registry.onnx_rules)
     given = Inputs(arguments, model)
-    check_destinations(
+    check_apart(
         [arguments.save, arguments.report, *reproducer_files(place)],
         sources=[*given.files, arguments.against],
     )
+    check_writable([arguments.save, arguments.report])
+    if arguments.reproducer:  # The default one is seldom written, and must not bar a folder.
+        check_writable(reproducer_files(place), parents=True)
     inputs = given.single() if given.paths else None
     comparison = compare_imported(
         model, devices, inputs, against=arguments.against, seed=arguments.seed, progress=True

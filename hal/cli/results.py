@@ -1,7 +1,7 @@
 """Where the results for a folder's pictures go, each as it comes."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,40 +9,51 @@ from typing import Any
 import numpy as np
 
 from hal.batch.folder import Result
-from hal.cli.output import JSON_VERSION, say
+from hal.batch.stamps import Resumption
+from hal.cli.output import JSON_VERSION
+from hal.cli.result_arrays import prepare_folder, save
+from hal.cli.result_lines import writing_lines
 from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
 from hal.core.errors import ArgumentError
 from hal.core.text import plain
-from hal.core.writing import check_destinations, make_folder, write_arrays, writing_lines
+from hal.core.writing import check_destinations, writing
 
 
 @contextmanager
 def writing_results(
-    output: Path | None, ranking: Ranking, *, as_json: bool, sources: list[Path | None]
+    output: Path | None,
+    files: Sequence[str],
+    ranking: Ranking,
+    resumption: Resumption | None,
+    *,
+    as_json: bool,
+    sources: list[Path | None],
 ) -> Iterator[Callable[[Result], None]]:
-    """A function that writes one result. Nothing that exists is touched before the first."""
+    """A function that writes one result. No earlier result is touched before the first.
+
+    On entry, `resumption` learns which pictures need none.
+    """
     if output is None:
         line = _json_line if as_json else _text_line
         yield lambda result: print(line(result, ranking), flush=True)
     elif output.suffix.lower() == ".jsonl":
         check_destinations([output], sources=sources)
-        with writing_lines(output, say) as write:
-            yield lambda result: write(_json_line(result, ranking))
-    elif (output.suffix or output.exists()) and not output.is_dir():
+        with writing_lines(output, files, resumption) as write:
+            yield lambda result: write(result.file, f"{_json_line(result, ranking)}\n".encode())
+    elif _is_file(output):
         raise ArgumentError(
             f"for a folder of pictures, --output is a .jsonl file or a folder, not {output}"
         )
     elif ranking.is_asked_for:
         raise ArgumentError("a folder of results holds whole arrays; --top needs a .jsonl file")
     else:
-        yield lambda result: _save(result, output, sources)
+        prepare_folder(output, files, resumption, sources)
+        yield lambda result: save(result, output)
 
 
-def _save(result: Result, folder: Path, sources: list[Path | None]) -> None:
-    path = folder / f"{result.file}.npz"
-    check_destinations([path], sources=sources)
-    make_folder(path.parent)
-    write_arrays(path, result.outputs)
+def _is_file(output: Path) -> bool:
+    with writing(output):
+        return bool(output.suffix or output.exists()) and not output.is_dir()
 
 
 def _json_line(result: Result, ranking: Ranking) -> str:
@@ -51,7 +62,7 @@ def _json_line(result: Result, ranking: Ranking) -> str:
         if not (ranking.is_asked_for and "top" in summary):
             summary["values"] = np.ma.masked_invalid(array).tolist()  # What is masked is None.
     record = {"file": result.file, "device": result.device, "outputs": outputs}
-    return json.dumps({"version": JSON_VERSION, **record})
+    return json.dumps({"version": JSON_VERSION, **record, "stamp": result.stamp})
 
 
 def _text_line(result: Result, ranking: Ranking) -> str:

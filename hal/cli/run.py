@@ -44,6 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"by default what the model fixes, or else {DEFAULT_BATCH_SIZE}",
     )
     folder.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster's workers")
+    folder.add_argument(
+        "--resume", action="store_true", help="keep the results that --output has so far"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -64,8 +67,10 @@ def _run_once(
 ) -> None:
     if arguments.output and arguments.output.suffix.lower() != ".npz":
         raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
-    if arguments.batch_size is not None or arguments.scheduler is not None:
-        raise ArgumentError("--batch-size and --scheduler need an --input that is a folder")
+    if arguments.batch_size is not None or arguments.scheduler is not None or arguments.resume:
+        raise ArgumentError(
+            "--batch-size, --scheduler and --resume need an --input that is a folder"
+        )
     check_destinations([arguments.output], sources=[arguments.labels, *inputs.files])
     with working(f"Running {arguments.model}"):
         outputs = function.evaluate(inputs.arrays())

@@ -5,10 +5,11 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from hal.batch.cluster import run_on_cluster
-from hal.batch.folder import FolderJob, PictureOutcome, Skipped, run_here
+from hal.batch.folder import FolderJob, PictureOutcome, Skipped, in_groups, run_here
 from hal.batch.pictures import list_pictures
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
+from hal.batch.stamps import Resumption, Stamper
 from hal.cli.inputs import Inputs
 from hal.cli.output import print_json, say
 from hal.cli.results import writing_results
@@ -28,25 +29,37 @@ def run_folder(
     ranking: Ranking,
 ) -> int:
     """1 if a picture was skipped. With a scheduler, `function` is asked only for shapes."""
-    job = _job(inputs, arguments.batch_size)
+    if arguments.resume and not arguments.output:
+        raise ArgumentError("--resume needs the --output that holds the results so far")
+    resident = ResidentModel.of(arguments.model, model, arguments.device)
+    job = _job(inputs, arguments.batch_size, resident, ranking)
     _check(job, model, ranking)
     files = list_pictures(job.folder)
+    resumption = Resumption(job.stamper, job.folder, files) if arguments.resume else None
     sources = [arguments.labels, *inputs.files]
     skipped = []
-    with (
-        writing_results(
-            arguments.output, ranking, as_json=arguments.json, sources=sources
-        ) as write,
-        closing(_outcomes(arguments, job, files, model, function)) as outcomes,
-        closing(tracked(files, plain, shown=True)) as awaited,
-    ):
-        for _, outcome in zip(awaited, outcomes, strict=True):
-            if isinstance(outcome, Skipped):
-                skipped.append(outcome.file)
-                say(outcome.cause)
-            else:
-                ranking.check(outcome.outputs.values())
-                write(outcome)
+    with writing_results(
+        arguments.output, files, ranking, resumption, as_json=arguments.json, sources=sources
+    ) as write:
+        kept = resumption.kept if resumption else set()
+        if resumption:
+            say(f"{len(kept)} of {len(files)} pictures have their results already")
+        # Whole batches, as a run from the start has them, since a batch's size may change bits.
+        batches = in_groups(files, job.batch_size)
+        due = [file for batch in batches if not kept.issuperset(batch) for file in batch]
+        with (
+            closing(_outcomes(job, due, function, resident, arguments.scheduler)) as outcomes,
+            closing(tracked(due, plain, shown=True)) as awaited,
+        ):
+            for file, outcome in zip(awaited, outcomes, strict=True):
+                if file in kept:
+                    continue
+                if isinstance(outcome, Skipped):
+                    skipped.append(file)
+                    say(outcome.cause)
+                else:
+                    ranking.check(outcome.outputs.values())
+                    write(outcome)
     if arguments.json and arguments.output:
         print_json(pictures=len(files), skipped=skipped)
     if skipped:
@@ -54,7 +67,9 @@ def run_folder(
     return 1 if skipped else 0
 
 
-def _job(inputs: Inputs, batch_size: int | None) -> FolderJob:
+def _job(
+    inputs: Inputs, batch_size: int | None, model: ResidentModel, ranking: Ranking
+) -> FolderJob:
     source, *more = inputs.folders
     if more:
         raise ArgumentError(f"only one --input can be a folder, not also {more[0].path}")
@@ -62,7 +77,9 @@ def _job(inputs: Inputs, batch_size: int | None) -> FolderJob:
     size = choose_batch_size([reader.field], batch_size)
     if reader.shape is None and batch_size not in (None, 1):
         raise ArgumentError("a batch needs pictures of one size; give --crop, or --resize WxH")
-    return FolderJob(source.path, reader, size if reader.shape else 1, inputs.arrays())
+    others, options = inputs.arrays(), (model.precision, reader.field.name, reader.steps, ranking)
+    stamper = Stamper.of(model.fingerprint, options, others)
+    return FolderJob(source.path, reader, size if reader.shape else 1, others, stamper)
 
 
 def _check(job: FolderJob, model: Model, ranking: Ranking) -> None:
@@ -75,13 +92,12 @@ def _check(job: FolderJob, model: Model, ranking: Ranking) -> None:
 
 
 def _outcomes(
-    arguments: argparse.Namespace,
     job: FolderJob,
     files: Sequence[str],
-    model: Model,
     function: Function,
+    resident: ResidentModel,
+    scheduler: str | None,
 ) -> Generator[PictureOutcome]:
-    if arguments.scheduler is None:
+    if scheduler is None or not files:
         return run_here(job, files, function)
-    resident = ResidentModel.of(arguments.model, model, arguments.device)
-    return run_on_cluster(job, files, resident, scheduler=arguments.scheduler, notify=say)
+    return run_on_cluster(job, files, resident, scheduler=scheduler, notify=say)

@@ -1,7 +1,6 @@
 """Writing results, so that a failure loses no file."""
 
-import functools
-import itertools
+import hashlib
 import os
 import re
 import shutil
@@ -9,8 +8,8 @@ import stat
 import tempfile
 import urllib.parse
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +19,7 @@ from hal.core.dtypes import Array
 from hal.core.errors import FileError
 
 _LONGEST_MEMBER = 2**16 - 1  # Bytes of a name in a zip file.
+_LONGEST_NAME = 255
 
 
 def archive_key(name: str) -> str:
@@ -28,7 +28,7 @@ def archive_key(name: str) -> str:
     return urllib.parse.quote(name, safe="") if is_unsafe else name
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Array], *, comment: str = "") -> None:
     """Write a .npz file, in which each array has the `archive_key` of its name."""
     members = {archive_key(name): array for name, array in arrays.items()}
     if len(members) < len(arrays):
@@ -37,65 +37,81 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         raise FileError(f"cannot write {path}: a name in it would exceed {_LONGEST_MEMBER} bytes")
     # np.savez takes the names as keywords, and so refuses an array called "file".
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        archive.comment = comment.encode()
         for key, array in members.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 
-def check_destinations(paths: Iterable[Path | None], *, sources: Iterable[Path | None]) -> None:
+def with_ending(path: Path, ending: str) -> Path:
+    """The path and the ending. Of a name that would be too long, the last part becomes a digest."""
+    longest = _LONGEST_NAME
+    with suppress(OSError):
+        if (stated := os.pathconf(_nearest(path.parent), "PC_NAME_MAX")) > 0:
+            longest = min(stated, longest)  # Those that count characters state several times more.
+    name = path.name
+    if len(os.fsencode(name + ending)) > longest:
+        ending = f"~{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}{ending}"
+        while name and len(os.fsencode(name + ending)) > longest:
+            name = name[:-1]
+    return path.parent / (name + ending)
+
+
+def check_destinations(paths: Sequence[Path | None], *, sources: Iterable[Path | None]) -> None:
+    """Raise, before the work, what can be foreseen about writing these files."""
+    check_apart(paths, sources=sources)
+    check_writable(paths)
+
+
+def check_apart(paths: Iterable[Path | None], *, sources: Iterable[Path | None]) -> None:
     """Raise if writing these files would lose a source, or another of them."""
     taken = {os.path.realpath(path): "reads" for path in sources if path}
     for path in filter(None, paths):
         if use := taken.get(real := os.path.realpath(path)):
             raise FileError(f"cannot write {path}: this command also {use} it")
-        if path.is_dir():
-            raise FileError(f"cannot write {path}: it is a folder")
         taken[real] = "writes another result to"
+
+
+def check_writable(paths: Iterable[Path | None], *, parents: bool = False) -> None:
+    """Try each file's folder, and leave no trace. With `parents`, missing ones will be made."""
+    tried = set()
+    for path in filter(None, paths):
+        with writing(path):
+            if (target := replaceable(path)) and target.parent not in tried:
+                tried.add(target.parent)
+                # A link that leads nowhere is not made to lead somewhere.
+                start = (
+                    _nearest(target.parent)
+                    if parents and _nearest(path).exists()
+                    else target.parent
+                )
+                with _scratch(start) as scratch:
+                    Path(scratch, target.relative_to(start)).mkdir(parents=True)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Where to write the file `path`, so that one that exists gives way only to a complete one."""
-    with _writing(path):
-        target = _replaceable(path)
-        # Nobody else can enter the folder, so a private file's successor is private throughout.
-        with tempfile.TemporaryDirectory(".partial", ".hal-", target and target.parent) as folder:
+    with writing(path):
+        target = replaceable(path)
+        with _scratch(target and target.parent) as folder:
             yield (partial := Path(folder, path.name))
             if target:
-                _inherit(partial, target)
+                inherit(partial, target)
                 partial.replace(target)
             else:
-                with partial.open("rb") as source, _open_stream(path) as stream:
+                with partial.open("rb") as source, open_stream(path) as stream:
                     shutil.copyfileobj(source, stream)
 
 
-@contextmanager
-def writing_lines(path: Path, notify: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
-    """A function that writes a line at once, to a file that takes the place of `path` at the end.
-
-    After an error that file stays, and `notify` is told its name. With no line, nothing is touched.
-    """
-    with _writing(path), ExitStack() as stack:
-        target = _replaceable(path)
-
-        @functools.cache
-        def opened() -> BinaryIO:
-            return stack.enter_context(_growing(target, notify) if target else _open_stream(path))
-
-        def write(line: str) -> None:
-            opened().write(f"{line}\n".encode())
-            opened().flush()
-
-        yield write
-
-
 def make_folder(path: Path) -> None:
-    with _writing(path):
+    with writing(path):
         path.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Meanwhile, an `OSError` becomes a `FileError` that names the file."""
     try:
         yield
     except FileError:
@@ -104,14 +120,28 @@ def _writing(path: Path) -> Iterator[None]:
         raise FileError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _replaceable(path: Path) -> Path | None:
+def replaceable(path: Path) -> Path | None:
     """The file behind any links. None for a pipe, a device or our own output, which must stay."""
     with suppress(FileNotFoundError):
-        if not stat.S_ISREG(path.stat().st_mode) or _own_descriptor(path):
+        if stat.S_ISDIR(mode := path.stat().st_mode):
+            raise FileError(f"cannot write {path}: it is a folder")
+        if _own_descriptor(path):
             return None
         if not os.access(path, os.W_OK):  # Renaming asks only for the folder's permission.
             raise FileError(f"cannot write {path}: it is read-only")
+        if not stat.S_ISREG(mode):
+            return None
     return path.resolve()
+
+
+def _scratch(parent: Path | None) -> tempfile.TemporaryDirectory[str]:
+    """Nobody else can enter it, so a private file's successor is private throughout."""
+    return tempfile.TemporaryDirectory(".partial", ".hal-", parent)
+
+
+def _nearest(path: Path) -> Path:
+    """The path, or else the nearest one above it that exists."""
+    return next(filter(os.path.lexists, [path, *path.parents]), path)
 
 
 def _own_descriptor(path: Path) -> int | None:
@@ -122,7 +152,7 @@ def _own_descriptor(path: Path) -> int | None:
     return None
 
 
-def _open_stream(path: Path) -> BinaryIO:
+def open_stream(path: Path) -> BinaryIO:
     if descriptor := _own_descriptor(path):
         print(end="", flush=True)  # What has been printed comes first.
         # Opening /dev/stdout again would empty the file that the shell sends it to.
@@ -130,24 +160,7 @@ def _open_stream(path: Path) -> BinaryIO:
     return path.open("wb")
 
 
-@contextmanager
-def _growing(target: Path, notify: Callable[[str], None]) -> Iterator[BinaryIO]:
-    for number in itertools.count(1):  # One that exists holds another run's results.
-        partial = Path(f"{target}.partial" if number == 1 else f"{target}.{number}.partial")
-        with suppress(FileExistsError):
-            file = partial.open("xb")
-            break
-    try:
-        with file:
-            _inherit(partial, target)
-            yield file
-        partial.replace(target)
-    except BaseException:
-        notify(f"{target} was not written; the results so far are in {partial}")
-        raise
-
-
-def _inherit(new: Path, old: Path) -> None:
+def inherit(new: Path, old: Path) -> None:
     """Give a file the permissions and owners of the one that it will replace, if there is one."""
     if old.exists():
         status = old.stat()

@@ -57,6 +57,13 @@ def test_cluster_gives_the_local_results_though_a_worker_dies(
     assert Path("there.jsonl").read_text() == Path("here.jsonl").read_text()
     assert loaders("net.onnx") == sorted(first)
 
+    whole = Path("here.jsonl").read_text()
+    Path("resumed.jsonl.partial").write_text(whole[: len(whole) * 9 // 10])
+    Path("photos/0100.png.fatal").touch()
+    assert main([*command, "resumed.jsonl", "--resume", *on_cluster]) == 1
+    Path("photos/0100.png.fatal").unlink()  # No worker has read that picture again.
+    assert Path("resumed.jsonl").read_text() == whole
+
     Path("photos/0500.png.fatal").touch()
     assert main([*command, "killed.jsonl", *on_cluster]) == 1
     assert not Path("photos/0500.png.fatal").exists()

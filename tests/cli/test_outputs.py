@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import hal
-from hal.cli import main
+from hal.cli import compare, main, profile
 from photos import save_classifier, save_pictures
 
 COMMANDS = [
@@ -83,6 +83,56 @@ def test_the_models_external_weights_are_not_written_over(command, capsys):
     assert main(command) == 2
     assert "this command also reads it" in capsys.readouterr().err
     assert Path(command[-1]).read_bytes() == weights
+
+
+@pytest.fixture
+def no_work(monkeypatch):
+    """Starting on it gives the exit code 130."""
+    monkeypatch.setattr(hal.Function, "evaluate", interrupt)
+    monkeypatch.setattr(profile, "profile", interrupt)
+    monkeypatch.setattr(compare, "compare_imported", interrupt)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    "place", ["net.onnx/", "gone/", "loop/", "x" * 256, f"new/{'x' * 256}", "/proc/"]
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        *COMMANDS,
+        "run net.onnx --input photos --output y",
+        "compare net.onnx --save s --reproducer y",
+    ],
+)
+def test_what_cannot_be_written_is_refused_before_the_work(capsys, command, place):
+    Path("gone").symlink_to("nowhere")
+    Path("loop").symlink_to("loop")
+    before, (*start, name) = set(Path().iterdir()), command.split()
+    assert main([*start, place + name]) == 2
+    assert capsys.readouterr().err.startswith(f"hal: cannot write {place}{name}")
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.usefixtures("no_work")
+def test_so_is_a_missing_folder(capsys, command):
+    assert main([*command[:-1], f"none/{command[-1]}"]) == 2
+    assert "No such file or directory" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_work")
+def test_so_is_the_last_pictures_archive(capsys):
+    Path("arrays/0001.png.npz").mkdir(parents=True)
+    assert main(["run", "net.onnx", "--input", "photos", "--output", "arrays"]) == 2
+    assert "0001.png.npz: it is a folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("length", [252, 255])
+def test_names_may_be_as_long_as_the_file_system_allows(command, length):
+    command[1] = str(Path("net.onnx").rename(".onnx".rjust(length, "m")))
+    command[-1] = command[-1].rjust(length, "x")
+    assert main(command) == 0
+    assert begins_rightly(Path(command[-1]).read_bytes(), Path(command[-1]))
 
 
 def test_a_pipe_is_written_to(command):

@@ -1,0 +1,71 @@
+"""Telling whether a result that exists is the one that a run would give."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, FileError
+from hal.core.reading import reading
+
+_DIGITS = 12
+_CAUSES = (
+    "they were made by another model, or have no stamp",
+    "they were made with other options, labels or inputs",
+    "their pictures have changed, or are not in this folder",
+)
+"""What it means if a stamp differs first in each of its parts."""
+
+
+@dataclass(frozen=True)
+class Stamper:
+    """A stamp is `MODEL-OPTIONS-PICTURE`: digests of content, and never of a path or a time."""
+
+    prefix: str
+
+    @classmethod
+    def of(cls, model: object, options: object, others: Mapping[str, Array]) -> Self:
+        """`model` and `options` are known by their `repr`."""
+        arrays = [(name, x.dtype, x.shape, _digest(x.tobytes())) for name, x in others.items()]
+        parts = (model, (options, sorted(arrays)))
+        return cls("".join(f"{_digest(repr(part).encode())}-" for part in parts))
+
+    def stamp(self, picture: Path) -> str:
+        with reading(picture) as file:
+            return self.prefix + hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
+
+
+class Resumption:
+    """Decides which of the earlier results for a folder still hold."""
+
+    def __init__(self, stamper: Stamper, folder: Path, files: Iterable[str]) -> None:
+        self._stamper, self._folder, self._files = stamper, folder, frozenset(files)
+        self._causes: set[int] = set()
+        self.kept: set[str] = set()
+
+    def keeps(self, file: str, stamp: str) -> bool:
+        model, _ = self._stamper.prefix.split("-", 1)
+        if not stamp.startswith(self._stamper.prefix):
+            self._causes.add(1 if stamp.startswith(model) else 0)
+            return False
+        with suppress(FileError):  # The run will report it.
+            if file in self._files and stamp == self._stamper.stamp(self._folder / file):
+                self.kept.add(file)
+                return True
+        self._causes.add(2)
+        return False
+
+    def check(self, output: Path) -> None:
+        """Raise if there were results and none holds, since that is most likely a mistake."""
+        if self._causes and not self.kept:
+            raise ArgumentError(
+                f"cannot resume from the results for {output}: {_CAUSES[max(self._causes)]}. "
+                f"Give the command that made them, or leave out --resume to start again"
+            )
