@@ -10,7 +10,8 @@ from pathlib import Path
 from hal.core.reading import reading
 
 # A bracket alone proves nothing, since a line may be a label such as [PAD] or {.
-_BEGINS_A_LIST_OR_OBJECT = re.compile(r"""\s*(\[\s*["'\[{]|\{\s*(["']|\d+\s*:))""")
+_BEGINS_A_LIST_OR_OBJECT = r"""\s*(\[\s*["'\[{]|\{\s*(["']|\d+\s*:))"""
+_PREAMBLE = r"(\s*(```|//|#).*\n)*(\s*\w+\s*=)?"  # A fence, comments or an assignment.
 
 
 def read_labels(path: Path) -> list[str]:
@@ -37,6 +38,8 @@ def _labels(text: str) -> list[str]:
 def _parsed(text: str) -> object:
     """None for plain lines."""
     if not text.lstrip().startswith(("[", "{")):
+        if re.match(_PREAMBLE + _BEGINS_A_LIST_OR_OBJECT, text):
+            raise ValueError("it has text around its JSON; leave only the list or the object")
         return None
     try:
         return json.loads(text)
@@ -44,7 +47,7 @@ def _parsed(text: str) -> object:
         with suppress(SyntaxError, TypeError, ValueError):
             if isinstance(literal := ast.literal_eval(text.lstrip()), list | dict):
                 return literal
-        if _BEGINS_A_LIST_OR_OBJECT.match(text):
+        if re.match(_BEGINS_A_LIST_OR_OBJECT, text):
             raise ValueError(f"it begins as JSON, but is not valid ({error})") from error
         return None
 

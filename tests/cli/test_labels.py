@@ -41,6 +41,7 @@ def run(tmp_path, monkeypatch):
         ('{"0": ["n1", "a"], "1": ["n2", "b"], "2": ["n3", "c"]}', ["n1 a", "n2 b", "n3 c"]),
         ("[10,\n20,\n30]", ["10", "20", "30"]),
         ("[PAD]\n[UNK]\nthe", ["[PAD]", "[UNK]", "the"]),
+        ("#\n//\n[UNK]", ["#", "//", "[UNK]"]),
         ("{\n|\n}", ["{", "|", "}"]),
     ],
 )
@@ -61,6 +62,9 @@ def test_labels_are_read_as_people_save_them(run, capsys, text, labels):
         ('["a",\nnull,\n"c"]', "a name or a list of names, not None"),
         ('[{"id": 0},\n{"id": 1},\n{"id": 2}]', "not {'id': 0}"),
         ('["a",\n"b"\n]', "has 2 names, but the model scores 3"),
+        ('```json\n["a", "b", "c"]\n```', "text around its JSON"),
+        ('// exported\n{"0": "a",\n"1": "b"}', "text around its JSON"),
+        ('CLASSES = ["a",\n"b",\n"c"]', "text around its JSON"),
         ("[\n\n]", "it is empty"),
     ],
 )
