@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from hal.batch.pictures import decode
+from hal.batch.pictures import MOST_PIXELS, decode
 from hal.batch.samples import fixed_batch
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
@@ -16,7 +16,6 @@ from hal.function.field import Field
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_CROP, _IMAGENET_RESIZE = 224, 256
-_MOST_PIXELS = 2**28  # Of a resized picture, which is then 3 GiB of float32.
 
 
 class Size(NamedTuple):
@@ -75,7 +74,7 @@ class PictureReader:
                 )
         self._channels = channels
         fixed = Size(width, height) if isinstance(width, int) and isinstance(height, int) else None
-        self._steps = steps = preparation.for_size(fixed)
+        self.steps = steps = preparation.for_size(fixed)
         self._check_values()
 
         size = steps.crop or (steps.resize if isinstance(steps.resize, Size) else fixed)
@@ -89,12 +88,13 @@ class PictureReader:
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
-        picture, steps = decode(path, grey=self._channels == 1), self._steps
-        resized = self._resized(Size(*picture.size))
-        size = steps.crop or resized
-        self._check_sizes(f"{path}{', once resized,' if steps.resize else ''}", resized, size)
+        steps = self.steps
+        with decode(path, grey=self._channels == 1) as picture:
+            resized = self._resized(Size(*picture.size))
+            size = steps.crop or resized
+            self._check_sizes(f"{path}{', once resized,' if steps.resize else ''}", resized, size)
+            pixels = np.atleast_3d(_centre(picture, resized, size))
 
-        pixels = np.atleast_3d(_centre(picture, resized, size))
         pixels = np.broadcast_to(pixels, (size.height, size.width, self._channels))
         if steps.bgr:
             pixels = pixels[..., ::-1]
@@ -113,22 +113,22 @@ class PictureReader:
         return (*plane, self._channels) if self._channels_last else (self._channels, *plane)
 
     def _resized(self, size: Size) -> Size:
-        if isinstance(wanted := self._steps.resize, int):
+        if isinstance(wanted := self.steps.resize, int):
             return Size(*(side * wanted // min(size) for side in size))
         return wanted or size
 
     def _check_sizes(self, subject: str, whole: Size, cropped: Size) -> None:
         if cropped.width > whole.width or cropped.height > whole.height:
             raise ShapeError(f"{subject} is {whole}, which is too small to crop to {cropped}")
-        if cropped.width * cropped.height > _MOST_PIXELS:
-            raise ShapeError(f"{subject} is {whole}, which is more than {_MOST_PIXELS} pixels")
+        if cropped.width * cropped.height > MOST_PIXELS:
+            raise ShapeError(f"{subject} is {whole}, which is more than {MOST_PIXELS} pixels")
         if not self.field.fits((fixed_batch(self.field) or 1, *self._shape(cropped))):
-            is_sized = self._steps.resize or self._steps.crop
+            is_sized = self.steps.resize or self.steps.crop
             hint = "" if is_sized else ". Say how to fit it with --resize, or --preset imagenet"
             raise ShapeError(f"{subject} is {cropped}, but {self._takes}{hint}")
 
     def _check_values(self) -> None:
-        steps, field = self._steps, self.field
+        steps, field = self.steps, self.field
         if field.dtype.kind != "f" and field.dtype != np.uint8:
             raise DTypeError(f'"{field.name}" takes {field.dtype}; a picture is floats or uint8')
         if field.dtype == np.uint8 and (steps.pixel_max or steps.mean or steps.std):

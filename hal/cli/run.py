@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, metavar="K", help=f"how many classes to list; by default {DEFAULT_TOP}"
     )
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="a line for each class's name")
+    parser.add_argument(
+        "--labels", type=Path, metavar="FILE", help="the classes' names: a line for each, or JSON"
+    )
     folder = parser.add_argument_group("when an --input is a folder of pictures")
     folder.add_argument(
         "--batch-size",
@@ -42,6 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"by default what the model fixes, or else {DEFAULT_BATCH_SIZE}",
     )
     folder.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster's workers")
+    folder.add_argument(
+        "--resume", action="store_true", help="keep the results that --output has so far"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -62,8 +67,10 @@ def _run_once(
 ) -> None:
     if arguments.output and arguments.output.suffix.lower() != ".npz":
         raise ArgumentError(f"--output writes a .npz file, so it cannot be {arguments.output}")
-    if arguments.batch_size is not None or arguments.scheduler is not None:
-        raise ArgumentError("--batch-size and --scheduler need an --input that is a folder")
+    if arguments.batch_size is not None or arguments.scheduler is not None or arguments.resume:
+        raise ArgumentError(
+            "--batch-size, --scheduler and --resume need an --input that is a folder"
+        )
     check_destinations([arguments.output], sources=[arguments.labels, *inputs.files])
     with working(f"Running {arguments.model}"):
         outputs = function.evaluate(inputs.arrays())
