@@ -1,6 +1,7 @@
 """Tests that take `device` are the shared suite: they run on each device in `--devices`."""
 
 import os
+from pathlib import Path
 
 import hypothesis
 import numpy as np
@@ -20,6 +21,7 @@ os.environ.pop("HAL_DEVICE", None)
 
 def pytest_addoption(parser):
     parser.addoption("--devices", default="reference,cpu", help="specs, separated by commas")
+    parser.addoption("--networks", type=Path, help="has a folder of exports for each exporter")
 
 
 def pytest_generate_tests(metafunc):

@@ -14,11 +14,13 @@ def checkout():
 
 
 @pytest.fixture(scope="session")
-def exported(checkout, tmp_path_factory):
+def exported(checkout, tmp_path_factory, pytestconfig):
     """The folder with an exporter's three networks and photo.npy."""
 
     @functools.cache
     def export(exporter):
+        if ready := pytestconfig.getoption("networks"):
+            return ready / exporter
         folder = tmp_path_factory.mktemp(exporter)
         done = run_python(checkout, "-m", "benchmarks.networks", folder, "--exporter", exporter)
         assert done.returncode == 0, done.stderr
