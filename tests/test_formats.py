@@ -68,9 +68,9 @@ KEYS = {
         "steps": "nodes operators kernel shape seconds gflops share",
     },
     "validate --operator relu": {
-        "": "version device passed counts outcomes",
+        "": "version device passed partial counts reached outcomes",
         "counts": "passed failed unsupported",
-        "outcomes": "device subject check verdict detail",
+        "outcomes": "device subject check verdict detail reached",
     },
     "compare net.onnx --against wrong.npz": {
         "": "version passed baseline devices faults reproducer distances measurements",

@@ -1,4 +1,5 @@
 import os
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,11 @@ def test_every_error_is_a_hal_error_and_a_built_in():
 def test_importing_hal_imports_neither_dask_nor_pillow(tmp_path):
     script = "import hal, sys; print({'dask', 'distributed', 'PIL'} & set(sys.modules))"
     assert run_script(tmp_path, script) == "set()"
+
+
+def test_every_package_states_its_licence():
+    checkout = Path(__file__).parents[1]
+    for folder in (checkout, *checkout.glob("plugins/hal-*")):
+        project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        assert (project["license"], project["license-files"]) == ("Apache-2.0", ["LICENSE"])
+        assert "Apache License" in (folder / "LICENSE").read_text()
