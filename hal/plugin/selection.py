@@ -25,7 +25,7 @@ class Machine:
     def __init__(self, plugins: Plugins) -> None:
         self.plugins = plugins
         self.absent: dict[str, str] = {}
-        """Why a backend that was asked has no device."""
+        """Why a backend that was asked has no device, or by its spec, why one cannot be used."""
         self._found: dict[str, Sequence[DeviceInfo]] = {}
         self._opened: dict[DeviceInfo, Device] = {}
 
@@ -53,23 +53,40 @@ class Machine:
             return list(self._opened.values())
 
     def _devices_of(self, name: str) -> Sequence[DeviceInfo]:
+        return [info for info in self._listed_by(name) if info.spec not in self.absent]
+
+    def _listed_by(self, name: str) -> Sequence[DeviceInfo]:
+        """A backend lists a device that it cannot use with no dtypes, and `open` says why."""
         with _lock:
             if name not in self._found and (backend := self.plugins.backends.get(name)):
-                try:
-                    with _as_device_error(backend):
-                        self._found[name] = list(backend.devices())
-                    if not self._found[name]:
+                listed = []
+                with self._noting_absence(name, backend):
+                    if not (listed := list(backend.devices())):
                         raise DeviceError("it found no device")
-                except HalError as error:
-                    self._found[name], self.absent[name] = [], str(error)
+                for info in listed:
+                    if not info.dtypes:
+                        with self._noting_absence(info.spec, backend):
+                            self._opened[info] = backend.open(info, self.plugins)
+                self._found[name] = listed
             return self._found.get(name, [])
+
+    @contextmanager
+    def _noting_absence(self, name: str, backend: Backend) -> Iterator[None]:
+        try:
+            with _as_device_error(backend):
+                yield
+        except HalError as error:
+            self.absent[name] = str(error)
 
     def _named(self, spec: str, described: str) -> DeviceInfo:
         backend, _, wanted = (part.strip() for part in spec.casefold().partition(":"))
-        for info in self._devices_of(backend):
+        missing = backend
+        for info in self._listed_by(backend):
             if info.index == int(wanted) if wanted.isdecimal() else wanted in info.name.casefold():
-                return info
-        cause = f": {self.absent[backend]}" if backend in self.absent else ""
+                if info.spec not in self.absent:
+                    return info
+                missing = info.spec
+        cause = f": {self.absent[missing]}" if missing in self.absent else ""
         raise DeviceError(f"the device {described} is not present{cause}. {self._inventory()}")
 
     def _best(self) -> DeviceInfo:
