@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from hal_cuda.tensor_cores import TensorCores, are_asked_for
 
 HERE = Path(__file__).parent
 INSTRUCTIONS = (HERE / "tensor_cores.h").read_text()
+CANDIDATES = [one.name for one in TensorCores().candidates()]
 SKEWED = Filter((), (3, 2), (2, 1), (1, 2), ((1, 0), (2, 1)))
 
 
@@ -102,6 +104,30 @@ def test_channels_that_cannot_be_copied_in_aligned_chunks_are_declined(view):
     x = arranged(device, np.ones((1, 8, 3, 3), "f"), "channels_last")[view]
     with pytest.raises(hal.UnsupportedError, match="aligned runs of 16 bytes"):
         device.kernel("conv2d", x, x)
+
+
+def test_conformance_cases_reach_each_candidate_in_each_precision():
+    class Noting(Imitation):
+        """It computes nothing, since the imitation takes minutes over these cases."""
+
+        def compile(self, source, entry):
+            form = dict(re.findall(r"#define (IS_HALF|IS_SPLIT) (\d)", source))
+            return SimpleNamespace(launch=lambda *_: launched.add((subject, *form.values())))
+
+    launched = set()
+    for check in hal.Suite(Noting(132), operators=["conv2d"]).checks():
+        if (subject := check.subject).startswith("conv2d."):
+            check.run()
+    forms = [("1", "0"), ("0", "1"), ("0", "0")]  # float16, three products and tf32.
+    assert launched >= {(f"conv2d.{name}", *form) for name in CANDIDATES for form in forms}
+
+
+@pytest.mark.slow
+def test_conformance_cases_pass():
+    validation = hal.validate(Imitation(132), operators=["conv2d"])
+    assert validation, validation.failures
+    reached = {one.subject for one in validation.outcomes if one.reached}
+    assert reached == {f"conv2d.{name}" for name in CANDIDATES}
 
 
 def test_they_are_off_unless_asked_for(monkeypatch):

@@ -1,6 +1,7 @@
 """Convolution as an implicit product on tensor cores. It has not yet run on a GPU."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +29,7 @@ FIRST_ARCHITECTURE = 80
 """It brought tf32 and asynchronous copies."""
 
 _CHUNK_BYTES, _LINE_BYTES = 16, 128  # Of tensor_product.c.
-_STAGES = 3  # The largest tile then takes 96 KB, which every card since 8.0 can give a group.
+_STAGES = 3  # The largest tile then takes 96 KB and its rows' origins; some cards give only 99.
 _TILES = ((128, 128), (128, 64), (64, 64))
 
 
@@ -67,7 +68,12 @@ class TensorCores:
         ]
 
     def _whole(self, problem: Problem[Conv2d]) -> hal.Kernel:
-        tile = _choose_tile(problem)
+        for tile in _larger_tiles(problem):
+            with suppress(hal.UnsupportedError):  # The card has too little shared memory for it.
+                return self._in_tiles(problem, tile)
+        return self._in_tiles(problem, _TILES[-1])
+
+    def _in_tiles(self, problem: Problem[Conv2d], tile: tuple[int, int]) -> hal.Kernel:
         factors, scheme = _pack(problem, tile[1]), self._scheme(problem, tile)
         return scheme.convolve(problem, factors, problem.out, with_bias_fused(problem))
 
@@ -115,17 +121,16 @@ def _count(problem: Problem[Conv2d], tile: tuple[int, int]) -> int:
     return groups * ceil_div(filters // groups, tile[1]) * ceil_div(batch * height * width, tile[0])
 
 
-def _choose_tile(problem: Problem[Conv2d]) -> tuple[int, int]:
-    """The largest that the filters fill, and that leaves no multiprocessor idle."""
+def _larger_tiles(problem: Problem[Conv2d]) -> list[tuple[int, int]]:
+    """Those above the smallest that the filters fill, and that leave no multiprocessor idle."""
     # Three products keep two sets of sums, and there are no registers for two of the largest.
-    tiles = _TILES[1:] if _needs_three_products(problem) else _TILES
+    tiles = _TILES[1:-1] if _needs_three_products(problem) else _TILES[:-1]
     filters = problem.out.shape[1] // problem.operator.groups
-    fitting = (
+    return [
         tile
         for tile in tiles
         if -filters % tile[1] < _TILES[-1][1] and not needs_parts(problem, _count(problem, tile))
-    )
-    return next(fitting, _TILES[-1])
+    ]
 
 
 def _pack(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
