@@ -17,9 +17,17 @@ class CudaBackend(Backend):
         if not find_spec("cupy"):
             raise hal.DeviceError(
                 "CuPy is not installed. With an NVIDIA GPU, install compute-hal's extra "
-                "[cuda12] or [cuda13], by the CUDA version that nvidia-smi shows"
+                "[cuda13] if nvidia-smi shows CUDA 13 and the card has compute capability 7.5 or "
+                "more, and otherwise [cuda12], as for a GTX 10xx, a P100 or a V100"
             )
-        from hal_cuda.driver import list_devices
+        try:
+            from hal_cuda.driver import list_devices
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise hal.DeviceError(
+                f"CuPy cannot make its cache: {error}. Set CUPY_CACHE_DIR to a writable folder"
+            ) from error
 
         return list_devices()
 

@@ -1,5 +1,6 @@
 """A CUDA device."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -24,11 +25,15 @@ from hal.backend import (
     ceil_div,
 )
 from hal_cuda import interchange, nvrtc, tensor_cores
-from hal_cuda.driver import current, streaming
+from hal_cuda.driver import current, streaming, usable_architecture
 from hal_cuda.queue import CudaQueue
 
 _DLPACK_CUDA = 2
+_CAPTURE_TRIES = 3
+_SPOILT_CAPTURE = range(900, 909)  # Errors' codes, in the runtime's numbering and in the driver's.
 WORK_GROUPS = WorkGroups(max_size=1024, local_bytes=48 * 1024)  # The same on every card.
+
+_log = logging.getLogger("hal")
 
 
 class CudaProgram(Program):
@@ -64,10 +69,11 @@ class CudaDevice(hal.Device):
     def __init__(self, info: hal.DeviceInfo, registry: Registry) -> None:
         super().__init__(info, registry)
         self.dlpack_device = (_DLPACK_CUDA, info.index)
+        self.architecture = usable_architecture(info)
         with current(self):
-            card = cupy.cuda.Device()
-            self.work_groups = replace(WORK_GROUPS, units=card.attributes["MultiProcessorCount"])
-            self.architecture = int(card.compute_capability)
+            card = cupy.cuda.runtime.getDeviceProperties(info.index)
+        self.work_groups = replace(WORK_GROUPS, units=card["multiProcessorCount"])
+        self._shared_limit = card["sharedMemPerBlockOptin"]
         self._uses_tensor_cores = (
             tensor_cores.are_asked_for() and self.architecture >= tensor_cores.FIRST_ARCHITECTURE
         )
@@ -112,14 +118,35 @@ class CudaDevice(hal.Device):
             kernel = cupy.RawModule(path=str(cubin)).get_function(entry)
             # Shared memory beyond 48 KB cannot be declared, but has to be given at each launch.
             wanted = re.search(r"^#define HAL_SHARED_BYTES (\d+)$", source, re.MULTILINE)
-            return CudaProgram(kernel, int(wanted[1]) if wanted else 0)
+            given = int(wanted[1]) if wanted else 0
+            if given and (total := given + kernel.shared_size_bytes) > self._shared_limit:
+                raise hal.UnsupportedError(
+                    f"it needs {total:,} bytes of shared memory, but {self.info.name} allows "
+                    f"{self._shared_limit:,}"
+                )
+            return CudaProgram(kernel, given)
 
     def tensor_kernels(self) -> list[Candidate]:
         return tensor_cores.TensorCores().candidates() if self._uses_tensor_cores else []
 
     def record(self, launches: Sequence[Launch]) -> Replay:
-        """One CUDA graph. It holds no memory: the kernels that were recorded do."""
-        enqueue, capture = super().record(launches), CudaQueue(self)
+        """One CUDA graph, or plain launches if other threads keep spoiling its capture.
+
+        Any library does that by waiting for the whole device.
+        """
+        enqueue = super().record(launches)
+        for _ in range(_CAPTURE_TRIES):
+            try:
+                return self._capture(enqueue)
+            except hal.DeviceError as error:
+                if getattr(error.__cause__, "status", None) not in _SPOILT_CAPTURE:
+                    raise
+        _log.warning("%s cannot capture a graph, and launches kernels one by one", self.info.spec)
+        return enqueue
+
+    def _capture(self, enqueue: Replay) -> Replay:
+        """The graph holds no memory: the kernels that were recorded do."""
+        capture = CudaQueue(self)
         with self._capturing, current(self):
             capture.native.begin_capture()
             try:
