@@ -1,5 +1,6 @@
 """The OpenCL backend, on PyOpenCL. Nothing here imports it until devices are listed."""
 
+import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,11 +9,17 @@ import hal
 from hal.backend import Backend, Candidate, Registry, hookimpl
 from hal_opencl.extension import OpenClExtension
 
+# The folder has a CL/cl.h, so that one source builds everywhere.
+_APPLES_FLAGS = (f"-I{Path(__file__).with_name('apple')}", "-framework", "OpenCL")
+
 
 class OpenClBackend(Backend):
     name = "opencl"
     api_version = 1
-    extension_flags = ("-DCL_TARGET_OPENCL_VERSION=120", "-lOpenCL")
+    extension_flags = (
+        "-DCL_TARGET_OPENCL_VERSION=120",
+        *(_APPLES_FLAGS if sys.platform == "darwin" else ("-lOpenCL",)),
+    )
 
     def devices(self) -> list[hal.DeviceInfo]:
         if not find_spec("pyopencl"):
@@ -23,9 +30,12 @@ class OpenClBackend(Backend):
 
     def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
         from hal_opencl.device import OpenClDevice
-        from hal_opencl.driver import native_devices
+        from hal_opencl.driver import native_devices, obstacle
 
-        return OpenClDevice(info, registry, native_devices()[info.index])
+        native = native_devices()[info.index]
+        if cause := obstacle(native):
+            raise hal.DeviceError(f"{info.name} cannot be used: {cause}")
+        return OpenClDevice(info, registry, native)
 
 
 @hookimpl

@@ -21,7 +21,7 @@ from hal.backend import (
     read_source,
 )
 from hal_opencl.driver import DRIVER
-from hal_opencl.program import OpenClProgram, build
+from hal_opencl.program import OpenClProgram
 from hal_opencl.queue import OpenClQueue
 
 _GPU_GROUP_SIZE = 256
@@ -86,7 +86,7 @@ class OpenClDevice(hal.Device):
     def compile(self, source: str, entry: str) -> Program:
         group_size = _CPU_GROUP_SIZE if self._uses_vectors else _GPU_GROUP_SIZE
         with DRIVER.calling():
-            return OpenClProgram(build(self.context, source), entry, group_size)
+            return OpenClProgram(self.context, source, entry, group_size)
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         bound = []

@@ -1,7 +1,9 @@
 """Building and launching OpenCL programs."""
 
+import functools
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -9,53 +11,68 @@ from pyopencl.characterize import has_src_build_cache
 
 import hal
 from hal.backend import Arguments, Lock, Program, Replay, cached_build, ceil_div
+from hal_opencl import pocl
 from hal_opencl.driver import DRIVER
+from hal_opencl.parameters import passes_values_in_memory
 
 # Some drivers log their progress, which PyOpenCL would pass on as a warning.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
-def build(context: cl.Context, source: str) -> cl.Program:
+def build(context: cl.Context, source: str, entry: str) -> tuple[cl.Program, cl.Kernel]:
+    """From a cached binary if the driver takes it, and otherwise from the source."""
     (native,) = context.devices
+    pocl.check_linker(native)
     options = ["-cl-std=CL1.2", "-w"]
     if native.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
-    def from_source(cache_folder: str | None = None) -> cl.Program:
+    @functools.cache
+    def from_source() -> cl.Program:
         program = cl.Program(context, source)
         try:
-            program.build(options, cache_dir=cache_folder)
+            # PyOpenCL would keep a second copy in the user's folder, and fails if it cannot.
+            program.build(options, cache_dir=False)  # type: ignore[arg-type]
         except cl.RuntimeError as error:
+            pocl.check_cache(native.platform)
             raise hal.CompileError(f"{native.name} rejected a kernel: {error}") from None
         return program
 
     def compile_to(path: Path) -> None:
-        # PyOpenCL would keep a second copy in the user's folder, and fails if it cannot.
-        path.write_bytes(from_source(str(path.parent)).binaries[0])
+        path.write_bytes(from_source().binaries[0])
 
     # Such a driver needs no cache of ours, and PoCL would compile a second time to give a binary.
-    if has_src_build_cache(native):
-        return from_source()
-    added = os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
-    target = [native.platform.version, native.name, native.driver_version, *options, *added]
-    path = cached_build("\n".join(target), source, compile_to)
-    program = cl.Program(context, [native], [path.read_bytes()])
-    program.build(options)
-    return program
+    if not has_src_build_cache(native):
+        added = os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
+        target = [native.platform.version, native.name, native.driver_version, *options, *added]
+        # Apple's drivers may refuse a binary of their own, at any of these steps.
+        with suppress(cl.Error):
+            binary = cached_build("\n".join(target), source, compile_to).read_bytes()
+            return _with_kernel(cl.Program(context, [native], [binary]).build(options), entry)
+    return _with_kernel(from_source(), entry)
+
+
+def _with_kernel(program: cl.Program, entry: str) -> tuple[cl.Program, cl.Kernel]:
+    try:
+        return program, cl.Kernel(program, entry)
+    except OSError as error:
+        raise hal.FileError(
+            f"PyOpenCL cannot make its cache: {error}; set PYOPENCL_NO_CACHE=1"
+        ) from error
 
 
 class OpenClProgram(Program):
     """Its group size is fixed, since drivers compile again for each one."""
 
-    def __init__(self, program: cl.Program, entry: str, preferred_group_size: int) -> None:
-        self._program, self._entry = program, entry
-        try:
-            self._kernel, self._lock = cl.Kernel(program, entry), Lock()
-        except OSError as error:
-            raise hal.FileError(
-                f"PyOpenCL cannot make its cache: {error}; set PYOPENCL_NO_CACHE=1"
-            ) from error
-        (native,), about = program.devices, cl.kernel_work_group_info
+    def __init__(
+        self, context: cl.Context, source: str, entry: str, preferred_group_size: int
+    ) -> None:
+        (native,), about = context.devices, cl.kernel_work_group_info
+        self._context, self._entry, self._lock = context, entry, Lock()
+        self._has_values_in_memory = passes_values_in_memory(native, source)
+        if self._has_values_in_memory:
+            source = f"#define HAL_VALUES_IN_MEMORY\n{source}"
+        self._program, self._kernel = build(context, source, entry)
         largest = self._kernel.get_work_group_info(about.WORK_GROUP_SIZE, native)
         required = self._kernel.get_work_group_info(about.COMPILE_WORK_GROUP_SIZE, native)[0]
         if required > largest:
@@ -67,23 +84,33 @@ class OpenClProgram(Program):
     def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
         # A kernel object holds its arguments until it is enqueued, so threads take turns.
         with self._lock, DRIVER.calling():
-            _set_arguments(self._kernel, window, arguments)
+            values = self._values(arguments)  # A buffer must live until the queue holds it.
+            _set_arguments(self._kernel, window, values, arguments)
             cl.enqueue_nd_range_kernel(queue.native, self._kernel, *self._sizes(window))
 
     def bind(self, window: hal.Window, arguments: Arguments) -> Replay:
         """A launch with a kernel object of its own, whose arguments are set once and for all."""
         kernel, sizes = cl.Kernel(self._program, self._entry), self._sizes(window)
-        _set_arguments(kernel, window, arguments)
+        values = self._values(arguments)
+        _set_arguments(kernel, window, values, arguments)
 
-        def enqueue(queue: hal.Queue) -> None:
+        def enqueue(queue: hal.Queue, _keep_alive: object = values) -> None:
             cl.enqueue_nd_range_kernel(queue.native, kernel, *sizes)
 
         return enqueue
+
+    def _values(self, arguments: Arguments) -> bytes | cl.Buffer:
+        if not self._has_values_in_memory:
+            return arguments.values
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._context, flags, hostbuf=arguments.values)
 
     def _sizes(self, window: hal.Window) -> tuple[tuple[int], tuple[int]]:
         return (ceil_div(window.size, self._group_size) * self._group_size,), (self._group_size,)
 
 
-def _set_arguments(kernel: cl.Kernel, window: hal.Window, arguments: Arguments) -> None:
-    for position, value in enumerate([window.packed, arguments.values, *arguments.buffers]):
+def _set_arguments(
+    kernel: cl.Kernel, window: hal.Window, values: bytes | cl.Buffer, arguments: Arguments
+) -> None:
+    for position, value in enumerate([window.packed, values, *arguments.buffers]):
         kernel.set_arg(position, value)

@@ -5,12 +5,12 @@ from typing import Self
 import pyopencl as cl
 
 import hal
-from hal_opencl.driver import DRIVER
+from hal_opencl.driver import DRIVER, tick_seconds
 
 
 class OpenClEvent(hal.Event):
-    def __init__(self, device: hal.Device, native: cl.Event) -> None:
-        self.device, self.native = device, native
+    def __init__(self, device: hal.Device, native: cl.Event, tick_seconds: float) -> None:
+        self.device, self.native, self._tick_seconds = device, native, tick_seconds
 
     @property
     def done(self) -> bool:
@@ -24,7 +24,7 @@ class OpenClEvent(hal.Event):
     def seconds_since(self, earlier: Self) -> float:
         with DRIVER.calling():
             cl.wait_for_events([earlier.native, self.native])
-            return (self.native.profile.end - earlier.native.profile.end) * 1e-9
+            return (self.native.profile.end - earlier.native.profile.end) * self._tick_seconds
 
 
 class OpenClQueue(hal.Queue):
@@ -33,6 +33,7 @@ class OpenClQueue(hal.Queue):
         with DRIVER.calling():
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self._native = cl.CommandQueue(context, properties=timed)
+            self._tick_seconds = tick_seconds(context.devices[0])
 
     @property
     def native(self) -> cl.CommandQueue:
@@ -42,7 +43,7 @@ class OpenClQueue(hal.Queue):
         with DRIVER.calling():
             marker = cl.enqueue_marker(self._native)
             self._native.flush()  # Until then, the driver need not start anything.
-        return OpenClEvent(self.device, marker)
+        return OpenClEvent(self.device, marker, self._tick_seconds)
 
     def wait(self, event: hal.Event) -> None:
         with DRIVER.calling():

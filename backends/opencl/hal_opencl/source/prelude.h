@@ -20,14 +20,20 @@ typedef ulong hal_uint64;
 #define HAL_UNROLL _Pragma("unroll")
 #define HAL_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 
+#ifdef HAL_VALUES_IN_MEMORY  // They are more than the device takes as parameters.
+#define HAL_VALUES_PARAMETER __global const hal_values* restrict hal_passed
+#define HAL_VALUES (*hal_passed)
+#else
+#define HAL_VALUES_PARAMETER const hal_values hal_passed
+#define HAL_VALUES hal_passed
+#endif
+
 #define HAL_PARAMETER(number) , __global void* hal_buffer##number
-#define HAL_KERNEL(name)                        \
-  __kernel void name(const hal_window hal_part, \
-                     const hal_values hal_passed HAL_BUFFERS(HAL_PARAMETER))
+#define HAL_KERNEL(name) \
+  __kernel void name(const hal_window hal_part, HAL_VALUES_PARAMETER HAL_BUFFERS(HAL_PARAMETER))
 #define HAL_GROUP_KERNEL(name) \
   __attribute__((reqd_work_group_size(HAL_GROUP_SIZE, 1, 1))) HAL_KERNEL(name)
 #define HAL_WINDOW hal_part
-#define HAL_VALUES hal_passed
 #define HAL_BUFFER(number) hal_buffer##number
 
 #define HAL_GROUP_ID get_group_id(0)
