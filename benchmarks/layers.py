@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import hal
-from benchmarks.models import CPU_BATCH, GPU_BATCH
+from benchmarks.models import large_batch
 from benchmarks.peers import convolution, finished
 from benchmarks.results import OURS, Setting
 from benchmarks.timing import Contest
@@ -35,7 +35,7 @@ _OTHERS = (Layer(64, 56, 256, 1), Layer(1024, 14, 256, 1), Layer(144, 56, 144, 3
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     for layer in (*RESNET, *_OTHERS):
-        for batch in (1, GPU_BATCH if device.info.is_gpu else CPU_BATCH):
+        for batch in sorted({1, large_batch(device, setting)}):
             yield _contest(device, layer, batch)
 
 

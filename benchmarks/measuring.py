@@ -3,15 +3,17 @@
 import ctypes
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
 
 import hal
+from benchmarks import report
 from benchmarks.results import Run, Setting
-from benchmarks.timing import hold, take_turn
+from benchmarks.timing import Contest, hold, take_turn
 from hal_cpu.compiler import Compiler
 
 SUITES = ("models", "layers", "patches", "batches", "callers", "startup")
@@ -20,21 +22,48 @@ SUITES = ("models", "layers", "patches", "batches", "callers", "startup")
 _CHAINS, _LINKS = 12, 64  # Enough independent sums to hide their latency, in 16 registers.
 
 
-def measure(setting: Setting, suites: Sequence[str], rounds: int) -> Run:
+def measure(
+    setting: Setting, suites: Sequence[str], rounds: int, save: Callable[[Run], None]
+) -> Run:
     for name in ("HAL_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"):
         os.environ[name] = str(setting.threads)
     if setting.avx2:
         _hide_avx512()
-    device, results = hal.device(setting.device), {name: [] for name in suites}
-    with Console(stderr=True).status("Starting") as status:
-        # On a shared machine the limit comes and goes, so it is tried again after each suite.
-        limit = _limit_gflops(device)
-        for name in suites:
-            for contest in importlib.import_module(f"benchmarks.{name}").contests(device, setting):
-                status.update(contest.work)
-                results[name].append(hold(contest, rounds))
-            limit = max(limit, _limit_gflops(device))
-    return Run(device.info.spec, device.info.name, setting.threads, setting.avx2, limit, results)
+    device = hal.device(setting.device)
+    run = Run(device.info.spec, device.info.name, setting.threads, setting.avx2, 0, {})
+    run = _with_limit(run, device)
+    for name in suites:
+        suite = importlib.import_module(f"benchmarks.{name}")
+        hold_all(run, name, suite.contests(device, setting), rounds, save)
+        run = _with_limit(run, device)  # On a shared machine it comes and goes.
+    save(run)
+    return run
+
+
+def hold_all(
+    run: Run, suite: str, contests: Iterable[Contest], rounds: int, save: Callable[[Run], None]
+) -> None:
+    """Add a suite to `run`. Each row is printed and saved at once; a failure spares the rest."""
+    results = run.suites[suite] = []
+
+    @contextmanager
+    def noting_failure(work: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # A peer may raise anything.
+            run.failures.append(f"{work} FAILS: {type(error).__name__}: {error}")
+            print(run.failures[-1], flush=True)
+        save(run)
+
+    with noting_failure(f"the rest of {suite}"):
+        for contest in contests:
+            with noting_failure(contest.work):
+                results.append(hold(contest, rounds))
+                report.print_row(results[-1], run)
+
+
+def _with_limit(run: Run, device: hal.Device) -> Run:
+    return replace(run, limit_gflops=max(run.limit_gflops, _limit_gflops(device)))
 
 
 def _hide_avx512() -> None:

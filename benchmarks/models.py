@@ -15,19 +15,26 @@ from hal.function.importing import import_model
 from hal.function.plans import layouts_of
 from hal.function.tracing import trace
 
-CPU_BATCH, GPU_BATCH = 16, 32
+_CPU_BATCH, _GPU_BATCH = 16, 32
+_OURS_ON_CPU = f"{OURS} on cpu"
 _PAGE = (320, 640)
 _TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
 
 
+def large_batch(device: hal.Device, setting: Setting, on_cpu: int = _CPU_BATCH) -> int:
+    return setting.batch or (_GPU_BATCH if device.info.is_gpu else on_cpu)
+
+
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
-    for name in networks.USUAL:
+    if unknown := set(setting.networks) - set(networks.TIMM_NAMES):
+        raise ValueError(f"there is no network {min(unknown)!r}, only {list(networks.TIMM_NAMES)}")
+    for name in setting.networks or networks.USUAL:
         path = networks.exported(name, setting.folder)
-        for batch in (1, GPU_BATCH if device.info.is_gpu else CPU_BATCH):
+        for batch in sorted({1, large_batch(device, setting)}):
             images = np.repeat(networks.photograph(), batch, axis=0)
             for precision in _TOLERANCES if device.info.is_gpu else ["float32"]:
                 yield _contest(device, setting, name, path, images, precision)
-    if not device.info.is_gpu:
+    if not device.info.is_gpu and not setting.networks:
         path = networks.exported("mobilenetv3", setting.folder)
         yield _contest(device, setting, "mobilenetv3", path, networks.photograph())
         path = paddle.fetched(paddle.DETECTOR, setting.folder)
@@ -49,15 +56,19 @@ def _contest(
     feeds, output = {function.inputs[0].name: images}, function.outputs[0].name
     work = f"{name}, batch {len(images)}"
     if device.info.is_gpu:
-        work, rivals = f"{work}, {precision}", peers.on_gpu(name, images, precision)
+        work = f"{work}, {precision}"
+        rivals = peers.on_gpu(name, images, precision, fusing=setting.fusing_peers)
     else:
         rivals = peers.on_cpu(name, path, images, setting.threads)
+    if device.info.backend != "cpu":
+        on_cpu = hal.load(path, "cpu")
+        rivals[_OURS_ON_CPU] = lambda: on_cpu.evaluate(feeds)[output]
     return Contest(
         work,
         {OURS: lambda: function.evaluate(feeds)[output], **rivals},
         tolerance or _TOLERANCES[precision],
         operations=_operations(path, feeds),
-        guests=peers.FUSING_ON_GPU,
+        guests=(*peers.FUSING_ON_GPU, _OURS_ON_CPU),
     )
 
 

@@ -6,6 +6,7 @@ The ResNets' weights are downloaded. With HF_HUB_OFFLINE=1 they are seeded, as t
 """
 
 import argparse
+import functools
 import os
 import sys
 import types
@@ -46,6 +47,7 @@ def photograph() -> NDArray[np.float32]:
     return np.ascontiguousarray(normalised.transpose(2, 0, 1)[np.newaxis], dtype=np.float32)
 
 
+@functools.cache
 def build(name: str) -> torch.nn.Module:
     """The network in inference mode. Those that are not `PRETRAINED` get seeded weights."""
     torch.manual_seed(0)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import hal
 from benchmarks.layers import RESNET, Layer
-from benchmarks.models import GPU_BATCH
+from benchmarks.models import large_batch
 from benchmarks.peers import finished
 from benchmarks.results import OURS, Setting
 from benchmarks.timing import Contest
@@ -18,12 +18,12 @@ _CPU_BATCH = 8
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     for layer in RESNET:
-        yield from _contests(device, layer)
+        yield from _contests(device, layer, large_batch(device, setting, _CPU_BATCH))
 
 
-def _contests(device: hal.Device, layer: Layer) -> Iterator[Contest]:
+def _contests(device: hal.Device, layer: Layer, batch: int) -> Iterator[Contest]:
     options = {"kernel_size": layer.size, "stride": layer.stride, "padding": layer.size // 2}
-    batch, place = (GPU_BATCH, "cuda") if device.info.is_gpu else (_CPU_BATCH, "cpu")
+    place = "cuda" if device.info.is_gpu else "cpu"
     shape = (batch, layer.channels, layer.pixels, layer.pixels)
     x = torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32)).to(place)
     cols = functional.unfold(x, **options)

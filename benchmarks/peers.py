@@ -38,7 +38,9 @@ def on_cpu(name: str, path: Path, images: Array, threads: int) -> dict[str, Call
     return rivals
 
 
-def on_gpu(name: str, images: Array, precision: Precision) -> dict[str, Callable[[], Any]]:
+def on_gpu(
+    name: str, images: Array, precision: Precision, *, fusing: bool
+) -> dict[str, Callable[[], Any]]:
     """Each is PyTorch on cuDNN in a CUDA graph, with batch norm folded."""
     _set_cudnn(precision)
     forms = {
@@ -49,7 +51,11 @@ def on_gpu(name: str, images: Array, precision: Precision) -> dict[str, Callable
     }
     torch.compiler.reset()  # It gives up on a class that it has compiled too often.
     dtype = torch.float16 if precision == "float16" else torch.float32
-    return {label: _cuda_graph(name, images, dtype, *form) for label, form in forms.items()}
+    return {
+        label: _cuda_graph(name, images, dtype, *form)
+        for label, form in forms.items()
+        if fusing or label not in FUSING_ON_GPU
+    }
 
 
 def convolution(layer: torch.nn.Conv2d, images: Array, place: str) -> Callable[[], Any]:

@@ -1,9 +1,23 @@
-"""Results as tables on the terminal."""
+"""Results on the terminal and in a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.results import Result, Run
+from benchmarks.results import Result, Run, write_runs
+
+
+def save(path: Path | None, earlier: Sequence[Run], run: Run) -> None:
+    if path:
+        write_runs(path, [*earlier, run])
+
+
+def print_row(result: Result, run: Run) -> None:
+    cells = _cells(result, run.limit_gflops)
+    cells |= {f"distance from {name}": f"{far:.1e}" for name, far in result.distances.items()}
+    print(f"{run.label}: {result.work}", *map(": ".join, cells.items()), sep=" | ", flush=True)
 
 
 def print_tables(run: Run) -> None:
@@ -15,6 +29,8 @@ def print_tables(run: Run) -> None:
     for suite, results in run.suites.items():
         if results:
             console.print(_table(suite, results, run.limit_gflops))
+    for failure in run.failures:
+        print(failure)
 
 
 def _table(suite: str, results: list[Result], limit: float) -> Table:

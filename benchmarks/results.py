@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+from hal.core.writing import replacing
 
 OURS = "hal"
 
@@ -17,6 +19,11 @@ class Setting:
     avx2: bool
     folder: Path
     """Where the networks are kept."""
+    networks: Sequence[str] = ()
+    """Those that `models` is kept to, if any."""
+    batch: int | None = None
+    """In place of each suite's large batch."""
+    fusing_peers: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Result:
     gflops: float | None
     """Ours, counting the plain algorithm's operations."""
     peak_bytes: dict[str, int]
+    distances: dict[str, float] = field(default_factory=dict)
+    """Of each other contestant's result from ours, relative to its largest value."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,8 @@ class Run:
     avx2: bool
     limit_gflops: float
     suites: dict[str, list[Result]]
+    failures: list[str] = field(default_factory=list)
+    """For each work that has no result, why."""
 
     @property
     def label(self) -> str:
@@ -51,7 +62,9 @@ class Run:
 
 
 def write_runs(path: Path, runs: Sequence[Run]) -> None:
-    path.write_text(json.dumps({"version": 1, "runs": list(map(asdict, runs))}))
+    """A process that is killed meanwhile leaves the file as it was."""
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"version": 1, "runs": list(map(asdict, runs))}))
 
 
 def read_runs(path: Path) -> list[Run]:

@@ -30,7 +30,7 @@ class Contest:
 
 
 def hold(contest: Contest, rounds: int) -> Result:
-    _check_agreement(contest)
+    distances = _check_agreement(contest)
     times: dict[str, list[float]] = {name: [] for name in contest.contestants}
     for _ in range(rounds):
         for name, run in contest.contestants.items():
@@ -46,17 +46,21 @@ def hold(contest: Contest, rounds: int) -> Result:
         quartiles=(low, high),
         gflops=contest.operations / medians[OURS] / 1e9 if contest.operations else None,
         peak_bytes=dict(contest.peak_bytes),
+        distances=distances,
     )
 
 
-def _check_agreement(contest: Contest) -> None:
-    ours = np.asarray(contest.contestants[OURS](), float)
+def _check_agreement(contest: Contest) -> dict[str, float]:
+    """How far each other contestant is from ours. One that is too far raises."""
+    ours, distances = np.asarray(contest.contestants[OURS](), float), {}
     for name, run in contest.contestants.items():
         result = run()
         theirs = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
-        distance = np.abs(ours - theirs).max() / np.abs(theirs).max()
-        if not distance <= contest.tolerance:
-            raise SystemExit(f"{contest.work}: {name} is {distance:.1e} away from {OURS}")
+        distances[name] = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+    if far := [name for name, distance in distances.items() if not distance <= contest.tolerance]:
+        each = ", ".join(f"{name} by {distances[name]:.1e}" for name in far)
+        raise ArithmeticError(f"{OURS} differs from {each}, and {contest.tolerance:g} is allowed")
+    return {name: distance for name, distance in distances.items() if name != OURS}
 
 
 def take_turn(run: Callable[[], Any]) -> float:

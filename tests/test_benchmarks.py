@@ -1,0 +1,52 @@
+"""The benchmark keeps what it has measured. Nothing here depends on how long anything takes."""
+
+import importlib
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    names = ("measuring", "report", "results", "timing")
+    modules = SimpleNamespace(**{n: importlib.import_module(f"benchmarks.{n}") for n in names})
+    monkeypatch.setattr(modules.timing, "take_turn", lambda run: 1.0)
+    return modules
+
+
+def test_each_row_is_printed_and_saved_at_once_and_no_failure_loses_another(
+    benchmarks, tmp_path, capsys
+):
+    path, seen = tmp_path / "results.json", []
+
+    def contest(work, theirs):
+        contestants = {"hal": lambda: np.float32([1, 4]), "peer": theirs}
+        return benchmarks.timing.Contest(work, contestants, tolerance=0.3)
+
+    def contests():
+        yield contest("first", lambda: [2, 4])
+        seen.extend([capsys.readouterr().out, *benchmarks.results.read_runs(path)])
+        yield contest("far", lambda: [1, 2])
+        yield contest("not a number", lambda: [1, np.nan])
+        yield contest("raising", lambda: 1 / 0)
+        yield contest("last", lambda: [1, 4])
+        raise MemoryError("full")
+
+    run = benchmarks.results.Run("toy:0", "Toy", 1, False, 1.0, {})
+    save = partial(benchmarks.report.save, path, [])
+    benchmarks.measuring.hold_all(run, "layers", contests(), 1, save)
+
+    printed, early = seen
+    assert "first | hal, ms: 1000.00 | peer, ms: 1000.00" in printed
+    assert [(one.work, one.distances) for one in early.suites["layers"]] == [
+        ("first", {"peer": 0.25})
+    ]
+    (saved,) = benchmarks.results.read_runs(path)
+    assert [one.work for one in saved.suites["layers"]] == ["first", "last"]
+    works = [failure.partition(" FAILS")[0] for failure in saved.failures]
+    assert works == ["far", "not a number", "raising", "the rest of layers"]
+    assert "hal differs from peer by 1.0e+00, and 0.3 is allowed" in capsys.readouterr().out
