@@ -1,5 +1,6 @@
 """What is particular to CUDA and CuPy. It needs a GPU, and a PyTorch that can use it."""
 
+import contextlib
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -77,13 +78,17 @@ def test_plan_replays_as_one_graph_that_outlives_the_garbage(cuda, image, monkey
     assert len(plan._recording._replays) == 1
 
 
-def test_capture_survives_other_threads_allocating_and_waiting(cuda, image):
+@pytest.mark.parametrize("is_foreign", [False, True])
+def test_capture_survives_other_threads_allocating_and_waiting(cuda, image, is_foreign):
     expected, stop = scores(hal.load(build_network(), cuda), image), threading.Event()
 
     def disturb():
         while not stop.is_set():
             cuda.tensor(np.ones(1 << 16))
             cuda.trim()
+            if is_foreign:
+                with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):  # It met a capture.
+                    cupy.cuda.runtime.deviceSynchronize()
 
     with ThreadPoolExecutor(1) as threads:
         disturbing = threads.submit(disturb)
@@ -229,6 +234,19 @@ def test_fork_works_until_cuda_is_used_and_then_raises(tmp_path, before, expecte
         os.wait()
     """
     assert expected in run_script(tmp_path, script)
+
+
+def test_only_the_card_in_use_has_a_context(tmp_path):
+    script = """
+        import cupy, hal
+        from hal_cuda.driver import has_context
+        cards = range(cupy.cuda.runtime.getDeviceCount())
+        last = hal.device(f"cuda:{cards[-1]}")
+        last.tensor([1]).copy().numpy()
+        last.trim()
+        print([card for card in cards if has_context(card)] == [cards[-1]])
+    """
+    assert run_script(tmp_path, script) == "True"
 
 
 def test_worker_has_its_card_and_stream_current():
