@@ -38,6 +38,7 @@ CASES = [
     ("matmul", [(2, 1, 3, 5), (4, 5, 6)], {}),
     ("matmul", [(67, 35), (35, 70)], {}),
     ("conv2d", [IMAGES, (70, 4, 3, 3)], {"padding": 1}),
+    ("conv2d", [(1, 16, 5, 3), (9, 16, 3, 3)], {"padding": 1}),  # Tensor cores need 8n channels.
     ("conv2d", [(1, 34, 5, 3), (3, 34, 3, 3), (3,)], {"padding": 1}),
     ("conv2d", [IMAGES, (4, 1, 3, 3), (4,)], {"groups": 4, "padding": 2, "dilation": 2}),
     ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], {"groups": 2, "stride": 2, "padding": (1, 2)}),
