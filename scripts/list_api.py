@@ -26,6 +26,7 @@ _INTERNAL = {
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
 }
+_INHERITED_FROM_C = {"Lock": {"__enter__": "()", "__exit__": "(*exception)"}}
 
 
 def parameters(function: Callable[..., Any]) -> str:
@@ -49,6 +50,8 @@ def _members(kind: type) -> Iterator[str]:
     """Those that it has from no other public class."""
     public = {getattr(module, name) for module in (hal, hal.backend) for name in _classes(module)}
     inherited = {base for one in kind.__mro__[1:] if one in public for base in one.__mro__}
+    for name, signature in _INHERITED_FROM_C.get(kind.__name__, {}).items():
+        yield getattr(kind, name).__name__ + signature
     for base in kind.__mro__:
         if base in inherited or not base.__module__.startswith("hal."):
             continue

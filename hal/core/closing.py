@@ -1,24 +1,32 @@
 """Objects that threads call into, and that any of them may close."""
 
-import os
+import functools
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Self
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any, Self, TypeVar, cast
 
 from hal.core.errors import StateError
-from hal.core.locks import Lock
+from hal.core.extension import Extension
+from hal.core.locks import Lock, is_held_here
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Closeable(ABC):
-    """Counts the calls that are running, so that `close` frees nothing from under one."""
+    """Knows the calls that are running, so that `close` frees nothing from under one.
+
+    Each thread holds a lock of its own during a call. So what frees locks after Ctrl-C and `fork`
+    also ends the calls, and there is no count to go wrong.
+    """
 
     def __init__(self) -> None:
         self._closed = False
-        self._callers: list[int] = []
-        self._callers_changed = threading.Condition()
+        self._callers: defaultdict[int, Lock] = defaultdict(Lock)
+        self._releasing = Lock()
         with _listing:
             _open.add(self)
 
@@ -28,11 +36,13 @@ class Closeable(ABC):
 
     def close(self) -> None:
         """Refuse new calls, wait for running ones, and free everything. Closing twice is fine."""
-        with self._callers_changed:
-            if threading.get_ident() in self._callers:
-                raise StateError(f"{self} cannot be closed from inside one of its own calls")
-            self._closed = True
-            self._callers_changed.wait_for(lambda: not self._callers)
+        if is_held_here(self._callers[threading.get_ident()]):
+            raise StateError(f"{self} cannot be closed from inside one of its own calls")
+        self._closed = True
+        for caller in self._callers.copy().values():
+            with caller:
+                pass
+        with self._releasing:
             if self in _open:
                 with _listing:
                     _open.remove(self)
@@ -42,24 +52,25 @@ class Closeable(ABC):
     def _release(self) -> None:
         """Free what the calls used. This runs once, when there are none."""
 
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
-        with self._callers_changed:
-            if self._closed:
-                raise StateError(f"{self} is closed; load it again to use it")
-            self._callers.append(threading.get_ident())
-        try:
-            yield
-        finally:
-            with self._callers_changed:
-                self._callers.remove(threading.get_ident())
-                self._callers_changed.notify_all()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def while_open(method: Method) -> Method:
+    """Make a method of a `Closeable` one of the calls that `close` waits for, and then refuses."""
+
+    @functools.wraps(method)
+    def call(self: Closeable, *args: Any, **kwargs: Any) -> Any:
+        # The lock comes first: a `close` that this does not see will find it held.
+        with self._callers[threading.get_ident()]:
+            if self._closed:
+                raise StateError(f"{self} is closed; load it again to use it")
+            return method(self, *args, **kwargs)
+
+    return cast(Method, call)
 
 
 _open: weakref.WeakSet[Closeable] = weakref.WeakSet()
@@ -71,18 +82,8 @@ def still_open() -> list[Closeable]:
         return list(_open)
 
 
-def close_all(some: Iterable[Closeable]) -> None:
-    """Close each, even if another raises."""
+def close_all(some: Iterable[Closeable | Extension]) -> None:
+    """Close each from the last to the first, even if another raises."""
     with ExitStack() as stack:
         for one in some:
             stack.callback(one.close)
-
-
-def _forget_other_threads() -> None:
-    for one in _open:
-        one._callers = [caller for caller in one._callers if caller == threading.get_ident()]
-        one._callers_changed = threading.Condition()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)

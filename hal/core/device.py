@@ -19,7 +19,7 @@ from hal.core.block import Block
 from hal.core.caching import cached_property
 from hal.core.dtypes import DTYPES, Array, DType, as_array
 from hal.core.errors import ArgumentError, FileError, UnsupportedError
-from hal.core.extension import Extension
+from hal.core.extension import Extension, hold_until_closed
 from hal.core.integers import as_integer
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
@@ -285,6 +285,7 @@ class Device(ABC):
         extension = self.registry.load_extension(self, Path(path).absolute())
         if extension is None:
             raise UnsupportedError(f"no plugin can load the extension {path} on {self.info.spec}")
+        hold_until_closed(extension)
         return extension
 
     def __repr__(self) -> str:

@@ -1,5 +1,7 @@
 """Native code loaded at run time."""
 
+import functools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
@@ -14,7 +16,8 @@ from hal.core.tensor import Tensor
 class Extension(ABC):
     """A library of named functions on one device, from `Device.load_extension`.
 
-    Each load has its own state, and any thread may call it. The caller closes it.
+    Each load has its own state, and any thread may call it. The caller closes it, or else
+    `hal.shutdown` does, or the end of the program.
     """
 
     @property
@@ -46,3 +49,34 @@ class Extension(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_unclosed: dict[int, Extension] = {}
+"""By identity, since a plugin's class need not be hashable."""
+
+
+def hold_until_closed(extension: Extension) -> None:
+    """Keep it for `take_unclosed`, so that its clean-up runs even if its owner forgets it."""
+    if id(extension) in _unclosed:
+        return
+    close = extension.close
+
+    # Nothing in the interface says whether it is closed, nor that closing twice is fine.
+    @functools.wraps(close)
+    def close_and_forget() -> None:
+        close()
+        _unclosed.pop(id(extension), None)
+        vars(extension).pop("close", None)
+
+    vars(extension)["close"] = close_and_forget
+    _unclosed[id(extension)] = extension
+
+
+def take_unclosed() -> list[Extension]:
+    """Those that this process loaded, oldest first. It is now for the caller to close them."""
+    taken = (_unclosed.pop(key, None) for key in list(_unclosed))
+    return [extension for extension in taken if extension is not None]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unclosed.clear)

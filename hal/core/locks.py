@@ -1,30 +1,32 @@
-"""A lock that survives `fork`."""
+"""A lock that survives `fork` and Ctrl-C."""
 
 import os
-import threading
 import weakref
+from _thread import RLock
 
 
-class Lock:
-    """A reentrant lock that a forked child finds free, even if another thread was holding it."""
+class Lock(RLock):  # type: ignore[misc]  # It is final only in the stubs.
+    """A reentrant lock that a forked child finds free, even if another thread was holding it.
+
+    `with` enters and leaves it in C, so Ctrl-C cannot come between the lock and the block. A
+    wrapper in Python would lose that, and so would keeping it across a `yield`.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
         _every_lock.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
 
 
 _every_lock: weakref.WeakSet[Lock] = weakref.WeakSet()
 
 
+def is_held_here(lock: Lock) -> bool:
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
+
+
 def _renew_locks() -> None:
     for lock in _every_lock:
-        lock._lock = threading.RLock()
+        if not is_held_here(lock):
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 if hasattr(os, "register_at_fork"):

@@ -88,14 +88,15 @@ class Pool:
 
     A buffer is *retired* when its allocation dies, *draining* until the queues that used it have
     passed that moment, and then *cached*. The cache is kept below the peak of memory in use.
+    A buffer leaves one stage before it enters the next, so Ctrl-C can at worst lose it.
     """
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.retired: deque[_Buffer] = deque()
-        self._draining: list[_Buffer] = []
+        self._draining: dict[_Buffer, None] = {}
         self._cache: dict[int, list[Any]] = {}  # By capacity, the least recently freed first.
-        self._in_use = self._cached = self._peak = 0
+        self._in_use = self._peak = 0
         self._lock = Lock()
 
     def allocate(self, nbytes: int) -> Allocation:
@@ -107,7 +108,7 @@ class Pool:
         capacity = min(_round_up(nbytes), largest)
         with self._lock:
             self._collect()
-            if capacity in self._cache:
+            if self._cache.get(capacity):
                 handle = self._take(capacity)
             else:
                 self._shrink(self._peak)
@@ -156,27 +157,32 @@ class Pool:
         while self.retired:
             buffer = self.retired.popleft()
             buffer.last_uses = [queue.record() for queue in buffer.queues]
-            self._draining.append(buffer)
-        draining, self._draining = self._draining, []
-        for buffer in draining:
+            self._draining[buffer] = None
+        for buffer in list(self._draining):
             if not all(event.done for event in buffer.last_uses):
-                self._draining.append(buffer)
-            elif buffer.capacity:
+                continue
+            del self._draining[buffer]
+            if buffer.capacity:
                 self._cache[buffer.capacity] = handles = self._cache.pop(buffer.capacity, [])
                 handles.append(buffer.handle)
                 self._in_use -= buffer.capacity
-                self._cached += buffer.capacity
+
+    @property
+    def _cached(self) -> int:
+        return sum(capacity * len(handles) for capacity, handles in self._cache.items())
 
     def _take(self, capacity: int) -> Any:
         handle = self._cache[capacity].pop()
         if not self._cache[capacity]:
             del self._cache[capacity]
-        self._cached -= capacity
         return handle
 
     def _shrink(self, limit: int) -> None:
-        while self._cached > limit:
-            self.device.free(self._take(next(iter(self._cache))))
+        excess = self._cached - limit
+        for capacity, handles in list(self._cache.items()):
+            while handles and excess > 0:
+                self.device.free(self._take(capacity))
+                excess -= capacity
 
 
 def _round_up(nbytes: int) -> int:

@@ -1,6 +1,5 @@
 """A loaded library that follows hal_extension.h."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.core.closing import Closeable, close_all
+from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
 from hal.core.dtypes import Array, as_array
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from hal.core.extension import Extension
+from hal.core.extension import Extension, hold_until_closed
 from hal.core.integers import as_integer
 from hal.core.kernel import claim
 from hal.core.locks import Lock
@@ -44,7 +43,7 @@ class NativeExtension(Closeable, Extension):
             self._state = self._call("init", self._library.init, device.default_queue).struct.state
             self._wait()
         super().__init__()
-        _unclosed.add(self)
+        hold_until_closed(self)
 
     def buffer_pointer(self, handle: Any) -> int:
         """What a library gets for one of the device's native buffers."""
@@ -60,6 +59,7 @@ class NativeExtension(Closeable, Extension):
     def functions(self) -> tuple[str, ...]:
         return tuple(export.name for export in self._library.exports)
 
+    @while_open
     def run(
         self,
         function: int | str,
@@ -68,19 +68,18 @@ class NativeExtension(Closeable, Extension):
         *,
         queue: Queue | None = None,
     ) -> Array:
-        with self._calling():
-            export, values = self._export(function), _parameters(params)
-            if not isinstance(tensors, Sequence):
-                raise ArgumentError(f"{export.name} takes a list of tensors, not {tensors!r}")
-            check_tensors(export.name, self.device, *tensors)
-            export.check_counts(len(values), len(tensors))
-            queue = queue_for(export.name, self.device, queue)
-            input_count = len(tensors) - export.outputs
-            inputs, outputs = tensors[:input_count], tensors[input_count:]
-            check_writable(outputs, (), pointwise=inputs)
-            claim(inputs, outputs, queue)
-            results = self._call(export.name, export.run, queue, values, tensors).results
-            return results[-1] if results else values[:0].copy()
+        export, values = self._export(function), _parameters(params)
+        if not isinstance(tensors, Sequence):
+            raise ArgumentError(f"{export.name} takes a list of tensors, not {tensors!r}")
+        check_tensors(export.name, self.device, *tensors)
+        export.check_counts(len(values), len(tensors))
+        queue = queue_for(export.name, self.device, queue)
+        input_count = len(tensors) - export.outputs
+        inputs, outputs = tensors[:input_count], tensors[input_count:]
+        check_writable(outputs, (), pointwise=inputs)
+        claim(inputs, outputs, queue)
+        results = self._call(export.name, export.run, queue, values, tensors).results
+        return results[-1] if results else values[:0].copy()
 
     def _export(self, function: int | str) -> Export:
         names = self.functions
@@ -129,7 +128,6 @@ class NativeExtension(Closeable, Extension):
         return pointer(self.buffer_pointer(tensor.allocation.handle))
 
     def _release(self) -> None:
-        _unclosed.discard(self)
         self._wait()
         try:
             if self._library.clean_up:
@@ -155,16 +153,3 @@ def _parameters(params: ArrayLike) -> Array:
     if values.ndim > 1:
         raise ShapeError(f"parameters are a flat list, not of shape {values.shape}")
     return np.array(values, dtype, ndmin=1)
-
-
-_unclosed: set[NativeExtension] = set()
-"""Held, so that each one's clean-up runs even if its owner forgets it."""
-
-
-def close_extensions() -> None:
-    """Close those that this process loaded."""
-    close_all(list(_unclosed))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unclosed.clear)

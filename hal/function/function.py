@@ -1,11 +1,11 @@
 """A model that is ready to be evaluated on a device."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias, TypeVar
 
-from hal.core.closing import Closeable
+from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
 from hal.core.dtypes import Array, Precision
 from hal.core.errors import ArgumentError, StateError, holding
@@ -24,6 +24,7 @@ from hal.function.state import State
 from hal.function.tracing import UndecidedError
 from hal.plugin import selection
 
+T = TypeVar("T")
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
@@ -64,16 +65,20 @@ class Function(Closeable):
         """The nodes that `fallback` has moved so far, each with the spec of the device it is on."""
         return dict(self._fallback.placement) if self._fallback else {}
 
+    @while_open
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
-        with self._calling():
-            feeds = self._checked(self._model.checked_feeds(inputs))
-            stay = any(isinstance(feed, Tensor) for feed in feeds.values())
-            with self._evaluation(feeds) as plan:
-                if stay:
-                    return {name: plan.copy(y) for name, y in plan.outputs.items()}
-                return plan.download()
+        feeds = self._checked(self._model.checked_feeds(inputs))
+        stay = any(isinstance(feed, Tensor) for feed in feeds.values())
 
+        def collect(plan: Plan) -> dict[str, Any]:
+            if stay:
+                return {name: plan.copy(y) for name, y in plan.outputs.items()}
+            return plan.download()
+
+        return self._evaluate(feeds, collect)
+
+    @while_open
     def evaluate_into(
         self, inputs: Buffers, outputs: Buffers, *, shapes: _Shapes | None = None
     ) -> None:
@@ -82,71 +87,71 @@ class Function(Closeable):
         Each side is one buffer with all its fields in order, or a list or dict with one for each.
         `shapes` gives those of dynamic inputs, by name.
         """
-        with self._calling():
-            feeds = read_fields(inputs, self._model.input_layouts({} if shapes is None else shapes))
-            with self._evaluation(feeds) as plan:
-                names = [field.name for field in self.outputs]
-                targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
-                for name, target in targets.items():
-                    target[...] = plan.outputs[name].numpy()
+        feeds = read_fields(inputs, self._model.input_layouts({} if shapes is None else shapes))
 
+        def collect(plan: Plan) -> None:
+            names = [field.name for field in self.outputs]
+            targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
+            for name, target in targets.items():
+                target[...] = plan.outputs[name].numpy()
+
+        self._evaluate(feeds, collect)
+
+    @while_open
     def read(self, name: str) -> Array:
         """Any named tensor of this thread's last evaluation, even one that was fused away.
 
         It is computed again from that evaluation's inputs, which must not have changed since. The
         state does not advance.
         """
-        with self._calling():
-            self._model.check_tensor_name(name)
-            if (feeds := self._last.feeds) is None:
-                raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
-            only = None if any(field.name == name for field in self.outputs) else name
-            with self._plans.lend(feeds, only) as plan:
-                plan.start(feeds)
-                return plan.outputs[name].numpy()
+        self._model.check_tensor_name(name)
+        if (feeds := self._last.feeds) is None:
+            raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
+        only = None if any(field.name == name for field in self.outputs) else name
+        with self._plans.lend(feeds, only) as plan:
+            plan.start(feeds)
+            return plan.outputs[name].numpy()
 
+    @while_open
     def field(self, name: str, *, shapes: _Shapes | None = None) -> Field:
         """Any named tensor's dtype and shape, for inputs of these `shapes` if they are dynamic.
 
         Without them, a dynamic model's inputs and outputs are as it declares them, and its other
         tensors as in this thread's last evaluation.
         """
-        with self._calling():
-            self._model.check_tensor_name(name)
-            feeds = self._last.feeds if shapes is None else None
-            if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
-                return declared
-            if feeds is None:
-                results = self._plans.results(
-                    self._layouts_for({} if shapes is None else shapes), name
-                )
-            else:
-                results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
-            return Field(name, results[name].dtype, results[name].shape)
+        self._model.check_tensor_name(name)
+        feeds = self._last.feeds if shapes is None else None
+        if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
+            return declared
+        if feeds is None:
+            results = self._plans.results(self._layouts_for({} if shapes is None else shapes), name)
+        else:
+            results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
+        return Field(name, results[name].dtype, results[name].shape)
 
+    @while_open
     def reset(self, values: Mapping[str, Any] | None = None) -> None:
         """Put the state back to its start, or to copies of `values`, keyed by input name."""
-        with self._calling():
-            names = [field.name for field in self._state.fields.values()]
-            given = self._checked(self._model.checked_values({} if values is None else values))
-            if unknown := [name for name in given if name not in names]:
-                raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
-            for value in given.values():
-                if isinstance(value, Tensor):
-                    value.allocation.synchronize()
-            self._state.reset({name: value.copy() for name, value in given.items()})
+        names = [field.name for field in self._state.fields.values()]
+        given = self._checked(self._model.checked_values({} if values is None else values))
+        if unknown := [name for name in given if name not in names]:
+            raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
+        for value in given.values():
+            if isinstance(value, Tensor):
+                value.allocation.synchronize()
+        self._state.reset({name: value.copy() for name, value in given.items()})
 
-    @contextmanager
-    def _evaluation(self, given: Feeds) -> Iterator[Plan]:
-        """A plan whose run has started. Nothing is remembered of an evaluation that raises."""
+    def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
+        """`collect` gets a plan whose run has started. If anything raises, the state stays."""
         with self._state.turn, holding("an evaluation"):
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
             with self._plans.lend(feeds) as plan:
                 plan.start(feeds)
                 following = self._state.following(plan)
-                yield plan
+                outputs = collect(plan)
             self._state.values, self._last.feeds = following, feeds
+        return outputs
 
     def _checked(self, feeds: Feeds) -> Feeds:
         tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]

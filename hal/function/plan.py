@@ -1,9 +1,7 @@
 """A graph with memory and kernels on a device."""
 
-import os
-import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 from hal.core.dtypes import Array
@@ -20,6 +18,7 @@ from hal.function.graph import Graph, Step
 from hal.function.memory import assign_slots
 from hal.function.model import Model
 from hal.function.passes import optimize
+from hal.function.threads import side_by_side
 from hal.function.tracing import Lookup, blaming, no_values, trace
 
 
@@ -53,11 +52,8 @@ class Plan:
 
         self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
         self.outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
-        # Compilers run outside the GIL, so the plan's programs compile side by side. But once the
-        # main thread has returned, Python starts no more threads.
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            each = threads.map if threading.main_thread().is_alive() else map
-            self.kernels = list(each(configure, graph.steps, list(map(pose, graph.steps))))
+        # Compilers run outside the GIL, so the plan's programs compile side by side.
+        self.kernels = side_by_side([partial(configure, step, pose(step)) for step in graph.steps])
         for fed in self._inputs.values():
             fed.allocation.begin_write()
         self._uploaders = {

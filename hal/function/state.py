@@ -21,7 +21,7 @@ class State:
     def __init__(self, model: Model, links: Mapping[str, str]) -> None:
         self.fields = _linked_fields(model, links)
         """The input that each output feeds."""
-        self.turn: AbstractContextManager[None] = Lock() if links else nullcontext()
+        self.turn: AbstractContextManager[object] = Lock() if links else nullcontext()
         """Held from reading the values until replacing them, so that no step is lost."""
         self._initial: dict[str, Array | Tensor] = {}
         for field in self.fields.values():

@@ -4,7 +4,7 @@ import atexit
 import threading
 
 from hal.core.closing import close_all, still_open
-from hal.extension.native import close_extensions
+from hal.core.extension import take_unclosed
 from hal.plugin.selection import machine
 from hal.worker.job import started_jobs
 
@@ -16,7 +16,7 @@ def shutdown() -> None:
     """
     _stop_workers()
     try:
-        close_all(still_open())
+        close_all([*take_unclosed(), *still_open()])
     finally:
         for device in machine().opened():
             device.trim()
@@ -43,4 +43,4 @@ def _at_exit() -> None:
     _stop_workers()
     for job in started_jobs():
         job.report()
-    close_extensions()
+    close_all(take_unclosed())

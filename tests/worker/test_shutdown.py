@@ -6,7 +6,7 @@ import onnx
 
 import hal
 from models import model, node
-from processes import run_script
+from processes import install_plugin, run_script
 
 
 def test_shutdown_ends_everything_and_frees_its_memory(compiling_device, tmp_path):
@@ -69,3 +69,36 @@ def test_failure_to_close_one_thing_leaves_no_other_open(tmp_path):
         print([one.closed for one in extensions])
     """
     assert run_script(tmp_path, script) == "[True, True, True]"
+
+
+def test_any_plugins_extension_is_closed_once_by_its_owner_or_shutdown_or_exit(tmp_path):
+    plugin = """
+        import dataclasses, hal, hal.backend
+
+        @dataclasses.dataclass
+        class Toy(hal.Extension):
+            name: str
+            functions, run = (), print
+
+            def close(self):
+                print(self.name)
+
+        @hal.backend.hookimpl
+        def hal_load_extension(device, path):
+            return Toy(path.name)
+    """
+    install_plugin(tmp_path, "toy", plugin)
+    for name in ("owned", "kept", "forgotten", "late"):
+        (tmp_path / name).touch()
+    script = """
+        import weakref, hal
+        load = hal.device("reference").load_extension
+        with load("owned") as owned:
+            owned = weakref.ref(owned)
+        kept = load("kept")
+        load("forgotten")
+        hal.shutdown(), hal.shutdown()
+        load("late")
+        print(owned())
+    """
+    assert run_script(tmp_path, script).split() == ["owned", "forgotten", "kept", "None", "late"]
