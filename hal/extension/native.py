@@ -15,6 +15,7 @@ from hal.core.extension import Extension, hold_until_closed
 from hal.core.integers import as_integer
 from hal.core.kernel import claim
 from hal.core.locks import Lock
+from hal.core.numbers import as_numbers, has_no_dtype
 from hal.core.overlap import check_writable
 from hal.core.pool import Allocation
 from hal.core.problem import check_tensors
@@ -146,8 +147,9 @@ class NativeExtension(Closeable, Extension):
 
 def _parameters(params: ArrayLike) -> Array:
     values = as_array(params)
-    if values.dtype.kind in "biu":
-        values = values.astype(np.float64)
+    # NumPy makes float64 of a list with integers and floats, and objects of huge integers.
+    if values.dtype.kind in "biuO" or (values.dtype == np.float64 and has_no_dtype(params)):
+        values = as_numbers(params, np.dtype(np.float64), "parameters")
     if (dtype := values.dtype.newbyteorder("=")) not in (np.float32, np.float64):
         raise DTypeError(f"parameters are float32 or float64, not {values.dtype}")
     if values.ndim > 1:

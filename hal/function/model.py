@@ -12,6 +12,7 @@ from hal.core.caching import cached_property
 from hal.core.dtypes import Array, Precision, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
+from hal.core.numbers import as_numbers, has_no_dtype
 from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
@@ -68,10 +69,7 @@ class Model:
             raise ArgumentError(f"the model takes a dict with the inputs {names}")
         if unknown := [name for name in inputs if name not in self.feedable]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; it takes {names}")
-        feeds = {name: x if isinstance(x, Tensor) else as_array(x) for name, x in inputs.items()}
-        for name, feed in feeds.items():
-            self.feedable[name].check(feed.shape, feed.dtype)
-        return feeds
+        return {name: _feed_for(self.feedable[name], value) for name, value in inputs.items()}
 
     def input_layouts(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Layout]:
         """Those of the inputs, in order. `shapes` must give each that is dynamic."""
@@ -108,3 +106,11 @@ class Model:
             nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))
             hint = f"; the nearest are {nearest}" if nearest else ""
             raise ArgumentError(f"the model has no tensor {name!r}{hint}")
+
+
+def _feed_for(field: Field, value: Any) -> Array | Tensor:
+    if has_no_dtype(value):
+        value = as_numbers(value, field.dtype, f'the values of input "{field.name}"')
+    feed = value if isinstance(value, Tensor) else as_array(value)
+    field.check(feed.shape, feed.dtype)
+    return feed

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hal
+from hal.extension.native import _parameters
 from memory import in_use
 from processes import run_script
 
@@ -207,3 +208,27 @@ def test_forgotten_extension_is_cleaned_up_at_exit_and_not_by_a_child(build_prob
             os.waitpid(child, 0)
     """
     assert run_script(tmp_path, script) == "clean_up in probe.so: cleaned up"
+
+
+@pytest.mark.parametrize(
+    ("params", "lost"),
+    [
+        (2**53 + 1, 2**53 + 1),
+        ([-(2**53) - 1], -(2**53) - 1),
+        ([0.5, 2**53 + 1], 2**53 + 1),
+        ((np.float32(1), np.int64(2**53 + 1)), 2**53 + 1),
+        (np.int64([2**63 - 1]), 2**63 - 1),
+        (np.uint64([2**64 - 1]), 2**64 - 1),
+        ([2**64 + 1], 2**64 + 1),
+        ([2**1024], "an integer of 1025 bits"),
+    ],
+)
+def test_parameter_that_would_be_rounded_is_refused(cpu, build_probe, params, lost):
+    refusal = pytest.raises(hal.DTypeError, match=f"parameters .*float64.* cannot hold {lost}$")
+    with cpu.load_extension(build_probe()) as probe, refusal:
+        probe.run("shaped", params)
+
+
+def test_large_parameter_that_float64_holds_is_carried():
+    params = [2**53, 2**53 + 2, -(2**63), 2**100, 0.1, 1e300]
+    assert _parameters(params).tolist() == params
