@@ -46,10 +46,12 @@ def write_reproducer(
 def _with_views_between(layers: Iterable[Layer], numbers: Collection[int]) -> Iterator[Layer]:
     """A fused step may reach across a node that computes nothing, such as Identity."""
     made: set[str] = set()
+    awaited = set(numbers)
     for layer in layers:
         computes = any(step.nodes for step in layer.graph.steps)
         is_link = not computes and not made.isdisjoint(layer.graph.inputs)
-        if layer.node.number in numbers or (is_link and layer.node.number < max(numbers)):
+        if layer.node.number in numbers or (is_link and awaited):
+            awaited.discard(layer.node.number)
             made.update(layer.graph.outputs)
             yield layer
 

@@ -14,7 +14,7 @@ OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 
 def check_nodes(file: ModelFile, rules: Mapping[Kind, OnnxRule]) -> None:
     _refuse_unsupported(file, rules)
-    _check_order(file)
+    _check_tensors(file)
     for label, node in file.labelled_nodes():
         if kind_of(node) != CONSTANT:
             _check_schema(label, node, file.opsets[kind_of(node)[0]])
@@ -50,20 +50,21 @@ def _is_outdated(op_type: str, opset: int) -> bool:
     return opset < onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version
 
 
-def _check_order(file: ModelFile) -> None:
-    """Each tensor must be made once, and before it is read. That also rules out cycles."""
+def _check_tensors(file: ModelFile) -> None:
+    """Each one that is read must be made, and none twice."""
     graph = file.proto.graph
     if graph.sparse_initializer:
         raise UnsupportedError("sparse weights are not supported")
     made = {value.name for value in graph.input} | {one.name for one in graph.initializer}
     for label, node in file.labelled_nodes():
-        if unknown := [name for name in node.input if name and name not in made]:
-            raise ModelError(f'{label} reads "{unknown[0]}", which nothing before it produces')
         for name in filter(None, node.output):
             if name in made:
                 raise ModelError(f'{label} produces "{name}", which already exists')
             made.add(name)
     check_names(made)
+    for label, node in file.labelled_nodes():
+        if unknown := [name for name in node.input if name and name not in made]:
+            raise ModelError(f'{label} reads "{unknown[0]}", which nothing produces')
     if unknown := [one.name for one in graph.output if not one.name or one.name not in made]:
         raise ModelError(f'nothing produces the output "{unknown[0]}"')
 

@@ -15,6 +15,7 @@ from hal.function.field import Field
 from hal.function.file import CONSTANT, Kind, ModelFile, ModelSource, kind_of
 from hal.function.limits import check_shape
 from hal.function.model import Model, Node
+from hal.function.ordering import running_order
 from hal.function.weights import Weights
 
 
@@ -26,6 +27,7 @@ def import_model(
 ) -> Model:
     file = source if isinstance(source, ModelFile) else ModelFile.read(source)
     check_nodes(file, rules)
+    order, labelled = running_order(file), list(file.labelled_nodes())
     graph, weights = file.proto.graph, Weights(file.path)
     constants = {one.name: weights.read(one, one.name) for one in graph.initializer}
     inputs = [field_of(value) for value in graph.input]
@@ -34,7 +36,8 @@ def import_model(
         check_shape(extents, f'the input "{field.name}"')
     stored = {field.name: field for field in inputs if field.name in constants}
     nodes = []
-    for number, (label, node) in enumerate(file.labelled_nodes()):
+    for number in order:
+        label, node = labelled[number]
         if (kind := kind_of(node)) == CONSTANT:
             constants[node.output[0]] = _constant_value(node, weights)
             continue

@@ -160,7 +160,7 @@ def test_weights_of_the_wrong_length_are_named(run):
 @pytest.mark.parametrize(
     ("nodes", "error", "message"),
     [
-        ([node("Relu", "z", "y"), node("Relu", "y", "z")], hal.ModelError, 'reads "z"'),
+        ([node("Relu", "z")], hal.ModelError, 'reads "z", which nothing produces'),
         ([node("Relu", "x"), node("Relu", "x")], hal.ModelError, "already exists"),
         ([node("Relu", "x", "z")], hal.ModelError, 'output "y"'),
         ([node("Add", "x")], hal.ModelError, r"node number 0 \(Add\) is not valid"),

@@ -77,7 +77,7 @@ def nested_graphs():
 
 # Each model, and what its error says.
 MODELS = {
-    "cycle": (lambda: graph(node("Relu", "z", "y"), node("Relu", "y", "z")), "nothing before it"),
+    "cycle": (lambda: graph(node("Relu", "z", "y"), node("Relu", "y", "z")), "has a cycle"),
     "nodes": (lambda: graph(*chain("Relu", "{}", 100_001), t0=ONE), "100,001 nodes"),
     "inputs of a node": (lambda: graph(node("Sum", "x " * 10**6)), "inputs and outputs"),
     "nested graphs": (nested_graphs, "damaged"),
