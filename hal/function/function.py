@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
 from hal.core.dtypes import Array, Precision
@@ -18,6 +20,7 @@ from hal.function.field import Field
 from hal.function.file import ModelSource
 from hal.function.importing import import_model
 from hal.function.model import Model
+from hal.function.pickling import PackedModel
 from hal.function.plan import Plan
 from hal.function.plans import Feeds, Plans, layouts_of
 from hal.function.state import State
@@ -37,12 +40,13 @@ class Function(Closeable):
 
     Threads may evaluate at the same time: each gets a plan of its own, and all share the weights.
     With state, they take turns. Its memory is freed by `close`, by `with`, or with the object.
+    Unpickling gives a function of its own, with the same weights, options and state.
     """
 
     def __init__(
         self, model: Model, device: Device, state: Mapping[str, str], fallback: bool = False
     ) -> None:
-        self._state = State(model, state)
+        self._imported, self._state = model, State(model, state)
         self._model = self._state.optional_in(model)
         self._fallback = Fallback() if fallback else None
         self._plans, self._last = Plans(self._model, device, self._fallback), _LastEvaluation()
@@ -141,6 +145,13 @@ class Function(Closeable):
                 value.allocation.synchronize()
         self._state.reset({name: value.copy() for name, value in given.items()})
 
+    @while_open
+    def __reduce__(self) -> tuple[Any, ...]:
+        links = {output: field.name for output, field in self._state.fields.items()}
+        values = {name: np.asarray(value) for name, value in self._state.values.items()}
+        model, fallback = PackedModel.of(self._imported), self._fallback is not None
+        return _unpickled, (model, self.device.info.spec, links, fallback, values)
+
     def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
         """`collect` gets a plan whose run has started. If anything raises, the state stays."""
         with self._state.turn, holding("an evaluation"):
@@ -164,7 +175,7 @@ class Function(Closeable):
         return layouts
 
     def _release(self) -> None:
-        del self._model, self._plans, self._state, self._last
+        del self._imported, self._model, self._plans, self._state, self._last
         self.device.trim()
 
     def __repr__(self) -> str:
@@ -173,6 +184,15 @@ class Function(Closeable):
 
 def _are_fixed(fields: Sequence[Field]) -> bool:
     return all(field.fixed_shape is not None for field in fields)
+
+
+def _unpickled(
+    model: PackedModel, spec: str, links: Mapping[str, str], fallback: bool, values: Feeds
+) -> Function:
+    device = selection.device(spec)
+    function = Function(model.unpack(device.registry.onnx_rules), device, links, fallback)
+    function.reset(values)
+    return function
 
 
 def load(
