@@ -22,7 +22,7 @@ _NEVER_CONSTRUCTED = {
     *("OnnxNode", "PortableKernel", "Symbol", "WorkerContext", "WorkerLog"),
 }
 _INTERNAL = {
-    *("Allocation.derived", "Field.shape_text", "Measurement.maps"),
+    *("Allocation.derived", "Field.shape_text", "Function.__reduce__", "Measurement.maps"),
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
 }

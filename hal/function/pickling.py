@@ -1,7 +1,7 @@
 """A model on its way to another process."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from hal.core.errors import UnsupportedError
@@ -30,7 +30,7 @@ class PackedModel:
             )
         nodes = tuple(Node(**x | {"rule": rules[x["rule"]]}) for x in self.parts["nodes"])
         constants = {name: Symbol.constant(x) for name, x in self.parts["constants"].items()}
-        return Model(**self.parts | {"nodes": nodes, "constants": constants})
+        return replace(Model(**self.parts), nodes=nodes, constants=constants)
 
 
 def _parts(whole: Model | Node) -> dict[str, Any]:
