@@ -9,7 +9,8 @@ import pytest
 
 import hal
 from hal.cli import main
-from manual import BLOCK, CHECKOUT, PAGES, snippets
+from manual import BLOCK, CHECKOUT, PAGES, install_tutorial, snippets
+from models import model, node
 from photos import read_results, save_classifier, save_pictures
 from processes import run_script
 
@@ -29,10 +30,21 @@ def test_python_runs(tmp_path, page):
     assert run_script(tmp_path, script).endswith("finished")
 
 
-def test_tutorial_quotes_the_minimal_backend():
-    source = "".join(file.read_text() for file in CHECKOUT.glob("plugins/hal-minimal/*/*.py"))
-    (quotes,) = snippets("py").values()
-    assert [one for one in quotes if " ".join(one.split()) not in " ".join(source.split())] == []
+def test_tutorial_is_the_minimal_package():
+    ((backend, suite),) = snippets("py").values()
+    package = CHECKOUT / "plugins/hal-minimal"
+    assert backend == (package / "hal_minimal/__init__.py").read_text()
+    assert suite in (package / "tests/test_minimal.py").read_text()
+
+
+def test_tutorials_backend_runs_a_model_and_passes_validation(monkeypatch):
+    device = install_tutorial(monkeypatch)
+    proto = model([node("MatMul", "x x", "m"), node("Relu", "m")], {"x": [2, 2]})
+    y = hal.load(proto, device).evaluate({"x": [[1, -2], [-3, 4]]})["y"]
+    assert y.tolist() == [[7, 0], [0, 22]]
+    report = hal.validate(device, operators=["relu"])
+    assert report.failures == ()
+    assert "passed" in {one.verdict for one in report.outcomes if "relu" in one.subject}
 
 
 def test_entry_point_is_in_the_group_that_is_read():

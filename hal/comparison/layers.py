@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hal.core.dtypes import Array
+from hal.core.guard import blaming
 from hal.core.kernel import Kernel
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.queue import Queue
@@ -12,7 +13,7 @@ from hal.function.constants import Constants
 from hal.function.graph import Graph
 from hal.function.model import Model, Node
 from hal.function.plan import Plan
-from hal.function.tracing import Lookup, blaming, trace_nodes
+from hal.function.tracing import Lookup, trace_nodes
 from hal.validation.expectation import Expectation, Values, expect
 
 

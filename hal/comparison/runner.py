@@ -12,10 +12,10 @@ from hal.comparison.measurement import EXACT, Measurement, Side, distance, measu
 from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import Array
-from hal.core.errors import DeviceError, FileError, HalError
+from hal.core.errors import FileError
+from hal.core.guard import Guard, blaming
 from hal.core.progress import tracked
 from hal.core.symbol import Symbol
-from hal.core.text import plain
 from hal.function.constants import Constants
 from hal.function.model import Model
 from hal.function.plan import Plan
@@ -31,7 +31,7 @@ class Runner:
     ) -> None:
         self.info, self._feeds, self._progress = device.info, feeds, progress
         self._queue, self._constants = device.queue(), Constants(device)
-        with self._guard("the fused plan"):
+        with Guard(self.info.spec):
             layouts, values = layouts_of(feeds), Plans(model, device).values(feeds)
             self._plan = Plan.of(model, layouts, self._queue, self._constants, None, values)
             self.layers = list(layers_of(model, feeds, self._constants, values))
@@ -39,7 +39,7 @@ class Runner:
     @cached_property
     def outputs(self) -> dict[str, Array]:
         """What `evaluate` gives."""
-        with self._guard("the fused plan"):
+        with Guard(self.info.spec):
             return self._plan.run(self._feeds)
 
     def record(self) -> Baseline:
@@ -104,14 +104,8 @@ class Runner:
 
     @contextmanager
     def _guard(self, subject: str) -> Iterator[None]:
-        """A plugin's kernel may raise anything."""
-        try:
+        with blaming(subject), Guard(self.info.spec):
             yield
-        except HalError:
-            raise
-        except Exception as error:
-            cause = plain(f"{subject}: {self.info.spec} raised {type(error).__name__}")
-            raise DeviceError(f"{cause}: {error}") from error
 
     def _tracked(self, items: Sequence[T], stage: str) -> Iterator[T]:
         return tracked(items, lambda _: f"{self.info.spec}: {stage}", shown=self._progress)

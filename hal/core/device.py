@@ -20,13 +20,14 @@ from hal.core.caching import cached_property
 from hal.core.dtypes import DTYPES, Array, DType, as_array
 from hal.core.errors import ArgumentError, FileError, UnsupportedError
 from hal.core.extension import Extension, hold_until_closed
+from hal.core.guard import Guard
 from hal.core.integers import as_integer
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.pool import MemoryStats, Pool
 from hal.core.problem import Candidate, Problem
-from hal.core.program import Launch, Program, Replay
+from hal.core.program import Launch, Program, Replay, note_failure
 from hal.core.queue import BlockingQueue, Queue
 from hal.core.registry import Registry
 from hal.core.tensor import Tensor
@@ -156,7 +157,11 @@ class Device(ABC):
 
         def replay(queue: Queue) -> None:
             for program, window, arguments in launches:
-                program.launch(window, arguments, queue)
+                try:
+                    program.launch(window, arguments, queue)
+                except Exception as error:
+                    note_failure(error, arguments)
+                    raise
 
         return replay
 
@@ -235,7 +240,9 @@ class Device(ABC):
     @property
     def default_queue(self) -> Queue:
         with self.__lock:
-            self.__default_queue = self.__default_queue or self.queue()
+            if self.__default_queue is None:
+                with Guard(self.info.spec):
+                    self.__default_queue = self.queue()
             return self.__default_queue
 
     @cached_property
@@ -257,8 +264,9 @@ class Device(ABC):
 
     def configure(self, problem: Problem[Any], algorithm: str | None = None) -> Kernel:
         """Check a problem, and build the best candidate that takes it."""
-        problem.check(self)
-        return dispatch.build(problem, algorithm)
+        with Guard(self.info.spec):
+            problem.check(self)
+            return dispatch.build(problem, algorithm)
 
     def program(self, source: str, entry: str) -> Program:
         """Compile source after the prelude, once. Different programs compile in parallel."""
@@ -266,7 +274,7 @@ class Device(ABC):
         if key not in self.__programs:
             with self.__lock:
                 compiling = self.__compiling[key]
-            with compiling:
+            with compiling, Guard(self.info.spec):
                 if key not in self.__programs:
                     self.__programs[key] = self.compile(f"{self.prelude}\n{source}", entry)
         return self.__programs[key]
@@ -282,7 +290,8 @@ class Device(ABC):
             raise ArgumentError(f"an extension is loaded by its path, not by {path!r:.60}")
         if not Path(path).is_file():
             raise FileError(f"the extension {path} does not exist")
-        extension = self.registry.load_extension(self, Path(path).absolute())
+        with Guard(self.info.spec, f"loading {path}"):
+            extension = self.registry.load_extension(self, Path(path).absolute())
         if extension is None:
             raise UnsupportedError(f"no plugin can load the extension {path} on {self.info.spec}")
         hold_until_closed(extension)

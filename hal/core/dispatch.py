@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hal.core.errors import ArgumentError, UnsupportedError
+from hal.core.guard import Guard
 from hal.core.kernel import Idle, Kernel, Passes
 from hal.core.operator import Operator
 from hal.core.problem import Candidate, Problem, check_tensors
@@ -30,7 +31,8 @@ def pose(
     given = tuple(tensor for tensor in inputs if tensor is not None)
     check_tensors(name, device, *inputs[: len(given)])
     if out is None:
-        layouts = operator.output_layouts([tensor.layout for tensor in given])
+        with Guard(device.info.spec, name):
+            layouts = operator.output_layouts([tensor.layout for tensor in given])
         out = [device.new_tensor(layout) for layout in layouts]
     return Problem(operator, given, tuple(out) if isinstance(out, Sequence) else (out,))
 

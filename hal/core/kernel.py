@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from hal.core.errors import ArgumentError, BoundsError
+from hal.core.errors import ArgumentError, BoundsError, HalError
 from hal.core.geometry import Border
-from hal.core.program import Launch, Replay
+from hal.core.guard import Guard, blame
+from hal.core.program import Launch, Replay, has_failed
 from hal.core.queue import Queue, queue_for
 from hal.core.tensor import Tensor
 from hal.core.window import Window
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 
 class Kernel(ABC):
@@ -58,8 +63,9 @@ class Kernel(ABC):
         window = self.window if window is None else self._checked(window)
         queue = queue_for(self.name, self.device, queue)
         if window.size:
-            self.claim(queue)
-            self.enqueue(window, queue)
+            with Guard(self.device.info.spec):
+                self.claim(queue)
+                self.enqueue(window, queue)
 
     def claim(self, queue: Queue) -> None:
         """Account for the reads and writes of a run on `queue`."""
@@ -107,24 +113,39 @@ class Idle(Kernel):
 
 
 class Recording:
-    """Kernels that replay on one queue, without Python between them where the device can."""
+    """Kernels that replay on one queue, without Python between them where the device can.
 
-    def __init__(self, kernels: Sequence[Kernel], queue: Queue) -> None:
+    An error calls a kernel by its label, or else by its name.
+    """
+
+    def __init__(self, kernels: Sequence[Kernel], queue: Queue, labels: Sequence[str] = ()) -> None:
         self._kernels = [kernel for kernel in kernels if kernel.window.size]
-        self._queue = queue
-        self._replays: list[Replay] = []
+        self._queue, self._guard = queue, Guard(queue.device.info.spec)
+        self._labels = dict(zip(map(id, kernels), labels, strict=False))
+        self._replays: list[tuple[Replay, list[Kernel]]] = []
         for kernel in self._kernels:
             kernel.claim(queue)
         for _, run in itertools.groupby(self._kernels, lambda kernel: kernel.launches is None):
             group = list(run)
             if (launches := all_launches(group)) is not None:
-                self._replays.append(queue.device.record(launches))
+                self._replays.append((self._call(queue.device.record, launches, group), group))
             else:
-                self._replays += [_replay_of(kernel) for kernel in group]
+                self._replays += [(_replay_of(kernel), [kernel]) for kernel in group]
 
     def replay(self) -> None:
-        for replay in self._replays:
-            replay(self._queue)
+        for replay, group in self._replays:
+            self._call(replay, self._queue, group)
+
+    def _call(self, function: Callable[[A], T], argument: A, group: Sequence[Kernel]) -> T:
+        try:
+            with self._guard:
+                return function(argument)
+        except HalError as error:
+            failed = [k for k in group if any(has_failed(one, error) for one in k.launches or ())]
+            # A backend's own replay does not tell which of its launches failed.
+            first, *others = dict.fromkeys(self._labels.get(id(k), k.name) for k in failed or group)
+            blame(error, f"between {first} and {others[-1]}" if others else first)
+            raise
 
 
 def claim(inputs: Sequence[Tensor], outputs: Sequence[Tensor], queue: Queue) -> None:

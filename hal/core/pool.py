@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hal.core.errors import OutOfMemoryError, StateError
+from hal.core.guard import Guard
 from hal.core.integers import ceil_div
 from hal.core.locks import Lock
 from hal.core.queue import Event, Queue
@@ -75,8 +76,9 @@ class Allocation:
         return tuple(self._buffer.queues)
 
     def synchronize(self) -> None:
-        for queue in self.queues:
-            queue.synchronize()
+        with Guard(self.device.info.spec):
+            for queue in self.queues:
+                queue.synchronize()
 
     def __del__(self) -> None:
         # The collector can run this at any point of any thread, so it takes no lock.
@@ -97,7 +99,7 @@ class Pool:
         self._draining: dict[_Buffer, None] = {}
         self._cache: dict[int, list[Any]] = {}  # By capacity, the least recently freed first.
         self._in_use = self._peak = 0
-        self._lock = Lock()
+        self._lock, self._guard = Lock(), Guard(device.info.spec)
 
     def allocate(self, nbytes: int) -> Allocation:
         if nbytes > (largest := self.device.largest_buffer):
@@ -106,7 +108,7 @@ class Pool:
                 f"its largest buffer has {largest:,}"
             )
         capacity = min(_round_up(nbytes), largest)
-        with self._lock:
+        with self._lock, self._guard:
             self._collect()
             if self._cache.get(capacity):
                 handle = self._take(capacity)
@@ -119,26 +121,27 @@ class Pool:
 
     def borrow(self, handle: Any) -> Allocation:
         """An allocation over memory that `handle` keeps alive."""
-        with self._lock:
+        with self._lock, self._guard:
             self._collect()
         allocation = Allocation(self, _Buffer(handle, capacity=0))
         allocation.initialized = True
         return allocation
 
     def stats(self) -> MemoryStats:
-        with self._lock:
+        with self._lock, self._guard:
             self._collect()
             return MemoryStats(self._in_use, self._cached, self._peak)
 
     def trim(self) -> None:
-        with self._lock:
-            self._collect()
-            last_uses = [event for buffer in self._draining for event in buffer.last_uses]
-        for event in last_uses:
-            event.synchronize()
-        with self._lock:
-            self._collect()
-            self._shrink(0)
+        with self._guard:
+            with self._lock:
+                self._collect()
+                last_uses = [event for buffer in self._draining for event in buffer.last_uses]
+            for event in last_uses:
+                event.synchronize()
+            with self._lock:
+                self._collect()
+                self._shrink(0)
 
     def _allocate_anew(self, capacity: int, nbytes: int) -> Any:
         info = self.device.info

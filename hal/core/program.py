@@ -42,3 +42,16 @@ class Launch(NamedTuple):
 
 Replay: TypeAlias = Callable[[Queue], None]
 """Enqueues recorded launches again."""
+
+
+def note_failure(error: Exception, arguments: Arguments) -> None:
+    """Mark an error in a replay with its launch, by a number so that it can still be pickled."""
+    vars(error)["_hal_launch"] = id(arguments)
+
+
+def has_failed(launch: Launch, error: BaseException | None) -> bool:
+    """Whether the error, or one that caused it, was marked with this launch."""
+    if error is None:
+        return False
+    is_marked = vars(error).get("_hal_launch") == id(launch.arguments)
+    return is_marked or has_failed(launch, error.__cause__)

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 
 from hal.core.device import Device
+from hal.core.guard import Guard
 from hal.core.queue import Queue
 
 _spare: dict[Device, deque[Queue]] = {}
@@ -17,7 +18,8 @@ def take_queue(device: Device) -> Queue:
     try:
         return _spare[device].pop()
     except LookupError:
-        return device.queue()
+        with Guard(device.info.spec):
+            return device.queue()
 
 
 def return_with(owner: object, queue: Queue) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hal.core.block import Block
 from hal.core.dtypes import Array, as_array, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UnsupportedError
+from hal.core.guard import Guard
 from hal.core.layout import Layout, Strided, spread
 
 if TYPE_CHECKING:
@@ -76,7 +77,8 @@ class Tensor(Strided):
         if self.size:
             self.allocation.begin_read()
             self.allocation.synchronize()
-            self.device.read(self.allocation.handle, start, memory)
+            with Guard(self.device.info.spec):
+                self.device.read(self.allocation.handle, start, memory)
         array = self.layout.view_of(memory, self._origin - start)
         forward = min(self.strides, default=0) >= 0
         return array if forward and self.layout.is_dense else array.copy(order="K")
@@ -95,7 +97,9 @@ class Tensor(Strided):
         self.allocation.begin_write()
         if self.size:
             self.allocation.synchronize()
-            self.device.write(self.allocation.handle, self.offset, in_order.ravel().view(np.uint8))
+            data = in_order.ravel().view(np.uint8)
+            with Guard(self.device.info.spec):
+                self.device.write(self.allocation.handle, self.offset, data)
 
     def to(self, device: Device) -> Tensor:
         """This tensor if it is on `device`, otherwise a copy there."""

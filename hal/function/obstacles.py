@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hal.core.device import Device
+from hal.core.guard import Guard
 from hal.core.layout import Layout
 from hal.function.constants import Constants
 from hal.function.model import Model
@@ -15,7 +16,8 @@ def obstacles(
 ) -> list[str]:
     """The kernels and dtypes that the device lacks. A node that no device takes raises."""
     constants = Constants(device)
-    graph = optimize(trace(model, layouts, constants, None, values), constants)
+    with Guard(device.info.spec):
+        graph = optimize(trace(model, layouts, constants, None, values), constants)
     offered = {candidate.operator for candidate in device.candidates}
     lacks: dict[str, list[str]] = {}
     for step in graph.steps:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from hal.core.dtypes import Array, Precision
+from hal.core.guard import Guard, blaming
 from hal.core.layout import Layout
 from hal.core.problem import can_fuse
 from hal.core.symbol import Storage, Symbol
@@ -30,7 +31,8 @@ def optimize(graph: Graph, constants: Constants, precision: Precision = "float32
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     graph = _merge_pairs(graph, partial(_fold_batch_norm, constants, budget))
     graph = lower_precision(graph, constants, precision)
-    graph, cache_bytes = _merge_pairs(graph, _fuse_elementwise), constants.device.cache_bytes
+    graph = _merge_pairs(graph, partial(_fuse_elementwise, constants.device.info.spec))
+    cache_bytes = constants.device.cache_bytes
     return graph if cache_bytes is None else slice_batches(graph, cache_bytes)
 
 
@@ -67,11 +69,11 @@ def _merge_pairs(graph: Graph, merge: Callable[[Step, Step], Step | None]) -> Gr
     return replace(graph, steps=list(steps))
 
 
-def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
+def _fuse_elementwise(spec: str, producer: Step, reader: Step) -> Step | None:
     (result,) = producer.outputs
     if (
         not can_fuse(reader.operator, reader.inputs)
-        or not _needs_only_values(reader)
+        or not _needs_only_values(spec, reader)
         or [(one.shape, one.dtype) for one in reader.outputs] != [(result.shape, result.dtype)]
         or _rounds_on_purpose(producer)
         or len(producer.epilogue) == _LONGEST_EPILOGUE
@@ -81,9 +83,10 @@ def _fuse_elementwise(producer: Step, reader: Step) -> Step | None:
     return replace(producer, outputs=reader.outputs, epilogue=(*producer.epilogue, stage))
 
 
-def _needs_only_values(step: Step) -> bool:
+def _needs_only_values(spec: str, step: Step) -> bool:
     """An epilogue gives a body its inputs' values, and nothing of their shapes or the point."""
-    body = step.operator.portable(*(x.layout for x in step.inputs))
+    with blaming(step.label), Guard(spec):
+        body = step.operator.portable(*(x.layout for x in step.inputs))
     return body is not None and body.index is None and not _GEOMETRY.search(body.source)
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Self
 
+from hal.core.block import Block
 from hal.core.dtypes import Array
+from hal.core.guard import Guard, blaming
 from hal.core.kernel import Kernel, Recording
 from hal.core.layout import Layout
 from hal.core.operator import Operator
@@ -15,11 +17,11 @@ from hal.core.tensor import Tensor
 from hal.function.constants import Constants
 from hal.function.fallback import Fallback
 from hal.function.graph import Graph, Step
-from hal.function.memory import assign_slots
+from hal.function.memory import Slot, assign_slots
 from hal.function.model import Model
 from hal.function.passes import optimize
 from hal.function.threads import side_by_side
-from hal.function.tracing import Lookup, blaming, no_values, trace
+from hal.function.tracing import Lookup, no_values, trace
 
 
 class Plan:
@@ -30,18 +32,18 @@ class Plan:
     ) -> None:
         self.graph = graph  # It keeps the folded constants alive.
         self.queue, device, tensor = queue, queue.device, self.tensor
-        slots = assign_slots(graph)
-        blocks = {slot: device.new_block(slot.nbytes) for slot in dict.fromkeys(slots.values())}
-        self._blocks = {storage: blocks[slot] for storage, slot in slots.items()}
-        self._constants = constants
+        self._slots, self._constants = assign_slots(graph), constants
+        self._blocks: dict[Slot, Block] = {}
+        self._guard = Guard(device.info.spec)
         workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = {}
 
         def pose(step: Step) -> Problem[Operator]:
-            epilogue = tuple(
-                Stage(stage.operator, tuple(None if x is None else tensor(x) for x in stage.inputs))
-                for stage in step.epilogue
-            )
-            inputs, outputs = tuple(map(tensor, step.inputs)), tuple(map(tensor, step.outputs))
+            with blaming(step.label), self._guard:
+                epilogue = tuple(
+                    Stage(one.operator, tuple(None if x is None else tensor(x) for x in one.inputs))
+                    for one in step.epilogue
+                )
+                inputs, outputs = tuple(map(tensor, step.inputs)), tuple(map(tensor, step.outputs))
             return Problem(step.operator, inputs, outputs, epilogue, workspace)
 
         def configure(step: Step, problem: Problem[Operator]) -> Kernel:
@@ -50,10 +52,10 @@ class Plan:
                     return fallback.configure(step.label, problem)
                 return device.configure(problem)
 
-        self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
-        self.outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
         # Compilers run outside the GIL, so the plan's programs compile side by side.
         self.kernels = side_by_side([partial(configure, step, pose(step)) for step in graph.steps])
+        self._inputs = {name: tensor(symbol) for name, symbol in graph.inputs.items()}
+        self.outputs = {name: tensor(symbol) for name, symbol in graph.outputs.items()}
         for fed in self._inputs.values():
             fed.allocation.begin_write()
         self._uploaders = {
@@ -61,7 +63,7 @@ class Plan:
             for name, fed in self._inputs.items()
         }
         self._downloaders = {name: device.downloader(y, queue) for name, y in self.outputs.items()}
-        self._recording = Recording(self.kernels, self.queue)
+        self._recording = Recording(self.kernels, queue, [step.label for step in graph.steps])
 
     @classmethod
     def of(
@@ -80,22 +82,25 @@ class Plan:
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""
-        if symbol.storage in self._blocks:
-            return Tensor(self._blocks[symbol.storage], symbol.layout)
-        return self._constants.tensor(symbol)
+        if (slot := self._slots.get(symbol.storage)) is None:
+            return self._constants.tensor(symbol)
+        if slot not in self._blocks:  # Not before it is needed, so that a failure has a node.
+            self._blocks[slot] = self.queue.device.new_block(slot.nbytes)
+        return Tensor(self._blocks[slot], symbol.layout)
 
     def start(self, feeds: Mapping[str, Array | Tensor]) -> None:
         """Enqueue a run, which overwrites `outputs`. The one before it must have finished."""
         for name, feed in feeds.items():
-            if isinstance(feed, Tensor):
-                feed.allocation.synchronize()
-                self.copy(feed, self._inputs[name])
-            else:
-                self._uploaders[name](feed)
+            with blaming(f'the input "{name}"'), self._guard:
+                if isinstance(feed, Tensor):
+                    feed.allocation.synchronize()
+                    self.copy(feed, self._inputs[name])
+                else:
+                    self._uploaders[name](feed)
         self._recording.replay()
         for check in self.graph.checks:
             self.queue.synchronize()
-            with blaming(check.label):
+            with blaming(check.label), self._guard:
                 check.verify(self.tensor(check.symbol).numpy())
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
@@ -106,7 +111,11 @@ class Plan:
 
     def download(self) -> dict[str, Array]:
         """Copies of `outputs` on the host, once the run has finished."""
-        return {name: download() for name, download in self._downloaders.items()}
+        arrays = {}
+        for name, download in self._downloaders.items():
+            with blaming(f'the output "{name}"'), self._guard:
+                arrays[name] = download()
+        return arrays
 
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
         """Enqueue a copy, by default into new memory."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from hal.core.device import Device
 from hal.core.dtypes import Array
+from hal.core.guard import Guard
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.spare_queues import return_with, take_queue
@@ -34,7 +35,7 @@ class Plans:
 
     def __init__(self, model: Model, device: Device, fallback: Fallback | None = None) -> None:
         self._model, self._device, self._constants = model, device, Constants(device)
-        self._fallback = fallback
+        self._fallback, self._guard = fallback, Guard(device.info.spec)
         # Apart, so that reading many tensors evicts no plan of the whole model.
         self._whole: _Idle = OrderedDict()
         self._partial: _Idle = OrderedDict()
@@ -72,7 +73,7 @@ class Plans:
         with self._lending:
             plan = idle[wanted].pop() if idle.get(wanted) else None
         if plan is None:
-            with self._planning:
+            with self._planning, self._guard:
                 layouts, queue = layouts_of(feeds), take_queue(self._device)
                 plan = Plan.of(
                     self._model, layouts, queue, self._constants, only, values, self._fallback
@@ -84,9 +85,11 @@ class Plans:
             return_with(plan, queue)
             wanted = key()
         try:
-            yield plan
+            with self._guard:
+                yield plan
         finally:
-            plan.queue.synchronize()
+            with self._guard:
+                plan.queue.synchronize()
             with self._lending:
                 idle.setdefault(wanted, []).append(plan)
                 idle.move_to_end(wanted)

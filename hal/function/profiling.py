@@ -10,6 +10,7 @@ import numpy as np
 
 from hal.core.device import Device
 from hal.core.dtypes import Array
+from hal.core.guard import Guard, blaming
 from hal.function.graph import Step
 from hal.function.guessing import completed
 from hal.function.model import Model
@@ -22,11 +23,11 @@ class Timing:
     step: Step
     kernel: str
     seconds: float
+    operations: int | None
 
     @property
     def gflops(self) -> float | None:
-        operations = self.step.operator.operations(*(x.layout for x in self.step.inputs))
-        return operations / self.seconds / 1e9 if operations and self.seconds else None
+        return self.operations / self.seconds / 1e9 if self.operations and self.seconds else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
     for part, kernel, seconds in zip(plan.graph.steps, plan.kernels, medians, strict=True):
         step = part.whole or part
         earlier = timings[step].seconds if step in timings else 0
-        timings[step] = Timing(step, kernel.name, earlier + seconds)
+        with blaming(step.label), Guard(device.info.spec):
+            operations = step.operator.operations(*(x.layout for x in step.inputs))
+        timings[step] = Timing(step, kernel.name, earlier + seconds, operations)
     return Profile(list(timings.values()), evaluation)
 
 
@@ -61,7 +64,8 @@ def _evaluation_seconds(plan: Plan, feeds: Mapping[str, Array]) -> float:
 def _kernel_seconds(plan: Plan) -> list[float]:
     """All run in order, so that each finds the caches as the one before leaves them."""
     events = [plan.queue.record()]
-    for kernel in plan.kernels:
-        kernel.run(queue=plan.queue)
+    for step, kernel in zip(plan.graph.steps, plan.kernels, strict=True):
+        with blaming(step.label):
+            kernel.run(queue=plan.queue)
         events.append(plan.queue.record())
     return [end.seconds_since(start) for start, end in itertools.pairwise(events)]

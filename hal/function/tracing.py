@@ -1,8 +1,7 @@
 """Following a model's nodes with the input shapes known, to get a graph."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,12 +9,12 @@ import numpy as np
 from hal.core.dtypes import Array
 from hal.core.errors import (
     ArgumentError,
-    HalError,
     ModelError,
     StateError,
     UnsupportedError,
     holding,
 )
+from hal.core.guard import Guard, blaming
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
@@ -84,20 +83,10 @@ def trace_nodes(
     inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
     symbols = {**weights, **inputs}
     for node in nodes:
-        with blaming(node.label):
+        with blaming(node.label), Guard(constants.device.info.spec, "its rule"):
             symbols.update(tracer.lower(node, symbols))
     results = {name: tracer.contiguous(symbols[name]) for name in outputs}
     return Graph(inputs, tracer.steps, results, tracer.checks, tracer.assumed)
-
-
-@contextmanager
-def blaming(label: str) -> Iterator[None]:
-    """Say in an error which node it arose in."""
-    try:
-        yield
-    except HalError as error:
-        error.args = (f"{label}: {error}",)
-        raise
 
 
 class _Tracer:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hal.core.guard import Guard
 from hal.core.kernel import Kernel, claim
 from hal.core.layout import Layout
 from hal.core.problem import device_of
@@ -36,8 +37,9 @@ class _Call:
         result, queue = device.new_tensor(self.result), device.default_queue
         claim(inputs, [result], queue)
         handles = [tensor.allocation.handle for tensor in (*inputs, result)]
-        for program, window, values, buffers in self.launches:
-            program.launch(window, Arguments(tuple(handles[k] for k in buffers), values), queue)
+        with Guard(device.info.spec):
+            for program, window, values, buffers in self.launches:
+                program.launch(window, Arguments(tuple(handles[k] for k in buffers), values), queue)
         return result
 
 

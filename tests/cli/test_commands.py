@@ -166,7 +166,7 @@ def test_demo_exits_1_when_a_device_disagrees(capsys, monkeypatch):
 def test_demo_reports_a_kernel_that_raises(capsys, monkeypatch):
     monkeypatch.setattr(type(hal.device("cpu")), "record", lambda *_: 1 / 0)
     assert main(["demo", "--device", "cpu"]) == 1
-    assert "cpu:0: ZeroDivisionError" in capsys.readouterr().err
+    assert "cpu:0 raised ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_command_is_installed(folder):

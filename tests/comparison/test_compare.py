@@ -121,17 +121,15 @@ def test_a_replay_that_differs_from_its_kernels_is_found(monkeypatch, tmp_path):
         comparison.write_reproducer(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("method", "subject"), [("__init__", "the fused plan"), ("enqueue", 'node "first" (Conv)')]
-)
+@pytest.mark.parametrize("method", ["__init__", "enqueue"])
 @pytest.mark.parametrize("option", ["--save", "--against"])
 def test_a_kernel_that_raises_is_an_error_of_its_device(
-    network, monkeypatch, capsys, option, method, subject
+    network, monkeypatch, capsys, option, method
 ):
     hal.compare(network, "reference").save("run.npz")
     monkeypatch.setattr(ReferenceKernel, method, lambda *_: 1 / 0)
     assert main(["compare", "net.onnx", "--devices", "reference", option, "run.npz"]) == 2
-    message = f"hal: {subject}: reference:0 raised ZeroDivisionError: division by zero\n"
+    message = 'hal: node "first" (Conv): reference:0 raised ZeroDivisionError: division by zero\n'
     assert capsys.readouterr().err == message
 
 

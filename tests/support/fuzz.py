@@ -161,6 +161,8 @@ def outcome(content, feeds, device):
                     values = np.asarray(feeds.get(field.name, 1)).astype(field.dtype)
                 inputs[field.name] = np.resize(values, shape)
             function.evaluate(inputs)
+    except hal.DeviceError:  # This is how a rule's or a kernel's own fault comes out.
+        raise
     except hal.HalError as error:
         return type(error).__name__
     return "evaluated"
