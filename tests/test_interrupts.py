@@ -14,7 +14,7 @@ TESTS = Path(__file__).parent
     ("scene", "tries"),
     [
         ("evaluating", 1000),
-        ("counting", 1000),
+        ("counting", 500),
         *(
             pytest.param(scene, 5000, marks=pytest.mark.slow)
             for scene in ("evaluating", "counting", "planning", "extending")

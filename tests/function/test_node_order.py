@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import hal
+from hal.comparison.reproducer import write_reproducer
+from hal.comparison.runner import Runner
 from hal.function.importing import import_model
 from models import model, node, onnx_runtime
 
@@ -69,3 +71,15 @@ def test_cycle_is_named_by_its_own_nodes(length, path):
         hal.load(model([*ring, node("Relu", "t0")], {"x": [2]}), "reference")
     message = str(caught.value).replace('node "', "").replace('" (Add)', "")
     assert message == f"the model has a cycle: {path}"
+
+
+def test_comparison_and_its_reproducer_follow_the_running_order(tmp_path):
+    nodes = [node("Relu", "b"), node("Identity", "a", "b"), node("Exp", "x", "a")]
+    proto, reference = model(nodes, {"x": [2]}), hal.device("reference")
+    assert hal.compare(proto, [reference, "cpu"], {"x": X})
+
+    imported = import_model(proto, reference.registry.onnx_rules)
+    layers = Runner(imported, {"x": X}, reference, progress=False).layers
+    write_reproducer(tmp_path, layers, [2, 0], {"x": X})
+    written = onnx.load(tmp_path / "model.onnx").graph.node
+    assert [one.op_type for one in written] == ["Exp", "Identity", "Relu"]
