@@ -26,7 +26,7 @@ _INTERNAL = {
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
 }
-_INHERITED_FROM_C = {"Lock": {"__enter__": "()", "__exit__": "(*exception)"}}
+_INHERITED_FROM_C = {"Lock": {"__exit__": "(*exception)"}}
 
 
 def parameters(function: Callable[..., Any]) -> str:

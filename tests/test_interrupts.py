@@ -48,3 +48,25 @@ def test_forked_child_keeps_its_own_locks_and_finds_the_others_free(tmp_path):
         print(ours.acquire(blocking=False), theirs.acquire(blocking=False))
     """
     assert run_script(tmp_path, script) == "True True"
+
+
+def test_signal_leaves_a_lock_held_as_often_as_it_was_before(tmp_path):
+    script = """
+        import random, signal, pytest
+        from hal.backend import Lock
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        free, held = Lock(), Lock()
+
+        def spin():
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-4))
+            while True:
+                with free, held:
+                    pass
+
+        with held:
+            for _ in range(2000):
+                pytest.raises(KeyboardInterrupt, spin)
+        for lock in (free, held):
+            print(pytest.raises(RuntimeError, lock.release).value)
+    """
+    assert run_script(tmp_path, script).splitlines() == ["cannot release un-acquired lock"] * 2

@@ -8,12 +8,21 @@ from _thread import RLock
 class Lock(RLock):  # type: ignore[misc]  # It is final only in the stubs.
     """A reentrant lock that a forked child finds free, even if another thread was holding it.
 
-    `with` enters and leaves it in C, so Ctrl-C cannot come between the lock and the block. A
-    wrapper in Python would lose that, and so would keeping it across a `yield`.
+    Nor can Ctrl-C leave it held. Python looks for signals as a function starts and after a call
+    into C, so `__exit__` must stay in C. Do not keep it across a `yield`, whose end may come later.
     """
 
     def __init__(self) -> None:
         _every_lock.add(self)
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        # From Python 3.14, `with` looks for signals after an `__enter__` in C, before the block.
+        try:
+            self.acquire()
+        except BaseException:
+            if is_held_here(self):  # Otherwise it was the wait that was interrupted.
+                self.release()
+            raise
 
 
 _every_lock: weakref.WeakSet[Lock] = weakref.WeakSet()
