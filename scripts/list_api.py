@@ -22,10 +22,11 @@ _NEVER_CONSTRUCTED = {
     *("OnnxNode", "PortableKernel", "Symbol", "WorkerContext", "WorkerLog"),
 }
 _INTERNAL = {
-    *("Allocation.derived", "Field.shape_text", "Measurement.maps"),
+    *("Allocation.derived", "Field.shape_text", "Function.__reduce__", "Measurement.maps"),
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
 }
+_INHERITED_FROM_C = {"Lock": {"__exit__": "(*exception)"}}
 
 
 def parameters(function: Callable[..., Any]) -> str:
@@ -49,6 +50,8 @@ def _members(kind: type) -> Iterator[str]:
     """Those that it has from no other public class."""
     public = {getattr(module, name) for module in (hal, hal.backend) for name in _classes(module)}
     inherited = {base for one in kind.__mro__[1:] if one in public for base in one.__mro__}
+    for name, signature in _INHERITED_FROM_C.get(kind.__name__, {}).items():
+        yield getattr(kind, name).__name__ + signature
     for base in kind.__mro__:
         if base in inherited or not base.__module__.startswith("hal."):
             continue

@@ -1,11 +1,13 @@
 """A model that is ready to be evaluated on a device."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias, TypeVar
 
-from hal.core.closing import Closeable
+import numpy as np
+
+from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
 from hal.core.dtypes import Array, Precision
 from hal.core.errors import ArgumentError, StateError, holding
@@ -18,12 +20,14 @@ from hal.function.field import Field
 from hal.function.file import ModelSource
 from hal.function.importing import import_model
 from hal.function.model import Model
+from hal.function.pickling import PackedModel
 from hal.function.plan import Plan
 from hal.function.plans import Feeds, Plans, layouts_of
 from hal.function.state import State
 from hal.function.tracing import UndecidedError
 from hal.plugin import selection
 
+T = TypeVar("T")
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
@@ -36,12 +40,13 @@ class Function(Closeable):
 
     Threads may evaluate at the same time: each gets a plan of its own, and all share the weights.
     With state, they take turns. Its memory is freed by `close`, by `with`, or with the object.
+    Unpickling gives a function of its own, with the same weights, options and state.
     """
 
     def __init__(
         self, model: Model, device: Device, state: Mapping[str, str], fallback: bool = False
     ) -> None:
-        self._state = State(model, state)
+        self._imported, self._state = model, State(model, state)
         self._model = self._state.optional_in(model)
         self._fallback = Fallback() if fallback else None
         self._plans, self._last = Plans(self._model, device, self._fallback), _LastEvaluation()
@@ -64,16 +69,20 @@ class Function(Closeable):
         """The nodes that `fallback` has moved so far, each with the spec of the device it is on."""
         return dict(self._fallback.placement) if self._fallback else {}
 
+    @while_open
     def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
-        with self._calling():
-            feeds = self._checked(self._model.checked_feeds(inputs))
-            stay = any(isinstance(feed, Tensor) for feed in feeds.values())
-            with self._evaluation(feeds) as plan:
-                if stay:
-                    return {name: plan.copy(y) for name, y in plan.outputs.items()}
-                return plan.download()
+        feeds = self._checked(self._model.checked_feeds(inputs))
+        stay = any(isinstance(feed, Tensor) for feed in feeds.values())
 
+        def collect(plan: Plan) -> dict[str, Any]:
+            if stay:
+                return {name: plan.copy(y) for name, y in plan.outputs.items()}
+            return plan.download()
+
+        return self._evaluate(feeds, collect)
+
+    @while_open
     def evaluate_into(
         self, inputs: Buffers, outputs: Buffers, *, shapes: _Shapes | None = None
     ) -> None:
@@ -82,71 +91,78 @@ class Function(Closeable):
         Each side is one buffer with all its fields in order, or a list or dict with one for each.
         `shapes` gives those of dynamic inputs, by name.
         """
-        with self._calling():
-            feeds = read_fields(inputs, self._model.input_layouts({} if shapes is None else shapes))
-            with self._evaluation(feeds) as plan:
-                names = [field.name for field in self.outputs]
-                targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
-                for name, target in targets.items():
-                    target[...] = plan.outputs[name].numpy()
+        feeds = read_fields(inputs, self._model.input_layouts({} if shapes is None else shapes))
 
+        def collect(plan: Plan) -> None:
+            names = [field.name for field in self.outputs]
+            targets = writable_fields(outputs, {n: plan.outputs[n].layout for n in names})
+            for name, target in targets.items():
+                target[...] = plan.outputs[name].numpy()
+
+        self._evaluate(feeds, collect)
+
+    @while_open
     def read(self, name: str) -> Array:
         """Any named tensor of this thread's last evaluation, even one that was fused away.
 
         It is computed again from that evaluation's inputs, which must not have changed since. The
         state does not advance.
         """
-        with self._calling():
-            self._model.check_tensor_name(name)
-            if (feeds := self._last.feeds) is None:
-                raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
-            only = None if any(field.name == name for field in self.outputs) else name
-            with self._plans.lend(feeds, only) as plan:
-                plan.start(feeds)
-                return plan.outputs[name].numpy()
+        self._model.check_tensor_name(name)
+        if (feeds := self._last.feeds) is None:
+            raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
+        only = None if any(field.name == name for field in self.outputs) else name
+        with self._plans.lend(feeds, only) as plan:
+            plan.start(feeds)
+            return plan.outputs[name].numpy()
 
+    @while_open
     def field(self, name: str, *, shapes: _Shapes | None = None) -> Field:
         """Any named tensor's dtype and shape, for inputs of these `shapes` if they are dynamic.
 
         Without them, a dynamic model's inputs and outputs are as it declares them, and its other
         tensors as in this thread's last evaluation.
         """
-        with self._calling():
-            self._model.check_tensor_name(name)
-            feeds = self._last.feeds if shapes is None else None
-            if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
-                return declared
-            if feeds is None:
-                results = self._plans.results(
-                    self._layouts_for({} if shapes is None else shapes), name
-                )
-            else:
-                results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
-            return Field(name, results[name].dtype, results[name].shape)
+        self._model.check_tensor_name(name)
+        feeds = self._last.feeds if shapes is None else None
+        if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
+            return declared
+        if feeds is None:
+            results = self._plans.results(self._layouts_for({} if shapes is None else shapes), name)
+        else:
+            results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
+        return Field(name, results[name].dtype, results[name].shape)
 
+    @while_open
     def reset(self, values: Mapping[str, Any] | None = None) -> None:
         """Put the state back to its start, or to copies of `values`, keyed by input name."""
-        with self._calling():
-            names = [field.name for field in self._state.fields.values()]
-            given = self._checked(self._model.checked_values({} if values is None else values))
-            if unknown := [name for name in given if name not in names]:
-                raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
-            for value in given.values():
-                if isinstance(value, Tensor):
-                    value.allocation.synchronize()
-            self._state.reset({name: value.copy() for name, value in given.items()})
+        names = [field.name for field in self._state.fields.values()]
+        given = self._checked(self._model.checked_values({} if values is None else values))
+        if unknown := [name for name in given if name not in names]:
+            raise ArgumentError(f"{unknown[0]!r} is not in the state, which holds {names}")
+        for value in given.values():
+            if isinstance(value, Tensor):
+                value.allocation.synchronize()
+        self._state.reset({name: value.copy() for name, value in given.items()})
 
-    @contextmanager
-    def _evaluation(self, given: Feeds) -> Iterator[Plan]:
-        """A plan whose run has started. Nothing is remembered of an evaluation that raises."""
+    @while_open
+    def __reduce__(self) -> tuple[Any, ...]:
+        links = {output: field.name for output, field in self._state.fields.items()}
+        values = {name: np.asarray(value) for name, value in self._state.values.items()}
+        model, fallback = PackedModel.of(self._imported), self._fallback is not None
+        return _unpickled, (model, self.device.info.spec, links, fallback, values)
+
+    def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
+        """`collect` gets a plan whose run has started. If anything raises, the state stays."""
         with self._state.turn, holding("an evaluation"):
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
             with self._plans.lend(feeds) as plan:
                 plan.start(feeds)
                 following = self._state.following(plan)
-                yield plan
+                outputs = collect(plan)
             self._state.values, self._last.feeds = following, feeds
+        return outputs
 
     def _checked(self, feeds: Feeds) -> Feeds:
         tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
@@ -159,7 +175,7 @@ class Function(Closeable):
         return layouts
 
     def _release(self) -> None:
-        del self._model, self._plans, self._state, self._last
+        del self._imported, self._model, self._plans, self._state, self._last
         self.device.trim()
 
     def __repr__(self) -> str:
@@ -168,6 +184,15 @@ class Function(Closeable):
 
 def _are_fixed(fields: Sequence[Field]) -> bool:
     return all(field.fixed_shape is not None for field in fields)
+
+
+def _unpickled(
+    model: PackedModel, spec: str, links: Mapping[str, str], fallback: bool, values: Feeds
+) -> Function:
+    device = selection.device(spec)
+    function = Function(model.unpack(device.registry.onnx_rules), device, links, fallback)
+    function.reset(values)
+    return function
 
 
 def load(
