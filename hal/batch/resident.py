@@ -21,7 +21,7 @@ _MODELS_KEPT = 8
 
 @dataclass(frozen=True)
 class ResidentModel:
-    """What travels with a task in place of a `Function`, which belongs to one process."""
+    """What travels with a task in place of a `Function`, whose weights would be sent each time."""
 
     path: Path
     fingerprint: Hashable

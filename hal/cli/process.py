@@ -36,9 +36,8 @@ def guard_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    if (
-        sys.stderr is sys.__stderr__
-    ):  # If it is closed both are None, which `print` takes for stdout.
+    # If it is closed both are None, which `print` takes for stdout.
+    if sys.stderr is sys.__stderr__:
         sys.stderr = io.TextIOWrapper(
             io.BufferedWriter(_Lossy(_STDERR, "w", closefd=False)),
             getattr(sys.stderr, "encoding", None),

@@ -37,9 +37,8 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
 
     assistants = [Lock() for _ in range(min(len(jobs), os.cpu_count() or 1) - 1)]
     try:
-        with suppress(
-            RuntimeError
-        ):  # Python starts no threads as it exits. This one does the rest.
+        # Python starts no threads as it exits. This one does the rest.
+        with suppress(RuntimeError):
             for busy in assistants:
                 start_new_thread(assist, (busy,))
         work()
