@@ -10,10 +10,10 @@ from benchmarks import networks, paddle, peers
 from benchmarks.results import OURS, Setting
 from benchmarks.timing import Contest
 from hal.core.dtypes import Array, Precision
-from hal.function.constants import Constants
-from hal.function.importing import import_model
-from hal.function.plans import layouts_of
-from hal.function.tracing import trace
+from hal.function.executor import layouts_of
+from hal.graph.constants import Constants
+from hal.importer.importing import import_model
+from hal.importer.tracing import trace
 
 _CPU_BATCH, _GPU_BATCH = 16, 32
 _OURS_ON_CPU = f"{OURS} on cpu"

@@ -35,9 +35,9 @@ from hal.core.tensor import Tensor
 from hal.core.window import Axis, Window
 from hal.extension.abi import get_include
 from hal.extension.build import build_extension
-from hal.function.field import Field, FieldType
-from hal.function.file import ModelSource
 from hal.function.function import Function, load
+from hal.importer.field import Field, FieldType
+from hal.importer.file import ModelSource
 from hal.kernels.native import NativeKernel, native_kernel
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.plugin.selection import DeviceSpec, device, devices

@@ -4,6 +4,7 @@ from hal.core.case import Case, Uniform
 from hal.core.device import API_VERSION, Backend, WorkGroups
 from hal.core.driver import Driver
 from hal.core.dtypes import DTYPES, FLOATS, Array, DType, compute_type
+from hal.core.extent import computed
 from hal.core.geometry import FilterGeometry
 from hal.core.host import HostDevice, host_memory
 from hal.core.integers import ceil_div
@@ -33,6 +34,7 @@ from hal.ops.patches import Col2im, Im2col
 from hal.ops.reduction import Reduction
 from hal.plugin.hooks import hookimpl
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
+from hal.tuned.gemm import ProductScheme
 from hal.tuned.operands import (
     Factors,
     bind_reshape_weights,
@@ -44,8 +46,7 @@ from hal.tuned.operands import (
     with_bias_fused,
 )
 from hal.tuned.packing import packed_once
-from hal.tuned.products import ProductScheme
-from hal.tuned.split_sum import count_parts, needs_parts, sum_parts
+from hal.tuned.split_k import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
 __all__ = [
@@ -103,6 +104,7 @@ __all__ = [
     "cached_build",
     "ceil_div",
     "compute_type",
+    "computed",
     "count_parts",
     "environment_words",
     "filters_by_group",

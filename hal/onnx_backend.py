@@ -9,9 +9,9 @@ from onnx.backend import base
 
 from hal.core.dtypes import as_array, as_dtype
 from hal.core.errors import ArgumentError, DeviceError, UnsupportedError
+from hal.function.executor import Executor
 from hal.function.function import Function, load
-from hal.function.importing import import_model
-from hal.function.plans import Plans
+from hal.importer.importing import import_model
 from hal.plugin import selection
 
 __all__ = [
@@ -100,7 +100,7 @@ class Backend(base.Backend):
         graph = helper.make_graph([node], "node", declared, [unread])
         proto = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         opened = selection.device(cls._meant(device))
-        values = Plans(import_model(proto, opened.registry.onnx_rules), opened).values(feeds)
+        values = Executor(import_model(proto, opened.registry.onnx_rules), opened).values(feeds)
         return base.namedtupledict("Outputs", names)(*map(values, names))
 
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 import hal
-from hal.function.checking import OLDEST_OPSET
+from hal.importer.checking import OLDEST_OPSET
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
 HEADING = "| Operator | From opset | Note |\n|---|---|---|\n"

@@ -31,14 +31,14 @@ ENDLESS = {
 }
 INTERRUPTED = """
     import os, signal, threading, numpy as np, hal
-    from hal.core.kernel import Recording
+    from hal.core.commands import CommandList
 
-    def replay(self, replay=Recording.replay):
+    def replay(self, replay=CommandList.replay):
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
         replay(self)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    function, Recording.replay = hal.load("endless.onnx", "cpu"), replay
+    function, CommandList.replay = hal.load("endless.onnx", "cpu"), replay
     try:
         function.evaluate({one.name: np.zeros(one.shape, one.dtype) for one in function.inputs})
     except KeyboardInterrupt:

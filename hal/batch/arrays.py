@@ -18,8 +18,8 @@ from hal.core.device import DeviceInfo
 from hal.core.dtypes import Array, Precision
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.layout import Layout
-from hal.function.importing import import_model
-from hal.function.model import Model
+from hal.importer.importing import import_model
+from hal.importer.model import Model
 from hal.plugin import selection
 
 if TYPE_CHECKING:

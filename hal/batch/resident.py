@@ -9,10 +9,10 @@ from typing import Self
 from hal.core.dtypes import Precision
 from hal.core.errors import ModelError
 from hal.core.locks import Lock
-from hal.function.digest import digest
 from hal.function.function import Function
-from hal.function.importing import import_model
-from hal.function.model import Model
+from hal.importer.digest import digest
+from hal.importer.importing import import_model
+from hal.importer.model import Model
 from hal.plugin import selection
 from hal.plugin.config import configured_device
 

@@ -8,10 +8,12 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
-from hal.function.field import Field
+from hal.function.executor import Executor, layouts_of
 from hal.function.function import Function
-from hal.function.model import Model
-from hal.function.plans import Plans, layouts_of
+from hal.graph.constants import Constants
+from hal.importer.field import Field
+from hal.importer.model import Model
+from hal.importer.tracing import trace
 from hal.plugin import selection
 
 DEFAULT_BATCH_SIZE = 8
@@ -39,14 +41,16 @@ def sample_outputs(
     model: Model, samples: Mapping[str, Shape], batch_size: int, others: Mapping[str, Array]
 ) -> dict[str, Layout]:
     """Each output of one sample, found without running the model. `others` are not batched."""
-    plans, layouts = Plans(model, selection.device("reference")), {}
+    reference, layouts = selection.device("reference"), {}
+    executor, constants = Executor(model, reference), Constants(reference)
     dtypes = {name: model.feedable[name].dtype for name in samples}
     # With two sizes, an axis that merely has the batch's extent is not taken for the batch.
     is_dynamic = batch_size > 1 and not _fixed_for(model.inputs, samples)
     for count in [batch_size, batch_size + 1] if is_dynamic else [batch_size]:
         blank = {name: np.zeros((count, *shape), dtypes[name]) for name, shape in samples.items()}
         feeds = model.checked_feeds({**others, **blank})
-        for name, y in plans.results(layouts_of(feeds), None, plans.values(feeds)).items():
+        graph = trace(model, layouts_of(feeds), constants, None, executor.values(feeds))
+        for name, y in graph.outputs.items():
             layouts[name] = Layout.dense(_per_sample(name, y.shape, count), y.dtype)
     return layouts
 

@@ -17,7 +17,7 @@ from hal.core.device import Device
 from hal.core.errors import ArgumentError
 from hal.core.text import plain
 from hal.core.writing import check_apart, check_writable, with_ending
-from hal.function.importing import import_model
+from hal.importer.importing import import_model
 from hal.plugin import selection
 
 _OTHER_FAULTS_SHOWN = 10

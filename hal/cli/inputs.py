@@ -15,8 +15,8 @@ from hal.core.dtypes import PRECISIONS, Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.core.reading import read_arrays
 from hal.core.writing import archive_key
-from hal.function.field import Field
-from hal.function.model import Model
+from hal.importer.field import Field
+from hal.importer.model import Model
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

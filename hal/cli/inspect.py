@@ -11,11 +11,11 @@ from hal.cli.output import print_json, print_table
 from hal.core.device import Device
 from hal.core.errors import HalError
 from hal.core.text import plain
-from hal.function.file import ModelFile
-from hal.function.guessing import UnguessableError, completed
-from hal.function.importing import field_of, import_model
-from hal.function.obstacles import obstacles
-from hal.function.plans import layouts_of
+from hal.function.executor import layouts_of
+from hal.function.random_inputs import UnguessableError, completed
+from hal.function.unsupported import obstacles
+from hal.importer.file import ModelFile
+from hal.importer.importing import field_of, import_model
 from hal.plugin import selection
 
 

@@ -11,8 +11,8 @@ from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
 from hal.cli.output import print_json, print_table, working
 from hal.core.integers import as_integer
 from hal.core.writing import check_destinations, replacing
-from hal.function.importing import import_model
 from hal.function.profiling import Timing, profile
+from hal.importer.importing import import_model
 from hal.plugin import selection
 
 
@@ -52,7 +52,7 @@ def _described(timing: Timing, total: float) -> dict[str, Any]:
     nodes = timing.step.nodes
     return {
         "nodes": [node.name or f"number {node.number}" for node in nodes],
-        "operators": [node.rule.op_type for node in nodes],
+        "operators": [node.kind for node in nodes],
         "kernel": timing.kernel,
         "shape": timing.step.outputs[0].shape,
         "seconds": timing.seconds,

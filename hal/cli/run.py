@@ -15,7 +15,7 @@ from hal.core.layout import Layout
 from hal.core.text import plain
 from hal.core.writing import check_destinations, write_arrays
 from hal.function.function import Function
-from hal.function.importing import import_model
+from hal.importer.importing import import_model
 from hal.plugin import selection
 
 

@@ -18,7 +18,7 @@ from hal.core.errors import ArgumentError
 from hal.core.progress import tracked
 from hal.core.text import plain
 from hal.function.function import Function
-from hal.function.model import Model
+from hal.importer.model import Model
 
 
 def run_folder(

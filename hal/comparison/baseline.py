@@ -13,8 +13,8 @@ from hal.core.dtypes import Array, as_dtype
 from hal.core.errors import DTypeError, FileError
 from hal.core.reading import read_arrays
 from hal.core.writing import write_arrays
-from hal.function.digest import digest
-from hal.function.model import Model
+from hal.importer.digest import digest
+from hal.importer.model import Model
 
 RECORDED = "recorded "
 """What precedes the spec of a device that is known from a file."""

@@ -16,10 +16,10 @@ from hal.core.device import Device
 from hal.core.dtypes import as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
-from hal.function.file import ModelSource
-from hal.function.guessing import random_inputs
-from hal.function.importing import import_model
-from hal.function.model import Model
+from hal.function.random_inputs import random_inputs
+from hal.importer.file import ModelSource
+from hal.importer.importing import import_model
+from hal.importer.model import Model
 from hal.plugin import selection
 
 

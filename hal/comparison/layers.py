@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hal.core.dtypes import Array
+from hal.core.expression import Sizes
 from hal.core.guard import blaming
 from hal.core.kernel import Kernel
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.queue import Queue
 from hal.core.symbol import Symbol
-from hal.function.constants import Constants
-from hal.function.graph import Graph
-from hal.function.model import Model, Node
-from hal.function.plan import Plan
-from hal.function.tracing import Lookup, trace_nodes
+from hal.function.compiling import compile_graph
+from hal.graph.constants import Constants
+from hal.graph.graph import Graph
+from hal.importer.model import Model, Node
+from hal.importer.tracing import Lookup, trace_nodes
+from hal.runtime.instance import Instance
 from hal.validation.expectation import Expectation, Values, expect
 
 
@@ -78,13 +80,13 @@ class Method:
         return cls(names, factor, max((kernel.error_reach for kernel in kernels), default=0))
 
 
-class LayerPlan(Plan):
+class LayerPlan:
     def __init__(self, layer: Layer, queue: Queue, constants: Constants) -> None:
-        super().__init__(layer.graph, queue, constants)
-        self._label = layer.node.label
-        pairs = zip(layer.graph.steps, self.kernels, strict=True)
+        self._plan = Instance(queue).bind(compile_graph(layer.graph, constants), Sizes())
+        self._layer = layer
+        pairs = zip(layer.graph.steps, self._plan.kernels, strict=True)
         self.method = Method.of([kernel for step, kernel in pairs if step.nodes])
 
     def outputs_for(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        with blaming(self._label):
-            return self.run({name: tensors[name] for name in self.graph.inputs})
+        with blaming(self._layer.node.label):
+            return self._plan.run({name: tensors[name] for name in self._layer.graph.inputs})

@@ -9,7 +9,7 @@ import numpy as np
 from hal.core.dtypes import Array
 from hal.core.integers import ceil_div
 from hal.core.text import plain
-from hal.function.model import Node
+from hal.graph.graph import Origin
 from hal.validation.expectation import Expectation, gaps
 from hal.validation.experiment import worst_index
 
@@ -93,7 +93,7 @@ class Measurement:
 
 
 def measure(
-    nodes: Sequence[Node],
+    nodes: Sequence[Origin],
     expected: Expectation,
     ours: Side,
     theirs: Side,

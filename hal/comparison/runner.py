@@ -16,10 +16,11 @@ from hal.core.errors import FileError
 from hal.core.guard import Guard, blaming
 from hal.core.progress import tracked
 from hal.core.symbol import Symbol
-from hal.function.constants import Constants
-from hal.function.model import Model
-from hal.function.plan import Plan
-from hal.function.plans import Plans, layouts_of
+from hal.function.compiling import Signature, compile_model
+from hal.function.executor import Executor
+from hal.graph.constants import Constants
+from hal.importer.model import Model
+from hal.runtime.instance import Instance
 from hal.validation.expectation import Expectation, Values, expect
 
 T = TypeVar("T")
@@ -32,8 +33,9 @@ class Runner:
         self.info, self._feeds, self._progress = device.info, feeds, progress
         self._queue, self._constants = device.queue(), Constants(device)
         with Guard(self.info.spec):
-            layouts, values = layouts_of(feeds), Plans(model, device).values(feeds)
-            self._plan = Plan.of(model, layouts, self._queue, self._constants, None, values)
+            signature, values = Signature.of(model, feeds), Executor(model, device).values(feeds)
+            self._plain, executable = compile_model(model, signature, self._constants, values)
+            self._plan = Instance(self._queue).bind(executable, signature.sizes)
             self.layers = list(layers_of(model, feeds, self._constants, values))
 
     @cached_property

@@ -260,7 +260,8 @@ class Device(ABC):
         **options: Any,
     ) -> Kernel:
         """Check and configure an operator. Without `out`, the results are in `.outputs`."""
-        return self.configure(dispatch.pose(self, operator, inputs, out, options), algorithm)
+        problem = dispatch.make_problem(self, operator, inputs, out, options)
+        return self.configure(problem, algorithm)
 
     def configure(self, problem: Problem[Any], algorithm: str | None = None) -> Kernel:
         """Check a problem, and build the best candidate that takes it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.guard import Guard
 from hal.core.kernel import Idle, Kernel, Passes
 from hal.core.operator import Operator
+from hal.core.pool import Placeholder
 from hal.core.problem import Candidate, Problem, check_tensors
 from hal.core.tensor import Tensor
 
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
     from hal.core.device import Device
 
 
-def pose(
+class NeedsTensors(Exception):  # noqa: N818
+    """A problem has placeholders, and a candidate that might be chosen cannot take them."""
+
+
+def make_problem(
     device: Device,
     name: str,
     inputs: Sequence[Tensor | None],
@@ -42,7 +47,7 @@ def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
     return build_first(problem, _candidates(problem, algorithm))
 
 
-def build_first(problem: Problem[Operator], candidates: Sequence[Candidate]) -> Kernel:
+def build_first(problem: Problem[Operator], candidates: Iterable[Candidate]) -> Kernel:
     """The kernel of the first of these candidates that takes a checked problem."""
     name, reasons = problem.operator.name, []
     for candidate in candidates:
@@ -87,7 +92,8 @@ def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Ope
         raise ArgumentError(f"{error}; the options of {name} are: {known}") from None
 
 
-def _candidates(problem: Problem[Operator], algorithm: str | None) -> list[Candidate]:
+def _candidates(problem: Problem[Operator], algorithm: str | None) -> Iterator[Candidate]:
+    """Those that suit come first. Later ones are not asked, since each answer may be a guard."""
     name, spec = problem.operator.name, problem.device.info.spec
     offered = [candidate for candidate in problem.device.candidates if candidate.operator == name]
     asked = [one for one in offered if algorithm in (None, one.algorithm, one.name)]
@@ -96,4 +102,12 @@ def _candidates(problem: Problem[Operator], algorithm: str | None) -> list[Candi
         raise ArgumentError(
             f"{name} has no algorithm {algorithm!r} on {spec}; use {', '.join(known)}"
         )
-    return sorted(asked, key=lambda one: not one.suits(problem))
+    unsuited = []
+    for candidate in asked:
+        if not candidate.symbolic and isinstance(problem.out.allocation, Placeholder):
+            raise NeedsTensors
+        if candidate.suits(problem):
+            yield candidate
+        else:
+            unsuited.append(candidate)
+    yield from unsuited

@@ -1,32 +1,33 @@
 """Checked conversion of the sizes and axes that callers pass."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hal.core.errors import ArgumentError, BoundsError
+from hal.core.extent import Extent
 
 
 def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
     try:
-        integer = operator.index(value)
+        integer = value if type(value) is Extent else operator.index(value)
     except TypeError:
         raise ArgumentError(f"{name} must be an integer, not {value!r}") from None
     if minimum is not None and integer < minimum:
         raise ArgumentError(f"{name} must be at least {minimum}, not {integer}")
-    return integer
+    return cast(int, integer)
 
 
 def as_integers(values: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = values if np.iterable(values) else (values,)
+    several = values if isinstance(values, tuple | list) or np.iterable(values) else (values,)
     return tuple(as_integer(value, name, minimum) for value in several)
 
 
 def as_axis(axis: Any, rank: int) -> int:
     """An axis counted from the front. A negative one counts from the back."""
-    if not -rank <= (index := as_integer(axis, "axis")) < rank:
+    if not -rank <= (index := int(as_integer(axis, "axis"))) < rank:
         raise BoundsError(f"axis {axis} is out of range for rank {rank}")
     return index % rank
 

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
-from hal.core.errors import ArgumentError, BoundsError, HalError
+from hal.core.errors import ArgumentError, BoundsError
 from hal.core.geometry import Border
-from hal.core.guard import Guard, blame
-from hal.core.program import Launch, Replay, has_failed
+from hal.core.guard import Guard
+from hal.core.program import Launch
 from hal.core.queue import Queue, queue_for
 from hal.core.tensor import Tensor
 from hal.core.window import Window
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 
 class Kernel(ABC):
@@ -112,42 +107,6 @@ class Idle(Kernel):
         """No window of an empty result has a point."""
 
 
-class Recording:
-    """Kernels that replay on one queue, without Python between them where the device can.
-
-    An error calls a kernel by its label, or else by its name.
-    """
-
-    def __init__(self, kernels: Sequence[Kernel], queue: Queue, labels: Sequence[str] = ()) -> None:
-        self._kernels = [kernel for kernel in kernels if kernel.window.size]
-        self._queue, self._guard = queue, Guard(queue.device.info.spec)
-        self._labels = dict(zip(map(id, kernels), labels, strict=False))
-        self._replays: list[tuple[Replay, list[Kernel]]] = []
-        for kernel in self._kernels:
-            kernel.claim(queue)
-        for _, run in itertools.groupby(self._kernels, lambda kernel: kernel.launches is None):
-            group = list(run)
-            if (launches := all_launches(group)) is not None:
-                self._replays.append((self._call(queue.device.record, launches, group), group))
-            else:
-                self._replays += [(_replay_of(kernel), [kernel]) for kernel in group]
-
-    def replay(self) -> None:
-        for replay, group in self._replays:
-            self._call(replay, self._queue, group)
-
-    def _call(self, function: Callable[[A], T], argument: A, group: Sequence[Kernel]) -> T:
-        try:
-            with self._guard:
-                return function(argument)
-        except HalError as error:
-            failed = [k for k in group if any(has_failed(one, error) for one in k.launches or ())]
-            # A backend's own replay does not tell which of its launches failed.
-            first, *others = dict.fromkeys(self._labels.get(id(k), k.name) for k in failed or group)
-            blame(error, f"between {first} and {others[-1]}" if others else first)
-            raise
-
-
 def claim(inputs: Sequence[Tensor], outputs: Sequence[Tensor], queue: Queue) -> None:
     """Raise if an input was never written; note the writes, and that `queue` uses the memory."""
     for tensor in inputs:
@@ -166,7 +125,3 @@ def all_launches(kernels: Sequence[Kernel]) -> list[Launch] | None:
             return None
         launches += own
     return launches
-
-
-def _replay_of(kernel: Kernel) -> Replay:
-    return lambda queue: kernel.enqueue(kernel.window, queue)

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from hal.core.caching import cached_property
 from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, ShapeError
-from hal.core.integers import as_axis, as_integer, as_integers
+from hal.core.integers import as_axis, as_integer, as_integers, ceil_div
 
 Shape: TypeAlias = tuple[int, ...]
 _Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
@@ -24,6 +24,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 """The memory order NHWC, for a tensor whose logical axes are NCHW."""
 
 MAX_RANK = 64  # NumPy's.
+_MAX_BROADCAST_RANK = 32  # NumPy's too.
 _MAX_BYTES = 2**62
 
 
@@ -165,15 +166,12 @@ class Layout:
         for subscript in _spell_out(index, self.ndim):
             extent, stride = (1, 0) if subscript is None else next(axes)
             if subscript is None or isinstance(subscript, slice):
-                try:
-                    taken = range(extent)[subscript or slice(None)]
-                except (TypeError, ValueError) as error:
-                    raise ArgumentError(f"cannot index with {subscript}: {error}") from None
-                shape.append(len(taken))
-                strides.append(stride * (taken.step if len(taken) > 1 else 1))
-                offset += stride * taken.start
+                start, step, count = _sliced(extent, subscript or slice(None))
+                shape.append(count)
+                strides.append(stride * (step if count > 1 else 1))
+                offset += stride * start
             elif -extent <= (position := as_integer(subscript, "an index")) < extent:
-                offset += stride * (position % extent)
+                offset += stride * (position + extent if position < 0 else position)
             else:
                 raise BoundsError(f"index {position} is out of range for an axis of {extent}")
         return Layout(tuple(shape), self.dtype, tuple(strides), offset)
@@ -246,13 +244,34 @@ def spread(arguments: Sequence[int | Sequence[int]], name: str) -> tuple[int, ..
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
-    except RuntimeError as error:  # NumPy broadcasts fewer axes than an array may have.
-        raise ShapeError(f"cannot broadcast so many axes: {error}") from None
+    if (rank := max(map(len, shapes), default=0)) > _MAX_BROADCAST_RANK:
+        raise ShapeError(f"cannot broadcast so many axes: the limit is {_MAX_BROADCAST_RANK}")
+    whole = [1] * rank
+    for shape in shapes:
+        for axis, extent in enumerate(shape, start=rank - len(shape)):
+            if whole[axis] == 1:
+                whole[axis] = extent
+            elif extent not in (1, whole[axis]):
+                listed = " and ".join(map(str, shapes))
+                raise ShapeError(f"shapes {listed} cannot be broadcast together")
+    return tuple(whole)
+
+
+def _sliced(extent: int, part: slice) -> tuple[int, int, int]:
+    """The start, the step and the count of `range(extent)[part]`, for extents of either kind."""
+    if not (step := 1 if part.step is None else as_integer(part.step, "a slice's step")):
+        raise ArgumentError(f"cannot index with {part}: a slice's step cannot be zero")
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(bound: object, default: int) -> int:
+        if bound is None:
+            return default
+        index = as_integer(bound, "a slice's bound")
+        return max(low, index + extent) if index < 0 else min(index, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = clamped(part.start, first), clamped(part.stop, last)
+    return start, step, max(0, ceil_div(stop - start, step))
 
 
 def _memory_order(shape: Shape, strides: Sequence[int]) -> tuple[int, ...]:

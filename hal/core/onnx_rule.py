@@ -11,7 +11,7 @@ import onnx
 from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import DTypeError, ModelError, UnsupportedError
 from hal.core.operator import Operator
-from hal.core.symbol import Symbol
+from hal.core.symbol import Symbol, integers_in
 
 _LONGEST_LIST = 1024  # Unless it has a value for each output.
 
@@ -81,7 +81,8 @@ class OnnxNode:
             return stated
         if given.dtype.kind != "i":
             raise DTypeError(f"{attribute} must be integers, not {given.dtype}")
-        return tuple(self.known(position).ravel().tolist())
+        known = integers_in(given)
+        return tuple(self.known(position).ravel().tolist()) if known is None else known
 
     def choice(self, attribute: str, default: str, *others: str) -> str:
         """An attribute that must be one of these words."""

@@ -85,6 +85,17 @@ class Allocation:
         self._pool.retired.append(self._buffer)
 
 
+class Placeholder(Allocation):
+    """Stands for memory while a kernel is chosen for symbolic sizes. Nothing can run on it."""
+
+    def __init__(self, device: Device, place: int | Allocation) -> None:
+        self.device, self.handle, self.place = device, None, place
+        self.initialized, self.writable, self.frozen = True, True, False
+
+    def __del__(self) -> None:
+        """There is no buffer to give back."""
+
+
 class Pool:
     """Hands out a device's buffers, and keeps freed ones for the next request. Thread-safe.
 

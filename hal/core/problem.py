@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -60,9 +61,9 @@ class Problem(Generic[Op_co]):
 
     def scratch(self, *layouts: Layout) -> tuple[Tensor, ...]:
         """All the tensors that a kernel needs between its passes. A run finds garbage in them."""
-        if layouts not in self.workspace:
-            self.workspace.setdefault(layouts, tuple(map(self.device.new_tensor, layouts)))
-        return self.workspace[layouts]
+        with suppress(KeyError):
+            return self.workspace[layouts]
+        return self.workspace.setdefault(layouts, tuple(map(self.device.new_tensor, layouts)))
 
     def check(self, device: Device) -> None:
         operands = [x for stage in self.epilogue for x in stage.inputs if x is not None]
@@ -102,6 +103,11 @@ class Candidate:
     """For images: a pixel's error may be that of any other within this many rows and columns."""
     cases: Sequence[Case] = field(default=(), compare=False)
     """More for `hal.validate`, if it declines the operator's own or has paths that they miss."""
+    symbolic: bool = False
+    """Whether it takes problems with symbolic extents, whose tensors have no memory yet.
+
+    Its launches then serve many shapes. Otherwise it is asked again for each.
+    """
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from hal.core.pool import Allocation
 from hal.core.queue import Queue
 from hal.core.window import Window
 
@@ -19,6 +20,14 @@ class Arguments:
     """The native buffer of each tensor."""
     values: bytes
     """The `hal_values` structure: offsets, shapes, strides and scalars."""
+
+
+@dataclass(frozen=True)
+class BoundArguments(Arguments):
+    """With what they were made from. While a word is symbolic, `values` is empty."""
+
+    allocations: tuple[Allocation, ...]
+    words: tuple[int, ...]
 
 
 class Program(ABC):

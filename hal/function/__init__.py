@@ -1,1 +1,1 @@
-"""From an ONNX file to a function: model, graph, passes, plan."""
+"""The user's `Function`, which leads a model through the other stages."""

@@ -15,17 +15,17 @@ from hal.core.layout import Layout
 from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
 from hal.function.buffers import Buffers, read_fields, writable_fields
-from hal.function.fallback import Fallback
-from hal.function.field import Field
-from hal.function.file import ModelSource
-from hal.function.importing import import_model
-from hal.function.model import Model
-from hal.function.pickling import PackedModel
-from hal.function.plan import Plan
-from hal.function.plans import Feeds, Plans, layouts_of
+from hal.function.executor import Executor, Feeds, layouts_of
 from hal.function.state import State
-from hal.function.tracing import UndecidedError
+from hal.importer.field import Field
+from hal.importer.file import ModelSource
+from hal.importer.importing import import_model
+from hal.importer.model import Model
+from hal.importer.pickling import PackedModel
+from hal.importer.tracing import UndecidedError
 from hal.plugin import selection
+from hal.runtime.fallback import Fallback
+from hal.runtime.plan import Plan
 
 T = TypeVar("T")
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -49,7 +49,10 @@ class Function(Closeable):
         self._imported, self._state = model, State(model, state)
         self._model = self._state.optional_in(model)
         self._fallback = Fallback() if fallback else None
-        self._plans, self._last = Plans(self._model, device, self._fallback), _LastEvaluation()
+        self._executor, self._last = (
+            Executor(self._model, device, self._fallback),
+            _LastEvaluation(),
+        )
         self.name = model.name
         self.device = device
         self.inputs: tuple[Field, ...] = self._model.inputs
@@ -60,7 +63,7 @@ class Function(Closeable):
         self._is_fixed = _are_fixed((*model.inputs, *self._state.fields.values()))
         if _are_fixed(model.inputs):  # Then a faulty model can fail at load.
             with suppress(UndecidedError):
-                results = self._plans.results(self._layouts_for({}))
+                results = self._executor.results(self._layouts_for({}))
                 self._state.check_results({name: one.shape for name, one in results.items()})
         super().__init__()
 
@@ -112,7 +115,7 @@ class Function(Closeable):
         if (feeds := self._last.feeds) is None:
             raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
         only = None if any(field.name == name for field in self.outputs) else name
-        with self._plans.lend(feeds, only) as plan:
+        with self._executor.acquire(feeds, only) as plan:
             plan.start(feeds)
             return plan.outputs[name].numpy()
 
@@ -128,9 +131,11 @@ class Function(Closeable):
         if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
             return declared
         if feeds is None:
-            results = self._plans.results(self._layouts_for({} if shapes is None else shapes), name)
+            results = self._executor.results(
+                self._layouts_for({} if shapes is None else shapes), name
+            )
         else:
-            results = self._plans.results(layouts_of(feeds), name, self._plans.values(feeds))
+            results = self._executor.results(layouts_of(feeds), name, self._executor.values(feeds))
         return Field(name, results[name].dtype, results[name].shape)
 
     @while_open
@@ -157,7 +162,7 @@ class Function(Closeable):
         with self._state.turn, holding("an evaluation"):
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
-            with self._plans.lend(feeds) as plan:
+            with self._executor.acquire(feeds) as plan:
                 plan.start(feeds)
                 following = self._state.following(plan)
                 outputs = collect(plan)
@@ -175,7 +180,7 @@ class Function(Closeable):
         return layouts
 
     def _release(self) -> None:
-        del self._imported, self._model, self._plans, self._state, self._last
+        del self._imported, self._model, self._executor, self._state, self._last
         self.device.trim()
 
     def __repr__(self) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.guard import Guard, blaming
-from hal.function.graph import Step
-from hal.function.guessing import completed
-from hal.function.model import Model
-from hal.function.plan import Plan
-from hal.function.plans import Plans
+from hal.function.executor import Executor
+from hal.function.random_inputs import completed
+from hal.graph.graph import Step
+from hal.importer.model import Model
+from hal.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Profile:
 
 def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: int) -> Profile:
     feeds, values = completed(model, given, device)
-    with Plans(model, device).lend(feeds, None, values) as plan:
+    with Executor(model, device).acquire(feeds, None, values) as plan:
         plan.run(feeds)  # Drivers finish compiling at the first launch.
         evaluation = statistics.median(_evaluation_seconds(plan, feeds) for _ in range(rounds))
         medians = np.median([_kernel_seconds(plan) for _ in range(rounds)], axis=0).tolist()

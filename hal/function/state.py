@@ -10,9 +10,9 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.locks import Lock
 from hal.core.tensor import Tensor
-from hal.function.field import Field
-from hal.function.model import Model
-from hal.function.plan import Plan
+from hal.importer.field import Field
+from hal.importer.model import Model
+from hal.runtime.plan import Plan
 
 
 class State:

@@ -13,9 +13,11 @@ from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import DTYPES, DType, compute_type
 from hal.core.errors import ArgumentError, DTypeError, UnsupportedError
+from hal.core.expression import hint
+from hal.core.extent import Extent
 from hal.core.operator import Scalar
 from hal.core.problem import check_tensors, device_of
-from hal.core.program import Arguments
+from hal.core.program import Arguments, BoundArguments
 from hal.core.tensor import Tensor
 from hal.kernels.names import check_names, hiding_macros
 from hal.kernels.text import read_source
@@ -94,8 +96,10 @@ class Binding:
 
     @property
     def arguments(self) -> Arguments:
-        handles = tuple(tensor.allocation.handle for tensor in self.tensors.values())
-        return Arguments(handles, b"".join(parameter.bits for parameter in self._parameters))
+        allocations = tuple(tensor.allocation for tensor in self.tensors.values())
+        words = tuple(word for parameter in self._parameters for word in parameter.words)
+        values = b"" if Extent in map(type, words) else struct.pack(f"{len(words)}q", *words)
+        return BoundArguments(tuple(one.handle for one in allocations), values, allocations, words)
 
     def declarations(self, window_rank: int) -> str:
         parameters = self._parameters
@@ -152,14 +156,17 @@ class Binding:
             *(
                 _array(name, self.member(name), value)
                 if isinstance(value, tuple)
-                else _scalar(self.member(name), self._typed(name, value))
+                else _scalar(self.member(name), self._typed(name, value), value)
                 for name, value in self.scalars.items()
             ),
             *(_constant(self.member(name), value) for name, value in self.constants.items()),
         ]
 
     def _typed(self, name: str, value: object) -> np.generic:
-        if isinstance(value, np.generic) and value.dtype in DTYPES:
+        typed: np.generic
+        if isinstance(value, Extent):
+            typed = np.int64()
+        elif isinstance(value, np.generic) and value.dtype in DTYPES:
             typed = np.float32(value) if isinstance(value, np.float16) else value
         elif isinstance(value, bool):
             typed = np.bool_(value)
@@ -183,7 +190,8 @@ class _Parameter(NamedTuple):
     initializer: str
     slots: str = ""
     """Its declaration in `hal_values`."""
-    bits: bytes = b""
+    words: tuple[int, ...] = ()
+    """What those hold, as 64-bit integers."""
     types: str = ""
 
 
@@ -192,7 +200,7 @@ def _tensor(name: str, member: str, tensor: Tensor, number: int, *, is_output: b
     passed = [f"(hal_index)HAL_VALUES.{member}[{slot}]" for slot in range(1 + 2 * rank)]
     # A batch of one would give a stride of 0 where a larger one does not, and so another program.
     compiled = [
-        str(stride) if stride == 1 or (stride == 0 and (axis or rank == 1)) else slot
+        "1" if stride == 1 else "0" if stride == 0 and (axis or rank == 1) else slot
         for axis, (stride, slot) in enumerate(zip(strides, passed[1 + rank :], strict=True))
     ]
     data = f"(HAL_GLOBAL {name}_element*)HAL_BUFFER({number}) + HAL_VALUES.{member}[0]"
@@ -202,32 +210,32 @@ def _tensor(name: str, member: str, tensor: Tensor, number: int, *, is_output: b
         member=f"{name}_tensor {member};",
         initializer=_braces([data, _braces(passed[1 : 1 + rank]), _braces(compiled)]),
         slots=f"hal_int64 {member}[{len(passed)}];",
-        bits=struct.pack(f"{len(passed)}q", first, *tensor.shape, *strides),
+        words=(first, *tensor.shape, *strides),
         types=f"{macro}({name}, {rank}, {', '.join(C_TYPES[tensor.dtype])})",
     )
 
 
-def _scalar(member: str, value: np.generic) -> _Parameter:
-    c_type = C_TYPES[value.dtype]
+def _scalar(member: str, value: np.generic, given: object) -> _Parameter:
+    c_type, (word,) = C_TYPES[value.dtype], struct.unpack("q", value.tobytes().ljust(8, b"\0"))
     return _Parameter(
         member=f"{c_type.value} {member};",
         initializer=f"({c_type.value})HAL_VALUES.{member}.value",
         slots=f"HAL_SLOT({c_type.element}) {member};",
-        bits=value.tobytes().ljust(8, b"\0"),
+        words=(given if isinstance(given, Extent) else word,),
     )
 
 
 def _array(name: str, member: str, values: tuple[int, ...]) -> _Parameter:
     values = values or (0,)
     try:
-        bits = struct.pack(f"{len(values)}q", *values)
+        struct.pack(f"{len(values)}q", *map(hint, values))
     except struct.error:
         raise DTypeError(f"the tuple {name} must hold 64-bit integers, not {values}") from None
     return _Parameter(
         member=f"hal_index {member}[{len(values)}];",
         initializer=_braces(f"(hal_index)HAL_VALUES.{member}[{k}]" for k in range(len(values))),
         slots=f"hal_int64 {member}[{len(values)}];",
-        bits=bits,
+        words=values,
     )
 
 

@@ -10,8 +10,8 @@ from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import erf
+from hal.ops.checks import body_source, require_dtype
 from hal.ops.elementwise import Elementwise, scalar
-from hal.ops.rules import body_source, require_dtype
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 

@@ -13,9 +13,9 @@ from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body
 from hal.core.symbol import Symbol
+from hal.ops.checks import body_source, require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise, cast, scalar
 from hal.ops.logic import Equal, Where
-from hal.ops.rules import body_source, require_dtype
 
 erf = np.vectorize(math.erf, otypes=[float])
 

@@ -18,6 +18,7 @@ from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
+from hal.ops.checks import body_source, require_axes, require_dtype
 from hal.ops.eager import run_now
 from hal.ops.filters import (
     CASE_FILTER,
@@ -28,7 +29,6 @@ from hal.ops.filters import (
     windows,
 )
 from hal.ops.patches import PatchOrder, patch_axes
-from hal.ops.rules import body_source, require_axes, require_dtype
 
 _TF32_PRODUCT_ERROR = (1 + 2**-11) ** 2 - 1
 

@@ -15,7 +15,7 @@ from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
-from hal.ops.rules import body_source, require_dtype
+from hal.ops.checks import body_source, require_dtype
 
 CASE_SHAPE = (2, 3, 37)
 _EVERY_SIZE = np.outer([1, -1], np.geomspace(1e-9, 85, 3 * 37)).astype("f").reshape(CASE_SHAPE)

@@ -31,8 +31,19 @@ class Stretch:
 
     before: int
     after: int
-    scale: Fraction
+    stated: Fraction | None = None
+    """The scale, unless it is the ratio of the two extents."""
     region: tuple[float, float] = (0, 1)
+
+    @property
+    def scale(self) -> Fraction:
+        return self.stated or Fraction(int(self.after) or 1, int(self.before) or 1)
+
+    def moves(self, transform: str) -> bool:
+        return bool((self.places(transform) != np.arange(self.before)).any())
+
+    def nearest(self, transform: str, rounding: str) -> Array:
+        return np.clip(ROUNDINGS[rounding](self.places(transform)), 0, self.before - 1)
 
     def places(self, transform: str) -> Array:
         """Where each new element lies among the old, by one of ONNX's `TRANSFORMS`."""
@@ -60,9 +71,9 @@ class Interpolation:
     excludes_outside: bool
     """Otherwise the edge repeats."""
 
-    def taps(self, stretch: Stretch, places: Array) -> tuple[Array, Array]:
+    def taps(self, stretch: Stretch, transform: str) -> tuple[Array, Array]:
         """The sources and their weights, with a row for each place."""
-        width, reach = self._width(stretch), self.reach(stretch)
+        width, reach, places = self._width(stretch), self.reach(stretch), stretch.places(transform)
         sources = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)
         weights = self._filter(np.abs(sources - places[:, None]) / width)
         if self.excludes_outside:

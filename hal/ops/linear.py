@@ -15,9 +15,9 @@ from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.ops.arithmetic import Add, Mul
+from hal.ops.checks import body_source, require_axes, require_dtype
 from hal.ops.eager import run_now
 from hal.ops.elementwise import scalar
-from hal.ops.rules import body_source, require_axes, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from hal.core.dtypes import Array, DType
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.symbol import Symbol
+from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise
-from hal.ops.rules import require_dtype
 
 TRUE, FALSE = Symbol.constant(True), Symbol.constant(False)
 

@@ -1,9 +1,9 @@
 """Operators that copy elements to new places."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
-from hal.core.symbol import Symbol
+from hal.core.symbol import Symbol, table
+from hal.ops.checks import body_source, distinct_axes, require_dtype
 from hal.ops.elementwise import scalar
-from hal.ops.rules import body_source, distinct_axes, require_dtype
 
 Sides: TypeAlias = Sequence[tuple[int, int]]
 """(before, after) for each axis."""
@@ -32,7 +32,8 @@ class Concat(Operator):
     def infer(self, first: Layout, *others: Layout) -> Layout:
         require_dtype(self.name, first, *others)
         axis, shapes = as_axis(self.axis, first.ndim), [x.shape for x in (first, *others)]
-        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+        outside = [(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes]
+        if any(one != outside[0] for one in outside):
             raise ShapeError(f"shapes {shapes} differ outside axis {axis}")
         shape = (*first.shape[:axis], sum(s[axis] for s in shapes), *first.shape[axis + 1 :])
         return Layout.dense(shape, first.dtype, first.order)
@@ -102,7 +103,7 @@ class Pad(Operator):
 
     def infer(self, x: Layout, value: Layout) -> Layout:
         require_dtype(self.name, x, value)
-        if np.shape(self.padding or np.empty((0, 2))) != (x.ndim, 2) or value.ndim:
+        if not _are_pairs(self.padding, x.ndim) or value.ndim:
             raise ShapeError(f"pad takes a pair for each axis of {x.shape}, and a scalar value")
         shape = [extent + sum(sides) for extent, sides in zip(x.shape, self.padding, strict=True)]
         if max(map(abs, itertools.chain(*self.padding)), default=0) >= 2**31:
@@ -146,7 +147,8 @@ def _gather(node: OnnxNode) -> Symbol:
     axis, shape = as_axis(node.attributes.get("axis", 0), x.ndim), x.shape
 
     def verify(values: Array) -> None:
-        if (outside := values[(values < -shape[axis]) | (values >= shape[axis])]).size:
+        if values.size and not -shape[axis] <= int(values.min()) <= int(values.max()) < shape[axis]:
+            outside = values[(values < -shape[axis]) | (values >= shape[axis])]
             raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
 
     node.graph.check(indices, verify)
@@ -169,14 +171,18 @@ def _pad(node: OnnxNode) -> Symbol:
         return padded(node, x, padding, value)
     Pad(padding=padding).infer(x.layout, value.layout)
     x = x[_kept(x.shape, padding)]
-    for axis, added in enumerate(np.maximum(padding, 0)):
-        if added.any():
+    for axis, amounts in enumerate(padding):
+        if any(added := [max(0, amount) for amount in amounts]):
             if not x.shape[axis]:
                 raise ShapeError(f"mode {mode!r} cannot extend the empty axis {axis}")
-            node.graph.reserve(2 * (x.shape[axis] + int(added.sum())))
-            sources = np.pad(np.arange(x.shape[axis]), added, mode)  # type: ignore[call-overload]
-            x = node.apply(Gather(axis=axis), x, Symbol.constant(sources))
+            node.graph.reserve(2 * (extent := x.shape[axis] + sum(added)))
+            sources = table([extent], np.int64, _extended, x.shape[axis], mode, *added)
+            x = node.apply(Gather(axis=axis), x, sources)
     return x
+
+
+def _extended(extent: int, mode: Any, *added: int) -> Array:
+    return np.pad(np.arange(extent), added, mode)
 
 
 def padded(node: OnnxNode, x: Symbol, padding: Sides, value: Symbol) -> Symbol:
@@ -186,6 +192,13 @@ def padded(node: OnnxNode, x: Symbol, padding: Sides, value: Symbol) -> Symbol:
         return node.apply(operator, x, value)
     operator.infer(x.layout, value.layout)
     return x[_kept(x.shape, padding)]
+
+
+def _are_pairs(padding: object, count: int) -> bool:
+    lengths = (
+        [len(x) if isinstance(x, Sized) else 0 for x in padding] if np.iterable(padding) else None
+    )
+    return lengths == [2] * count
 
 
 def _kept(shape: Sequence[int], padding: Sides) -> tuple[slice, ...]:

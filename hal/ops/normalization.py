@@ -15,10 +15,10 @@ from hal.core.onnx_rule import OnnxNode, onnx_dtype, onnx_rule
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import Add, Div, Exp, Floor, Log1p, Mul, Pow, Sqrt, Sub
+from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise, at_least_single, cast, scalar
 from hal.ops.pooling import AveragePool2d
 from hal.ops.reduction import ReduceMax, ReduceMean, ReduceSum
-from hal.ops.rules import require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)

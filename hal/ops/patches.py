@@ -16,9 +16,9 @@ from hal.core.layout import CHANNELS_LAST, Layout, Shape
 from hal.core.operator import Body
 from hal.core.rounding import Rounding
 from hal.core.tensor import Tensor
+from hal.ops.checks import body_source, require_axes
 from hal.ops.eager import run_now
 from hal.ops.filters import CASE_FILTER, CASE_GEOMETRIES, CASE_IMAGES, Sliding, windows
-from hal.ops.rules import body_source, require_axes
 
 PatchOrder: TypeAlias = Literal["chw", "hwc"]
 

@@ -12,7 +12,6 @@ from hal.ops import (
     arithmetic,
     convolution,
     elementwise,
-    folding,
     generators,
     linear,
     logic,
@@ -22,6 +21,7 @@ from hal.ops import (
     pooling,
     reduction,
     resize,
+    transposed_convolution,
     views,
 )
 from hal.plugin.hooks import hookimpl
@@ -31,7 +31,7 @@ _FAMILIES = (
     arithmetic,
     convolution,
     elementwise,
-    folding,
+    transposed_convolution,
     generators,
     linear,
     logic,
@@ -62,5 +62,10 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
         for name, operator in device.registry.operators.items():
             if operator.portable is not Operator.portable:
                 yield Candidate(
-                    operator=name, name="portable", priority=0, fuses=True, build=build_portable
+                    operator=name,
+                    name="portable",
+                    priority=0,
+                    fuses=True,
+                    build=build_portable,
+                    symbolic=True,
                 )

@@ -18,6 +18,7 @@ from hal.core.operator import Body
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import Add
+from hal.ops.checks import body_source, require_axes, require_dtype
 from hal.ops.elementwise import scalar
 from hal.ops.filters import (
     CASE_FILTER,
@@ -32,7 +33,6 @@ from hal.ops.filters import (
 from hal.ops.logic import Equal, Where
 from hal.ops.movement import Gather
 from hal.ops.reduction import ReduceMin
-from hal.ops.rules import body_source, require_axes, require_dtype
 
 _INDEX = ("image", "channel", "row", "column")
 

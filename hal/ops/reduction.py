@@ -18,8 +18,8 @@ from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import Div
+from hal.ops.checks import body_source, require_dtype
 from hal.ops.elementwise import cast, scalar
-from hal.ops.rules import body_source, require_dtype
 
 
 @dataclass(frozen=True, kw_only=True)

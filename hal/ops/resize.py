@@ -1,4 +1,4 @@
-"""Resizing, one axis at a time, by tables that are made with the plan."""
+"""Resizing, one axis at a time, by tables that the host computes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,19 +10,21 @@ import numpy as np
 from hal.core.case import Case
 from hal.core.dtypes import Array, compute_type
 from hal.core.errors import ModelError, ShapeError
+from hal.core.expression import deferred, specialized
+from hal.core.extent import computed
 from hal.core.geometry import as_extents
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
-from hal.core.symbol import Symbol
+from hal.core.symbol import Symbol, table
 from hal.ops.arithmetic import Add, Floor
+from hal.ops.checks import body_source, distinct_axes, require_dtype
 from hal.ops.elementwise import cast, scalar
 from hal.ops.interpolation import ROUNDINGS, TRANSFORMS, Interpolation, Stretch
 from hal.ops.logic import Where
 from hal.ops.movement import Gather
-from hal.ops.rules import body_source, distinct_axes, require_dtype
 
 _COPIES = 8  # Of a table, while it is being made.
 
@@ -108,10 +110,19 @@ _upsample_rule = OnnxRule("Upsample", _upsample)
 def _by_scales(extents: Sequence[int], scales: Array) -> list[Stretch]:
     if scales.shape != (len(extents),) or not (np.isfinite(scales) & (scales > 0)).all():
         raise ModelError(f"scales {scales} are not {len(extents)} positive numbers")
-    # The product is rounded to float32, as in ONNX Runtime: 10 times 0.7 is 7, and not 6.
+    pairs = zip(extents, scales.tolist(), strict=True)
+    return [Stretch(extent, _scaled(extent, scale), _meant(scale)) for extent, scale in pairs]
+
+
+def _scaled(extent: int, scale: float) -> int:
+    is_exact = float(scale).is_integer() and extent * int(scale) < 2**24
+    return extent * int(scale) if is_exact else computed(_rounded_product, extent, scale)
+
+
+def _rounded_product(extent: int, scale: float) -> int:
+    """In float32, as in ONNX Runtime: 10 times 0.7 is 7, and not 6."""
     with np.errstate(over="ignore"):
-        sizes = np.minimum(np.array(extents, np.float32) * scales.astype(np.float32), 2.0**62)
-    return list(map(Stretch, extents, map(int, sizes), map(_meant, scales.tolist())))
+        return int(min(np.float32(extent) * np.float32(scale), 2.0**62))
 
 
 def _meant(scale: float) -> Fraction:
@@ -124,13 +135,12 @@ def _by_sizes(node: OnnxNode, extents: Sequence[int]) -> list[Stretch]:
     sizes = as_extents(node.integers("sizes", 3) or (), "sizes", 0)
     if len(sizes) != len(extents):
         raise ModelError(f"sizes {sizes} do not fit {len(extents)} axes")
-    pairs = list(zip(extents, sizes, strict=True))
-    stretches = [Stretch(n, size, Fraction(size or 1, n or 1)) for n, size in pairs]
+    stretches = list(map(Stretch, extents, sizes))
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return stretches
     scale = (min if policy == "not_larger" else max)(one.scale for one in stretches)
-    return [Stretch(n, math.floor(n * scale + Fraction(1, 2)), scale) for n in extents]
+    return [Stretch(n, math.floor(int(n) * scale + Fraction(1, 2)), scale) for n in extents]
 
 
 def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> Symbol:
@@ -146,13 +156,16 @@ def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> S
             y = y[(*[slice(None)] * axis, slice(0))]
             continue
         node.graph.reserve(_COPIES * stretch.after)
-        places = stretch.places(transform)
+        # From here on it may be a formula, and is only passed to other deferred calls.
+        bound = deferred(Stretch, stretch.before, stretch.after, stretch.stated, stretch.region)
         if transform == "tf_crop_and_resize":
             node.graph.reserve(inside.size * stretch.after)
-            along = places.reshape(-1, *[1] * (x.ndim - 1 - axis))
+            along = specialized(bound).places(transform).reshape(-1, *[1] * (x.ndim - 1 - axis))
             inside = inside & (along >= 0) & (along <= stretch.before - 1)
-        if stretch.after != stretch.before or (places != np.arange(stretch.after)).any():
-            y = (_nearest if is_nearest else _interpolated)(node, y, axis, stretch, places)
+        if stretch.after != stretch.before or computed(Stretch.moves, bound, transform):
+            y = (_nearest if is_nearest else _interpolated)(
+                node, y, axis, stretch, bound, transform
+            )
     if y.dtype != x.dtype:
         y = cast(node, node.apply(Floor(), node.apply(Add(), y, scalar(0.5, y))), x.dtype)
     if inside.all():
@@ -161,22 +174,33 @@ def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> S
     return node.apply(Where(), Symbol.constant(inside), y, outside)
 
 
-def _nearest(node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, places: Array) -> Symbol:
+def _nearest(
+    node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, bound: Stretch, transform: str
+) -> Symbol:
     rounding = node.choice("nearest_mode", *ROUNDINGS)
     if node.opset < 11:  # The standard is silent, and its examples and runtimes do this.
         rounding = "ceil" if stretch.scale < 1 else "floor"
-    sources = np.clip(ROUNDINGS[rounding](places), 0, stretch.before - 1).astype(np.int64)
-    return node.apply(Gather(axis=axis), x, Symbol.constant(sources))
+    sources = table([stretch.after], np.int64, Stretch.nearest, bound, transform, rounding)
+    return node.apply(Gather(axis=axis), x, sources)
 
 
-def _interpolated(node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, places: Array) -> Symbol:
+def _interpolated(
+    node: OnnxNode, x: Symbol, axis: int, stretch: Stretch, bound: Stretch, transform: str
+) -> Symbol:
     attributes = node.attributes
     interpolation = Interpolation(
         cubic=attributes.get("cubic_coeff_a", -0.75) if attributes["mode"] == "cubic" else None,
         antialias=bool(attributes.get("antialias")),
         excludes_outside=bool(attributes.get("exclude_outside")),
     )
-    node.graph.reserve(_COPIES * stretch.after * 2 * interpolation.reach(stretch))
-    sources, weights = interpolation.taps(stretch, places)
-    tables = map(Symbol.constant, (sources, weights.astype(compute_type([x.dtype]))))
+    shape = (stretch.after, 2 * int(computed(Interpolation.reach, interpolation, bound)))
+    node.graph.reserve(_COPIES * math.prod(shape))
+    tables = (
+        table(shape, dtype, _taps, interpolation, bound, transform, number)
+        for number, dtype in enumerate([np.dtype(np.int64), compute_type([x.dtype])])
+    )
     return node.apply(Resample(axis=axis), x, *tables)
+
+
+def _taps(interpolation: Interpolation, stretch: Stretch, transform: str, number: int) -> Array:
+    return interpolation.taps(stretch, transform)[number]

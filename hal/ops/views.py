@@ -10,7 +10,7 @@ from hal.core.integers import as_axis, as_integer, as_integers, ceil_div
 from hal.core.layout import broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.symbol import Symbol
-from hal.ops.rules import distinct_axes, require_axes
+from hal.ops.checks import distinct_axes, require_axes
 
 
 @onnx_rule("Identity")

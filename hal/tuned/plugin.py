@@ -1,11 +1,12 @@
 """The kernels that the core offers beyond the portable ones, by what a device declares."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from hal.core.device import Device
 from hal.core.problem import Candidate
 from hal.plugin.hooks import hookimpl
-from hal.tuned import columns, concat, movement, products
+from hal.tuned import columns, concat, gemm, movement
 from hal.tuned.conditions import needs_depthwise, needs_elements
 
 
@@ -15,9 +16,13 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
         operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=columns.conv2d
     )
     if device.prelude is not None:
-        yield Candidate(
-            operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
-        )
+        yield from (replace(candidate, symbolic=True) for candidate in _compiled(device))
+
+
+def _compiled(device: Device) -> Iterator[Candidate]:
+    yield Candidate(
+        operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
+    )
     if (groups := device.work_groups) is None:
         return
     yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)
@@ -26,17 +31,17 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
         operator="conv2d",
         name="depthwise",
         priority=110,
-        build=products.depthwise,
+        build=gemm.depthwise,
         declines=needs_depthwise,
         fuses=True,
     )
     # Barriers and local memory pay only where a group's work-items really run side by side.
     if (
         groups.span == 1
-        and groups.max_size >= products.TILED.group_size
-        and groups.local_bytes >= products.TILED_LOCAL_BYTES
+        and groups.max_size >= gemm.TILED.group_size
+        and groups.local_bytes >= gemm.TILED_LOCAL_BYTES
     ):
-        yield from products.TILED.candidates(priority=100)
+        yield from gemm.TILED.candidates(priority=100)
         yield Candidate(
             operator="reshape_weights",
             name="tiled",

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from hal.core.dtypes import Array, compute_type
+from hal.core.extent import computed
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
 from hal.core.problem import Candidate, Problem
@@ -88,11 +89,7 @@ class Winograd:
         if self._declines(problem) or not allows_unproven(problem.device):
             return False
 
-        def cost(square: int) -> int:
-            squares = ceil_div(height, square) * ceil_div(width, square)
-            return (square + 2) ** 2 * max(squares, _READING if w.size > _CACHED_WEIGHTS else 1)
-
-        is_cheapest = min((1, *_POINTS), key=cost) == self.square
+        is_cheapest = computed(_cheapest_tile, height, width, w.size) == self.square
         return is_cheapest and flag("HAL_WINOGRAD", default=True) and are_learnt(w)
 
     def pack(self, problem: Problem[Conv2d], panel: int) -> Factors:
@@ -117,6 +114,14 @@ class Winograd:
         points = _POINTS[self.square]
         divisors = [math.prod(one - other for other in points if other != one) for one in points]
         return np.vstack([np.vander(points, 3, increasing=True) / np.c_[divisors], (0, 0, 1)])
+
+
+def _cheapest_tile(height: int, width: int, weights: int) -> int:
+    def cost(side: int) -> int:
+        tiles = ceil_div(height, side) * ceil_div(width, side)
+        return (side + 2) ** 2 * max(tiles, _READING if weights > _CACHED_WEIGHTS else 1)
+
+    return min((1, *_POINTS), key=cost)
 
 
 WINOGRAD = (Winograd(2), Winograd(4))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hal.core.commands import CommandList
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import BoundsError, HalError, OutOfMemoryError, StateError
-from hal.core.kernel import Kernel, Recording
+from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.queue import Queue
 from hal.core.tensor import Tensor
@@ -196,7 +197,7 @@ def _a_recording_replays_on_new_data(device: Device) -> None:
     x = device.tensor(np.zeros(5, np.float32))
     first = device.kernel("copy", x)
     second = device.kernel("copy", first.outputs[0])
-    recording = Recording([first, second], device.queue())
+    recording = CommandList([first, second], device.queue())
     for value in (1, 2):
         x.write(np.full(5, value, np.float32))
         recording.replay()

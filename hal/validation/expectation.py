@@ -12,7 +12,7 @@ from hal.core.dtypes import Array, widened
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
 from hal.core.symbol import Storage, Symbol
-from hal.function.graph import Step
+from hal.graph.graph import Step
 
 
 @dataclass(frozen=True)

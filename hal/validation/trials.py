@@ -20,7 +20,7 @@ from hal.core.operator import Operator
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
-from hal.function.graph import Fused, Step
+from hal.graph.graph import Fused, Step
 from hal.kernels.portable import build_portable
 from hal.ops.activations import Relu
 from hal.ops.arithmetic import Add

@@ -9,7 +9,7 @@ import pytest
 
 import hal
 from hal.cli import main
-from hal.core.kernel import Recording
+from hal.core.commands import CommandList
 from hal.reference import ReferenceKernel
 from models import model, node, onnx_runtime
 from processes import run_python
@@ -107,14 +107,14 @@ def test_a_fault_of_the_fused_kernel_alone_is_found(network, tmp_path):
 
 
 def test_a_replay_that_differs_from_its_kernels_is_found(monkeypatch, tmp_path):
-    replay = Recording.replay
+    replay = CommandList.replay
 
     def careless(recording):
         replay(recording)
         out = recording._kernels[-1].outputs[0]
         out.write(out.numpy() * np.float32(1.001))
 
-    monkeypatch.setattr(Recording, "replay", careless)
+    monkeypatch.setattr(CommandList, "replay", careless)
     comparison = hal.compare(model([node("Exp", "x")], {"x": [3]}), "cpu")
     assert [one.kernel for one in comparison.faults] == ["the replay"]
     with pytest.raises(hal.ArgumentError, match="no faulty node"):

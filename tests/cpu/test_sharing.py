@@ -10,7 +10,7 @@ from hal_cpu.sharing import share_pixels, split
 def parts(threads, shape, panel=64):
     """The extents of each, as (images, rows, columns, filters)."""
     window = share_pixels(threads, hal.Window.over(shape, (1, panel, 1, 1)))
-    axes = np.frombuffer(b"".join(split(window, threads)), np.int64).reshape(-1, 4, 4)
+    axes = np.frombuffer(b"".join(split(window.packed, threads)), np.int64).reshape(-1, 4, 4)
     return axes[..., 1] - axes[..., 0]
 
 
@@ -31,6 +31,6 @@ def test_threads_share_out_the_pixels_of_a_large_image_and_the_filters_of_a_smal
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_only_a_very_large_window_is_several_tasks(threads):
-    assert len(split(hal.Window.over((64, 224, 224)), threads)) == 1
-    assert len(split(hal.Window.over((2**14, 2**14)), threads)) == 64 // threads
+    assert len(split(hal.Window.over((64, 224, 224)).packed, threads)) == 1
+    assert len(split(hal.Window.over((2**14, 2**14)).packed, threads)) == 64 // threads
     assert parts(threads, (1, 512, 2048, 2048)).prod(axis=1).max() <= 2**21

@@ -28,7 +28,7 @@ def network(random):
 
 
 def steps(function, feeds):
-    with function._plans.lend(feeds) as plan:
+    with function._executor.acquire(feeds) as plan:
         return plan.graph.steps
 
 

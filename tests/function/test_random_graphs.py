@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import hal
 from arrays import TOLERANCES, assert_close
 from graphs import networks
-from hal.function.constants import Constants
-from hal.function.importing import import_model
-from hal.function.plans import layouts_of
-from hal.function.tracing import trace
+from hal.function.executor import layouts_of
+from hal.graph.constants import Constants
+from hal.importer.importing import import_model
+from hal.importer.tracing import trace
 
 pytestmark = pytest.mark.slow_on_pocl
 

@@ -61,7 +61,7 @@ def test_slices_give_the_whole_batchs_result(random, middle):
     function, expected = hal.load(proto, "cpu"), onnx_runtime(proto, feeds)
     for name, y in function.evaluate(feeds).items():
         assert_close(y, expected[name])
-    with function._plans.lend(feeds) as plan:
+    with function._executor.acquire(feeds) as plan:
         assert plan.graph.steps[0].outputs[0].shape[0] < 5
 
 

@@ -1,6 +1,7 @@
 """The CPU backend: C, compiled for this processor by the system's compiler."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import hal
@@ -16,7 +17,8 @@ def hal_backends() -> Iterable[Backend]:
 
 @hookimpl
 def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
-    return CANDIDATES if isinstance(device, CpuDevice) else ()
+    ours = CANDIDATES if isinstance(device, CpuDevice) else ()
+    return [replace(candidate, symbolic=True) for candidate in ours]
 
 
 @hookimpl

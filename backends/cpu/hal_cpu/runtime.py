@@ -63,7 +63,7 @@ class ThreadPool:
             buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
             described += [
                 (program.entry, ffi.from_buffer(parts), size, len(parts) // size, values, buffers)
-                for parts in split(window, self.threads)
+                for parts in split(window.packed, self.threads)
             ]
             pointees.append(arguments)
         tasks = ffi.new("hal_task[]", described)

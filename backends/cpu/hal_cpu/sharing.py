@@ -1,10 +1,14 @@
 """How a launch is cut into parts for the threads."""
 
 import functools
+import itertools
 import math
+import struct
 
 import hal
-from hal.backend import ceil_div
+from hal.backend import ceil_div, computed
+
+_AXIS = struct.Struct("4q")
 
 # A thread that falls behind leaves parts for the others to take.
 _PARTS_PER_THREAD = 4
@@ -17,17 +21,20 @@ _LAG = 0.1  # How much of one part a thread is typically late by.
 
 
 @functools.lru_cache(maxsize=1024)
-def split(window: hal.Window, threads: int) -> tuple[bytes, ...]:
+def split(packed: bytes, threads: int) -> tuple[bytes, ...]:
     """The packed parts of each of a launch's tasks. Only a very large window has several."""
-    together = threads * _PARTS_PER_THREAD
-    fewest = ceil_div(math.prod(axis.end - axis.start for axis in window), _LARGEST_PART)
-    parts, wanted = [window], max(together if threads > 1 else 1, fewest)
-    for axis in range(len(window)):  # The slowest are cut first, which keeps inner loops long.
-        pieces = ceil_div(wanted, len(parts))
-        parts = [piece for part in parts for piece in part.split(axis, pieces)]
+    axes, together = list(_AXIS.iter_unpack(packed)), threads * _PARTS_PER_THREAD
+    fewest = ceil_div(math.prod([end - start for start, end, _, _ in axes]), _LARGEST_PART)
+    parts, wanted = [b""], max(together if threads > 1 else 1, fewest)
+    for start, end, step, size in axes:  # The slowest are cut first, which keeps inner loops long.
+        count = min(ceil_div(wanted, len(parts)), size)
+        cuts = itertools.pairwise([size * piece // count for piece in range(count + 1)])
+        pieces = [
+            _AXIS.pack(start + a * step, min(start + b * step, end), step, b - a) for a, b in cuts
+        ]
+        parts = [part + piece for part in parts for piece in pieces]
     size = together if fewest > together else len(parts)
-    packed = [part.packed for part in parts]
-    return tuple(b"".join(packed[start : start + size]) for start in range(0, len(parts), size))
+    return tuple(b"".join(parts[start : start + size]) for start in range(0, len(parts), size))
 
 
 def share_pixels(threads: int, part: hal.Window) -> hal.Window:
@@ -44,12 +51,17 @@ def share_product(threads: int, part: hal.Window, rows_axis: int, row_size: int 
     """
     axes, rows, columns = list(part), part[rows_axis], part[-1]
     stack = hal.Window(*axes[:rows_axis]).size
-    down, across = _steps(threads, stack, rows.size, row_size, columns.size, columns.step)
+    sizes = (threads, stack, rows.size, row_size, columns.size, columns.step)
+    down, across = (computed(_step, axis, *sizes) for axis in range(2))
     axes[rows_axis] = rows._replace(step=down * rows.step)
     axes[-1] = columns._replace(step=across * columns.step)
     between = slice(rows_axis + 1, -1)
     axes[between] = [one._replace(step=max(one.end - one.start, 1)) for one in axes[between]]
     return hal.Window(*axes)
+
+
+def _step(axis: int, *sizes: int) -> int:
+    return _steps(*sizes)[axis]
 
 
 @functools.lru_cache(maxsize=1024)

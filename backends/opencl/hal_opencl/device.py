@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -118,7 +119,7 @@ class OpenClDevice(hal.Device):
             group_size=1,
             defines={"VECTOR_BYTES": vector_bytes},
         )
-        return scheme.candidates(priority=100)
+        return [replace(one, symbolic=True) for one in scheme.candidates(priority=100)]
 
 
 def _uses_vectors(info: hal.DeviceInfo) -> bool:

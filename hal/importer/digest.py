@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from hal.function.model import Model
+from hal.importer.model import Model
 
 
 def digest(model: Model) -> str:

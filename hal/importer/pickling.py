@@ -7,8 +7,8 @@ from typing import Any, Self
 from hal.core.errors import UnsupportedError
 from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
-from hal.function.file import Kind
-from hal.function.model import Model, Node
+from hal.importer.file import Kind
+from hal.importer.model import Model, Node
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import onnx
 
 from hal.core.errors import ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
-from hal.function.file import CONSTANT, Kind, ModelFile, kind_of
+from hal.importer.file import CONSTANT, Kind, ModelFile, kind_of
 
 OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 

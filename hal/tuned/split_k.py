@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from hal.core.dtypes import compute_type
 from hal.core.errors import UnsupportedError
+from hal.core.extent import computed
 from hal.core.kernel import Kernel
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.operator import Body
@@ -31,10 +32,14 @@ def count_parts(problem: Problem[Conv2d], tiles: int, channel_step: int = 1) -> 
     """How many equal runs of channels fill the device best. Each is a multiple of the step."""
     _, channels, height, width = problem.inputs[1].shape
     most = min(max(_wanted(problem, tiles), 2), channels * height * width // _SHORTEST_PART)
-    counts = [count for count in range(2, most + 1) if not channels % (count * channel_step)]
-    if problem.operator.groups > 1 or not counts:
+    parts = computed(_most_equal_parts, most, channels, channel_step)
+    if problem.operator.groups > 1 or not parts:
         raise UnsupportedError("it is not one group whose channels make long, equal parts")
-    return counts[-1]
+    return int(parts)
+
+
+def _most_equal_parts(most: int, channels: int, step: int) -> int:
+    return max((count for count in range(2, most + 1) if not channels % (count * step)), default=0)
 
 
 def _wanted(problem: Problem[Conv2d], tiles: int) -> int:

@@ -4,7 +4,7 @@ import heapq
 from graphlib import CycleError, TopologicalSorter
 
 from hal.core.errors import ModelError
-from hal.function.file import ModelFile
+from hal.importer.file import ModelFile
 
 _MOST_NAMED = 10
 

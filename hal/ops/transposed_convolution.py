@@ -11,12 +11,12 @@ from hal.core.integers import as_integer
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.symbol import Symbol
 from hal.ops.arithmetic import Add
+from hal.ops.checks import require_axes, require_dtype
 from hal.ops.elementwise import at_least_single, cast, scalar
 from hal.ops.filters import auto_pad, per_axis, stated_geometry
 from hal.ops.linear import Matmul
 from hal.ops.movement import Sides, padded
 from hal.ops.patches import Col2im
-from hal.ops.rules import require_axes, require_dtype
 
 
 @onnx_rule("Col2Im")

@@ -1,4 +1,4 @@
-"""A function's constants, shared between its plans."""
+"""A function's constants, shared between its executables."""
 
 from collections.abc import Callable, Hashable
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -9,17 +9,20 @@ from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import holding
 from hal.core.layout import Layout
+from hal.core.locks import Lock
+from hal.core.pool import Allocation
 from hal.core.symbol import Storage, Symbol
 from hal.core.tensor import Tensor
 
 
 class Constants:
-    """Folds and uploads each constant once, and keeps it while a plan or the model uses it."""
+    """Folds and uploads each constant once, and keeps it while a graph or the model uses it."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
         self._uploaded: WeakKeyDictionary[Storage, Tensor] = WeakKeyDictionary()
+        self._uploading = Lock()
 
     def fold(self, recipe: Hashable, layout: Layout, compute: Callable[[], Array]) -> Symbol:
         """The constant of `layout`'s shape and dtype that `recipe` identifies."""
@@ -31,8 +34,15 @@ class Constants:
         return Symbol(storage, Layout.dense(layout.shape, layout.dtype))
 
     def tensor(self, constant: Symbol) -> Tensor:
-        storage = constant.storage
+        return self._upload(constant.storage).with_layout(constant.layout)
+
+    def allocation(self, storage: Storage) -> Allocation:
+        return self._upload(storage).allocation
+
+    def _upload(self, storage: Storage) -> Tensor:
         assert storage.contents is not None
         if storage not in self._uploaded:
-            self._uploaded[storage] = self.device.adopt(storage.contents)
-        return self._uploaded[storage].with_layout(constant.layout)
+            with self._uploading:
+                if storage not in self._uploaded:
+                    self._uploaded[storage] = self.device.adopt(storage.contents)
+        return self._uploaded[storage]

@@ -10,10 +10,10 @@ import numpy as np
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
-from hal.function.field import Field
-from hal.function.model import Model
-from hal.function.plans import Plans
-from hal.function.tracing import Lookup
+from hal.function.executor import Executor
+from hal.importer.field import Field
+from hal.importer.model import Model
+from hal.importer.tracing import Lookup
 
 _DYNAMIC_EXTENT = 224  # Except along the first axis.
 _MOST_ELEMENTS = 2**28
@@ -28,7 +28,7 @@ def completed(
 ) -> tuple[dict[str, Array], Lookup]:
     """`given` with random inputs for the rest, and a lookup that lets none decide a shape."""
     guessed = random_inputs(field for field in model.inputs if field.name not in given)
-    values = Plans(model, device).values(feeds := {**given, **guessed})
+    values = Executor(model, device).values(feeds := {**given, **guessed})
 
     def lookup(name: str) -> Array:
         behind = [node for node in model.nodes_behind(name) if node.rule.op_type != "Shape"]

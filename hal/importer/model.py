@@ -16,16 +16,13 @@ from hal.core.numbers import as_numbers, has_no_dtype
 from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
-from hal.function.field import Field
+from hal.graph.graph import Origin
+from hal.importer.field import Field
+from hal.ops.plugin import hal_operators
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    number: int
-    """Its place among the file's nodes."""
-    name: str
-    label: str
-    """What an error calls it."""
+class Node(Origin):
     rule: OnnxRule
     opset: int
     attributes: Mapping[str, Any]
@@ -54,6 +51,12 @@ class Model:
     def feedable(self) -> Mapping[str, Field]:
         """Every input that a caller may give, by name."""
         return {field.name: field for field in (*self.inputs, *self.overridable)}
+
+    @cached_property
+    def takes_symbolic_extents(self) -> bool:
+        """A plugin's rules were promised plain integers."""
+        own = set(map(id, hal_operators()))
+        return all(id(node.rule) in own for node in self.nodes)
 
     def checked_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
         """What a caller passed, as arrays or tensors that fit the model's inputs."""

@@ -16,7 +16,7 @@ from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError, FileError, ModelError
 from hal.core.onnx_rule import OnnxRule
 from hal.core.reading import as_pointer
-from hal.function import limits
+from hal.graph import limits
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 Kind: TypeAlias = tuple[str, str]

@@ -10,13 +10,13 @@ from hal.core.dtypes import Array, Precision, as_precision
 from hal.core.errors import ModelError, UnsupportedError, holding
 from hal.core.onnx_rule import OnnxRule, onnx_dtype
 from hal.core.symbol import Symbol
-from hal.function.checking import check_names, check_nodes
-from hal.function.field import Field
-from hal.function.file import CONSTANT, Kind, ModelFile, ModelSource, kind_of
-from hal.function.limits import check_shape
-from hal.function.model import Model, Node
-from hal.function.ordering import running_order
-from hal.function.weights import Weights
+from hal.graph.limits import check_shape
+from hal.importer.checking import check_names, check_nodes
+from hal.importer.field import Field
+from hal.importer.file import CONSTANT, Kind, ModelFile, ModelSource, kind_of
+from hal.importer.model import Model, Node
+from hal.importer.ordering import running_order
+from hal.importer.weights import Weights
 
 
 @holding("the model")
@@ -46,6 +46,7 @@ def import_model(
                 number=number,
                 name=str(node.name),
                 label=label,
+                kind=kind[1],
                 rule=rules[kind],
                 opset=file.opsets[kind[0]],
                 attributes={one.name: _attribute_value(one, weights) for one in node.attribute},

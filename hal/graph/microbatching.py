@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from hal.core.integers import as_axis, ceil_div
 from hal.core.symbol import Storage, Symbol
-from hal.function.graph import Graph, Step
+from hal.graph.graph import Graph, Step
 from hal.ops.convolution import Conv2d
 from hal.ops.movement import Concat, Gather
 from hal.ops.pooling import AveragePool2d, MaxPool2d
@@ -58,7 +58,7 @@ def _batch_of(step: Step) -> int:
             return 0
     aligned += [one for one in step.epilogue_reads if _spans_batch(one, y)]
     # So a slice takes its part of each variable, and all of each constant.
-    variables = [one for one in step.reads if one.value is None]
+    variables = [one for one in step.reads if not one.storage.is_on_host]
     is_separable = variables == aligned and all(map(_is_by_picture, (*aligned, y)))
     return y.shape[0] if is_separable else 0
 
@@ -74,11 +74,11 @@ def _is_by_picture(x: Symbol) -> bool:
 
 
 def _variable_bytes(step: Step) -> int:
-    return sum(x.layout.nbytes for x in (*step.reads, *step.outputs) if x.value is None)
+    return sum(x.layout.nbytes for x in (*step.reads, *step.outputs) if not x.storage.is_on_host)
 
 
 def _is_large(step: Step, batch: int, cache_bytes: int) -> bool:
-    weights = sum(x.layout.nbytes for x in step.reads if x.value is not None)
+    weights = sum(x.layout.nbytes for x in step.reads if x.storage.is_on_host)
     return _variable_bytes(step) > max(cache_bytes, weights * batch)
 
 
@@ -101,7 +101,7 @@ def _part(step: Step, pictures: slice, own: dict[Storage, Storage]) -> Step:
     def part(x: Symbol) -> Symbol:
         if x.storage in own:
             return Symbol(own[x.storage], x[: pictures.stop - pictures.start].layout)
-        return x[pictures] if x.value is None else x
+        return x[pictures] if not x.storage.is_on_host else x
 
     epilogue = tuple(
         replace(stage, inputs=tuple(None if x is None else part(x) for x in stage.inputs))

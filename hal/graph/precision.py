@@ -7,8 +7,8 @@ import numpy as np
 from hal.core.dtypes import DType, Precision
 from hal.core.layout import Layout
 from hal.core.symbol import Storage, Symbol
-from hal.function.constants import Constants
-from hal.function.graph import Graph, Step
+from hal.graph.constants import Constants
+from hal.graph.graph import Graph, Step
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
 from hal.ops.movement import Concat
@@ -66,7 +66,7 @@ class _Halver:
         return isinstance(operator, Conv2d) or (
             carries
             and not isinstance(operator, Cast | BatchNorm)
-            and all(x.value is not None or x.storage in self._halved for x in step.inputs)
+            and all(x.storage.is_on_host or x.storage in self._halved for x in step.inputs)
         )
 
     def _halve(self, result: Symbol) -> Symbol:
@@ -84,9 +84,10 @@ class _Halver:
 
     def _convert(self, storage: Storage, dtype: DType, reader: Step | None) -> Storage:
         if (contents := storage.contents) is not None:
-            flat = Layout.dense(contents.size, dtype)
-            return self._constants.fold((storage, dtype), flat, lambda: contents).storage
-        whole = self._whole[storage]
+            layout = Layout.dense(contents.size, dtype)
+            return self._constants.fold((storage, dtype), layout, lambda: contents).storage
+        flat = Symbol(storage, Layout.dense(storage.nbytes // _SINGLE.itemsize, _SINGLE))
+        whole = self._whole.get(storage, flat)  # Only a table has none.
         source = self._halved.get(storage, whole)
         target = whole if dtype == _SINGLE else Symbol.variable(replace(whole.layout, dtype=dtype))
         self._steps.append(

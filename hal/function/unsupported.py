@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from hal.core.device import Device
 from hal.core.guard import Guard
 from hal.core.layout import Layout
-from hal.function.constants import Constants
-from hal.function.model import Model
-from hal.function.passes import optimize
-from hal.function.tracing import Lookup, trace
+from hal.graph.constants import Constants
+from hal.graph.passes import optimize
+from hal.importer.model import Model
+from hal.importer.tracing import Lookup, trace
 
 
 def obstacles(

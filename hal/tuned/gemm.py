@@ -30,7 +30,7 @@ from hal.tuned.operands import (
     pack_matmul,
     with_bias_fused,
 )
-from hal.tuned.split_sum import count_parts, needs_parts, sum_parts
+from hal.tuned.split_k import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
 

@@ -9,15 +9,16 @@ from functools import partial
 import numpy as np
 
 from hal.core.dtypes import Array, Precision
+from hal.core.expression import is_concrete
 from hal.core.guard import Guard, blaming
 from hal.core.layout import Layout
 from hal.core.problem import can_fuse
 from hal.core.symbol import Storage, Symbol
-from hal.function.constants import Constants
-from hal.function.graph import Fused, Graph, Step
-from hal.function.limits import FoldingBudget, volume
-from hal.function.precision import lower_precision
-from hal.function.slicing import slice_batches
+from hal.graph.constants import Constants
+from hal.graph.graph import Fused, Graph, Step
+from hal.graph.limits import FoldingBudget, volume
+from hal.graph.microbatching import slice_batches
+from hal.graph.precision import lower_precision
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
 from hal.ops.normalization import BatchNorm
@@ -104,9 +105,9 @@ def _fold_batch_norm(
         return None
     (x, w, *bias), statistics, epsilon = conv.inputs, norm.inputs[1:], norm.operator.epsilon
     filters = w.shape[0]
-    if any(one.value is None for one in (w, *bias, *statistics)) or any(
-        one.shape != (filters, 1, 1) for one in statistics
-    ):
+    if not all(
+        one.storage.is_constant and is_concrete(one.layout) for one in (w, *bias, *statistics)
+    ) or any(one.shape != (filters, 1, 1) for one in statistics):
         return None
     budget.spend(2 * volume(w.shape))
 

@@ -12,7 +12,7 @@ from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
 from hal.core.onnx_rule import onnx_dtype
 from hal.core.reading import reading
-from hal.function.limits import MOST_REREADS
+from hal.graph.limits import MOST_REREADS
 
 
 class Weights:

@@ -1,0 +1,175 @@
+"""Values that follow from the sizes of a model's inputs, and are computed once those are known."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+
+
+class Expression(ABC):
+    """It is immutable and hashed by identity. Equal expressions are the same object."""
+
+    __slots__ = ("__weakref__",)
+
+    @abstractmethod
+    def evaluate(self, sizes: Sizes) -> Any: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+class Formula(Expression):
+    """A call of a pure function, whose arguments may be expressions."""
+
+    __slots__ = ("_places", "arguments", "function", "serial")
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.function, self.arguments, self.serial = function, arguments, next(_serials)
+        self._places = [k for k, one in enumerate(arguments) if isinstance(one, Expression)]
+
+    def evaluate(self, sizes: Sizes) -> Any:
+        arguments = list(self.arguments)
+        for place in self._places:
+            arguments[place] = sizes[arguments[place]]
+        return self.function(*arguments)
+
+    def describe(self) -> str:
+        name, words = self.function.__name__.strip("_"), list(map(describe, self.arguments))
+        if name in _SIGNS:
+            return _SIGNS[name].join(f"({word})" if " " in word else word for word in words)
+        return words[0] if self.function is _unbound else f"{name}({', '.join(words)})"
+
+
+class Guards(Expression):
+    """Whether some expressions have given values. Each may rely on those before it."""
+
+    __slots__ = ("expected",)
+
+    def __init__(self, expected: tuple[tuple[Expression, Any], ...]) -> None:
+        self.expected = expected
+
+    def evaluate(self, sizes: Sizes) -> bool:
+        return all(sizes[expression] == value for expression, value in self.expected)
+
+    def describe(self) -> str:
+        return ", ".join(f"{one.describe()} is {value}" for one, value in self.expected)
+
+
+class Sizes(dict[Expression, Any]):
+    """The value of every expression, for given values of the variables. Each is computed once."""
+
+    def __missing__(self, expression: Expression) -> Any:
+        value = self[expression] = expression.evaluate(self)
+        return value
+
+    def concrete(self, whole: T) -> T:
+        """An expression's value, or a copy of a tuple or a dataclass that has none left inside."""
+        if isinstance(whole, Expression):
+            return cast(T, self[whole])
+        return _rebuilt(whole, self.concrete)
+
+
+class Assuming:
+    """Meanwhile expressions have these values, and each that code depends on becomes a guard.
+
+    So whatever the code builds is right for all sizes at which the guards hold.
+    """
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+        self.asked: dict[Expression, Any] = {}
+
+    def __enter__(self) -> Assuming:
+        self._token = _assuming.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _assuming.reset(self._token)
+
+    @property
+    def guards(self) -> Guards:
+        expected = tuple(self.asked.items())
+        return interned((Guards, expected), lambda: Guards(expected))
+
+
+def variable(name: str) -> Formula:
+    return formula(_unbound, name)
+
+
+def formula(function: Callable[..., Any], *arguments: Hashable) -> Formula:
+    return interned((function, *arguments), lambda: Formula(function, arguments))
+
+
+def deferred(function: Callable[..., T], *arguments: Hashable) -> T:
+    """The function's result, or a formula for it if an argument is an expression."""
+    if any(isinstance(one, Expression) for one in arguments):
+        return cast(T, formula(function, *arguments))
+    return function(*arguments)
+
+
+def specialized(value: T) -> T:
+    """An expression's value, which becomes a guard. Anything else stays as it is."""
+    if not isinstance(value, Expression):
+        return value
+    assuming = _assuming.get()
+    assuming.asked[value] = known = assuming.sizes[value]
+    return cast(T, known)
+
+
+def hint(value: T) -> T:
+    """An expression's present value, with no guard. Only what cannot change a result may use it."""
+    return cast(T, _assuming.get().sizes[value]) if isinstance(value, Expression) else value
+
+
+def is_assuming() -> bool:
+    return _assuming.get(None) is not None
+
+
+def is_concrete(whole: object) -> bool:
+    """Whether there is no expression in a value, a tuple or a dataclass."""
+    if type(whole) is int:
+        return True
+    return not isinstance(whole, Expression) and all(map(is_concrete, _parts(whole).values()))
+
+
+def describe(value: object) -> str:
+    return value.describe() if isinstance(value, Expression) else str(value)
+
+
+def interned(key: Hashable, make: Callable[[], T]) -> T:
+    found = _interned.get(key)
+    return cast(T, _interned.setdefault(key, make()) if found is None else found)
+
+
+def _unbound(name: str) -> int:
+    raise LookupError(f"the extent {name} has no value")
+
+
+def _parts(whole: object) -> Mapping[Any, Any]:
+    if isinstance(whole, tuple):
+        return dict(enumerate(whole))
+    names = getattr(type(whole), "__dataclass_fields__", None) and dataclasses.fields(whole)  # type: ignore[arg-type]
+    return {field.name: getattr(whole, field.name) for field in names or ()}
+
+
+def _rebuilt(whole: Any, change: Callable[[Any], Any]) -> Any:
+    if type(whole) is tuple:
+        return tuple([part if type(part) is int else change(part) for part in whole])
+    if is_concrete(whole):
+        return whole
+    parts = {key: change(part) for key, part in _parts(whole).items()}
+    is_named_tuple = isinstance(whole, tuple)
+    return type(whole)(*parts.values()) if is_named_tuple else dataclasses.replace(whole, **parts)
+
+
+_SIGNS = {"floordiv": " // ", "mod": " % ", "mul": " * ", "lt": " < ", "eq": " == "}
+_serials = itertools.count()
+_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_assuming: ContextVar[Assuming] = ContextVar("assuming")

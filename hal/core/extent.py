@@ -1,0 +1,218 @@
+"""Symbolic extents: integers that stand for any size of a model's inputs.
+
+Arithmetic on them gives more of them. Anything else that code asks of one, such as a comparison or
+its value as an index, is answered for the present sizes and becomes a guard. So code that was
+written for integers works unchanged, and its type annotations say `int`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from hal.core.expression import (
+    Expression,
+    Formula,
+    Sizes,
+    deferred,
+    formula,
+    interned,
+    is_assuming,
+    specialized,
+)
+
+_Terms: TypeAlias = Mapping[tuple[Formula, ...], int]
+"""A coefficient for each product of formulas."""
+
+_MOST_TERMS, _MOST_FACTORS = 32, 16  # A model may ask for any polynomial.
+_remembered = functools.lru_cache(maxsize=4096)
+
+
+def extent_of(value: Any) -> int:
+    """The integer that a formula gives. One that is known already stays as it is."""
+    return _polynomial({(value,): 1}) if isinstance(value, Formula) else cast(int, value)
+
+
+def computed(function: Callable[..., int], *arguments: Hashable) -> int:
+    """A pure function's result. With symbolic extents among the arguments, it is one too.
+
+    The function is then called for each new set of sizes, and so what it asks is no guard.
+    """
+    return extent_of(deferred(function, *arguments))
+
+
+def _terms(value: int) -> _Terms:
+    return value.terms if isinstance(value, Extent) else {(): value}
+
+
+def _polynomial(terms: _Terms) -> int:
+    terms = {factors: scale for factors, scale in terms.items() if scale}
+    if not any(terms):
+        return terms.get((), 0)
+    return cast(int, interned(frozenset(terms.items()), lambda: Extent(terms)))
+
+
+@_remembered
+def _add(a: int, b: int, sign: int = 1) -> int:
+    total = Counter(_terms(a))
+    total.update({factors: sign * scale for factors, scale in _terms(b).items()})
+    if len(total) > _MOST_TERMS:
+        return computed(operator.add if sign > 0 else operator.sub, a, b)
+    return _polynomial(total)
+
+
+def _subtract(a: int, b: int) -> int:
+    return _add(a, b, -1)
+
+
+@_remembered
+def _multiply(a: int, b: int) -> int:
+    product: Counter[tuple[Formula, ...]] = Counter()
+    for ours, scale in _terms(a).items():
+        for theirs, other in _terms(b).items():
+            product[tuple(sorted(ours + theirs, key=lambda one: one.serial))] += scale * other
+    if len(product) > _MOST_TERMS or max(map(len, product)) > _MOST_FACTORS:
+        return computed(operator.mul, a, b)
+    return _polynomial(product)
+
+
+@_remembered
+def _split(a: int, b: int) -> tuple[int, int]:
+    """A quotient and the rest, with `a == quotient * b + rest`. The rest need not be small."""
+    (divisor, scale), *others = _terms(b).items()
+    if others:
+        (leading, first), *_ = _terms(a).items()
+        ratio = first // _terms(b).get(leading, first)
+        return (ratio, 0) if _multiply(b, ratio) is a else (0, a)
+    quotient: dict[tuple[Formula, ...], int] = {}
+    for factors, coefficient in _terms(a).items():
+        if Counter(divisor) <= Counter(factors) and not (coefficient % scale and factors):
+            quotient[tuple((Counter(factors) - Counter(divisor)).elements())] = coefficient // scale
+    whole = _polynomial(quotient)
+    return whole, _subtract(a, _multiply(whole, b))
+
+
+def _floor_divide(a: int, b: int) -> int:
+    whole, rest = _split(a, _nonzero(b))
+    return whole if _is_zero(rest) else whole + computed(operator.floordiv, rest, b)
+
+
+def _remainder(a: int, b: int) -> int:
+    _, rest = _split(a, _nonzero(b))
+    return 0 if _is_zero(rest) else computed(operator.mod, rest, b)
+
+
+def _nonzero(divisor: int) -> int:
+    if not divisor:
+        raise ZeroDivisionError("integer division by zero")
+    return divisor
+
+
+def _is_zero(value: int) -> bool:
+    return not isinstance(value, Extent) and not value
+
+
+@_remembered
+def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> Any:
+    gap = _subtract(a, b)
+    return formula(relation, a, b) if isinstance(gap, Extent) else relation(gap, 0)
+
+
+def _less(a: int, b: int) -> bool:
+    return bool(specialized(_relation(operator.lt, a, b)))
+
+
+def _equal(a: int, b: int) -> bool:
+    return a is b or bool(specialized(_relation(operator.eq, a, b)))
+
+
+def _method(
+    plain: Callable[[Any, Any], Any],
+    symbolic: Callable[[int, int], Any] | None = None,
+    *,
+    swaps: bool = False,
+) -> Callable[[Any, Any], Any]:
+    """An operator that stays symbolic with another integer, and otherwise takes the value."""
+
+    def method(self: Any, other: Any) -> Any:
+        function = symbolic
+        if isinstance(other, np.integer):
+            other = int(other)
+        elif not isinstance(other, int | Extent | float | np.generic | np.ndarray):
+            return NotImplemented
+        if function is None or not isinstance(other, int | Extent):
+            function, self, other = plain, specialized(self), specialized(other)
+        return function(other, self) if swaps else function(self, other)
+
+    return method
+
+
+class Extent(Expression):
+    """A polynomial of formulas. It is hashed by identity, so it must not be sought in a set."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: _Terms) -> None:
+        self.terms = terms
+
+    def evaluate(self, sizes: Sizes) -> int:
+        total = 0
+        for factors, term in self.terms.items():
+            for factor in factors:
+                term *= sizes[factor]  # noqa: PLW2901
+            total += term
+        return total
+
+    def describe(self) -> str:
+        def term(factors: tuple[Formula, ...], scale: int) -> str:
+            words = [str(abs(scale))] * (abs(scale) != 1 or not factors)
+            words += [one.describe() for one in factors]
+            is_alone = len(words) == 1 and (scale > 0 or not factors)
+            product = "*".join(f"({x})" if " " in x and not is_alone else x for x in words)
+            return f"{'-' if scale < 0 else '+'} {product}"
+
+        ordered = sorted(self.terms.items(), key=lambda item: (item[1] < 0, -len(item[0])))
+        return " ".join(term(*item) for item in ordered).removeprefix("+ ")
+
+    __add__ = __radd__ = _method(operator.add, _add)
+    __mul__ = __rmul__ = _method(operator.mul, _multiply)
+    __sub__ = _method(operator.sub, _subtract)
+    __rsub__ = _method(operator.sub, _subtract, swaps=True)
+    __floordiv__ = _method(operator.floordiv, _floor_divide)
+    __rfloordiv__ = _method(operator.floordiv, _floor_divide, swaps=True)
+    __mod__ = _method(operator.mod, _remainder)
+    __rmod__ = _method(operator.mod, _remainder, swaps=True)
+    __truediv__, __rtruediv__ = _method(operator.truediv), _method(operator.truediv, swaps=True)
+    __pow__, __rpow__ = _method(operator.pow), _method(operator.pow, swaps=True)
+    __lt__, __gt__ = _method(operator.lt, _less), _method(operator.lt, _less, swaps=True)
+    __ge__ = _method(operator.ge, lambda a, b: not _less(a, b))
+    __le__ = _method(operator.ge, lambda a, b: not _less(a, b), swaps=True)
+    __eq__ = _method(operator.eq, _equal)
+    __ne__ = _method(operator.ne, lambda a, b: not _equal(a, b))
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> int:
+        return _multiply(self, -1)
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        return cast(int, specialized(self))
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        return np.array(self.__index__(), dtype)
+
+    def __format__(self, style: str) -> str:
+        return format(self.__index__(), style) if style else repr(self)
+
+    def __repr__(self) -> str:
+        return repr(self.__index__()) if is_assuming() else self.describe()

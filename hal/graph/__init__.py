@@ -1,0 +1,1 @@
+"""The graph of a model, and the passes that make it faster."""

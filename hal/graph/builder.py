@@ -1,0 +1,110 @@
+"""Adding operators to a graph. What is known before a run is computed here, and leaves no step."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.expression import is_concrete
+from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.operator import Operator
+from hal.core.symbol import Symbol, formula_for, table
+from hal.graph import limits
+from hal.graph.constants import Constants
+from hal.graph.graph import Origin, Step
+from hal.graph.shape_arithmetic import fold_integers
+from hal.ops.elementwise import Copy
+from hal.ops.filters import Sliding
+
+_SMALL_FOLD, _FOLD_GROWTH = 2**20, 16
+_SMALL_TABLE = 256  # The host computes it for each new shape, and a device would be quicker.
+
+
+class GraphBuilder:
+    def __init__(
+        self, constants: Constants, budget: limits.FoldingBudget, channels_last: bool
+    ) -> None:
+        self.steps: list[Step] = []
+        self.nodes: tuple[Origin, ...] = ()
+        """Those whose work the next steps do."""
+        self._constants, self._budget, self._channels_last = constants, budget, channels_last
+
+    def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
+        layouts = operator.output_layouts([symbol.layout for symbol in inputs])
+        if operator.makes_images and self._channels_last:
+            layouts = tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
+        return self._fold_or_add(operator, inputs, layouts)
+
+    def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
+        layout = x.layout.reshaped(shape)
+        return x.with_layout(layout) if layout else self.reshape(self.contiguous(x), shape)
+
+    def contiguous(self, x: Symbol) -> Symbol:
+        if x.layout.is_contiguous:
+            return x
+        return self._fold_or_add(Copy(), (x,), (Layout.dense(x.shape, x.dtype),))[0]
+
+    def reserve(self, elements: int) -> None:
+        self._budget.spend(elements)
+
+    def _fold_or_add(
+        self, operator: Operator, inputs: tuple[Symbol, ...], layouts: tuple[Layout, ...]
+    ) -> tuple[Symbol, ...]:
+        if (work := _folding_work(operator, inputs, layouts)) is not None:
+            if all(x.storage.is_constant for x in inputs):
+                self.reserve(work)
+                return self._folded(operator, inputs, layouts)
+            if work <= _SMALL_TABLE:
+                self.reserve(work)
+                return _tabulated(operator, inputs, layouts)
+        outputs = tuple(map(Symbol.variable, layouts))
+        self.steps.append(Step(self.nodes, operator, inputs, outputs))
+        return outputs
+
+    def _folded(
+        self, operator: Operator, inputs: tuple[Symbol, ...], layouts: Sequence[Layout]
+    ) -> tuple[Symbol, ...]:
+        results = functools.cache(lambda: operator.evaluate(*(np.asarray(x.value) for x in inputs)))
+
+        def result(number: int) -> Array:
+            return results()[number]
+
+        return tuple(
+            self._constants.fold((operator, inputs, k), layout, functools.partial(result, k))
+            for k, layout in enumerate(layouts)
+        )
+
+
+def _tabulated(
+    operator: Operator, inputs: Sequence[Symbol], layouts: Sequence[Layout]
+) -> tuple[Symbol, ...]:
+    if exact := fold_integers(operator, inputs, layouts[0]):
+        return (exact,)
+    given = list(map(formula_for, inputs))
+    return tuple(
+        table(one.shape, one.dtype, _result, operator, k, *given) for k, one in enumerate(layouts)
+    )
+
+
+def _result(operator: Operator, number: int, *inputs: Array) -> Array:
+    return operator.evaluate(*inputs)[number]
+
+
+def _folding_work(
+    operator: Operator, inputs: Sequence[Symbol], layouts: Sequence[Layout]
+) -> int | None:
+    """The elements that the reference would handle, or None if the device should do the work.
+
+    It should where that is far more than the inputs store, as a broadcast can make it. Nor do the
+    sizes tell what the reference of a filter costs, which pads the whole image.
+    """
+    slides = operator.makes_images or isinstance(operator, Sliding)
+    if slides or not all(x.storage.is_on_host for x in inputs):
+        return None
+    given = [x.layout for x in inputs]
+    if not is_concrete((operator, *given, *layouts)):
+        return None
+    work = sum(limits.volume(one.shape) for one in (*given, *layouts))
+    work += operator.operations(*given) or 0
+    return work if work <= max(_SMALL_FOLD, _FOLD_GROWTH * limits.stored_elements(inputs)) else None

@@ -1,0 +1,1 @@
+"""From a graph to launches: executables, and the instances that run them."""

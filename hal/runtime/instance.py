@@ -1,0 +1,29 @@
+"""What one caller needs to run executables: a queue, an arena, and plans bound to them."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from hal.core.expression import Sizes
+from hal.core.queue import Queue
+from hal.runtime.arena import Arena
+from hal.runtime.executable import Executable
+from hal.runtime.plan import Plan
+
+
+class Instance:
+    def __init__(self, queue: Queue) -> None:
+        self.queue, self._arena = queue, Arena(queue)
+        self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        """For its owner to keep recent ones in. They are dropped when a buffer moves."""
+
+    def bind(self, executable: Executable, sizes: Sizes) -> Plan:
+        variants, memory = executable.variants(sizes), executable.memory
+        needs, labels = dict(enumerate(map(sizes.__getitem__, memory.sizes))), {}
+        for variant, label in zip(variants, executable.labels, strict=True):
+            for number, nbytes in enumerate(variant.scratch):
+                if sizes[nbytes] > needs.get(~number, -1):
+                    needs[~number], labels[~number] = sizes[nbytes], label
+        if lacking := self._arena.lacking(needs):
+            self.plans.clear()
+            self._arena.grow(lacking, lambda slot: labels.get(slot) or memory.labels[slot])
+        return Plan(executable, variants, sizes, self._arena)

@@ -1,0 +1,113 @@
+"""Choosing a step's kernel for symbolic sizes, and writing its launches down as data."""
+
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from hal.core import dispatch
+from hal.core.block import Block
+from hal.core.device import Device
+from hal.core.errors import UnsupportedError
+from hal.core.expression import Assuming, Formula, Guards, Sizes, formula, is_concrete
+from hal.core.guard import Guard, blaming
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.operator import Operator
+from hal.core.pool import Allocation, Placeholder
+from hal.core.problem import Problem, Stage
+from hal.core.program import BoundArguments, Launch, Program
+from hal.core.symbol import Storage, Symbol
+from hal.core.tensor import Tensor
+from hal.core.window import Axis, Window
+from hal.graph.constants import Constants
+from hal.graph.graph import Step
+
+
+class LaunchTemplate(NamedTuple):
+    program: Program
+    window: Formula
+    values: Formula
+    buffers: tuple[int | Allocation, ...]
+    """Slots of the arena, where scratch memory has the negative ones, and frozen weights."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """How a step runs at the sizes for which the guards hold."""
+
+    guards: Guards
+    name: str = ""
+    launches: tuple[LaunchTemplate, ...] | None = None
+    """None if its kernel needs real tensors, and so is configured for each set of sizes."""
+    scratch: tuple[Formula, ...] = ()
+    """The bytes of slots -1, -2 and so on."""
+
+
+def problem_of(step: Step, tensor: Callable[[Symbol], Tensor], workspace: Any) -> Problem[Operator]:
+    epilogue = tuple(
+        Stage(one.operator, tuple(None if x is None else tensor(x) for x in one.inputs))
+        for one in step.epilogue
+    )
+    inputs, outputs = tuple(map(tensor, step.inputs)), tuple(map(tensor, step.outputs))
+    return Problem(step.operator, inputs, outputs, epilogue, workspace)
+
+
+def lower(step: Step, slots: Mapping[Storage, int], constants: Constants, sizes: Sizes) -> Variant:
+    device, scratch = constants.device, _Scratch(constants.device)
+
+    def tensor(x: Symbol) -> Tensor:
+        if x.storage.is_constant and is_concrete(x.layout):
+            return constants.tensor(x)
+        # A layout remembers its order and bounds, which would escape this variant's guards.
+        layout = x.layout if is_concrete(x.layout) else replace(x.layout)
+        place = constants.allocation(x.storage) if x.storage.is_constant else slots[x.storage]
+        return Tensor(Block(Placeholder(device, place), 0, x.storage.nbytes), layout)
+
+    with blaming(step.label), Guard(device.info.spec), Assuming(sizes) as assumed:
+        with suppress(UnsupportedError, dispatch.NeedsTensors):  # The real problem will tell.
+            kernel = dispatch.build(problem_of(step, tensor, scratch), None)
+            if (launches := _templates(kernel)) is not None:
+                return Variant(assumed.guards, kernel.name, launches, tuple(scratch.sizes))
+        return Variant(assumed.guards)
+
+
+class _Scratch(dict[tuple[Layout, ...], tuple[Tensor, ...]]):
+    """A problem's workspace that makes placeholders."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self.sizes = device, list[Formula]()
+
+    def __missing__(self, layouts: tuple[Layout, ...]) -> tuple[Tensor, ...]:
+        return self.setdefault(layouts, tuple(map(self._tensor, layouts)))
+
+    def _tensor(self, layout: Layout) -> Tensor:
+        self.sizes.append(formula(int, layout.nbytes))
+        return Tensor(Block(Placeholder(self._device, -len(self.sizes)), 0, layout.nbytes), layout)
+
+
+def _templates(kernel: Kernel) -> tuple[LaunchTemplate, ...] | None:
+    if (launches := kernel.launches if kernel.window.size else ()) is None:
+        return None
+    templates = [template for launch in launches if (template := _template(launch))]
+    return tuple(templates) if len(templates) == len(launches) else None
+
+
+def _template(launch: Launch) -> LaunchTemplate | None:
+    """None if it writes memory of its own, which callers could not share."""
+    program, window, arguments = launch
+    if not isinstance(arguments, BoundArguments) or not all(
+        one.frozen or isinstance(one, Placeholder) for one in arguments.allocations
+    ):
+        return None
+    return LaunchTemplate(
+        program,
+        formula(_window, *(number for axis in window for number in axis)),
+        formula(struct.pack, f"{len(arguments.words)}q", *arguments.words),
+        tuple(x.place if isinstance(x, Placeholder) else x for x in arguments.allocations),
+    )
+
+
+def _window(*numbers: int) -> Window:
+    return Window(*map(Axis, numbers[::3], numbers[1::3], numbers[2::3]))

@@ -1,0 +1,170 @@
+"""An executable, bound to one set of sizes and to an arena."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hal.core.caching import cached_property
+from hal.core.commands import CommandList
+from hal.core.dtypes import Array
+from hal.core.expression import Assuming, Sizes
+from hal.core.guard import Guard, blaming
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.program import Arguments, Launch
+from hal.core.symbol import Storage, Symbol, formula_for
+from hal.core.tensor import Tensor
+from hal.graph.graph import Graph, Step
+from hal.runtime.arena import Arena
+from hal.runtime.executable import Executable
+from hal.runtime.lowering import Variant, problem_of
+from hal.runtime.threads import side_by_side
+
+
+class Plan:
+    """It runs on the arena's queue, for one caller at a time."""
+
+    def __init__(
+        self, executable: Executable, variants: Sequence[Variant], sizes: Sizes, arena: Arena
+    ) -> None:
+        self.executable, self.variants, self.queue = executable, variants, arena.queue
+        self._sizes, self._arena, self._token = sizes, arena, object()
+        graph, device = executable.graph, arena.queue.device
+        self._guard = Guard(device.info.spec)
+        self._workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = {}
+        self._originals: dict[Storage, Storage] = {}
+
+        for check in graph.checks:
+            if check.symbol.storage.is_on_host:
+                with blaming(check.label), Assuming(sizes):
+                    check.verify(sizes[formula_for(check.symbol)])
+        self._checks = [
+            (check, self.tensor(check.symbol))
+            for check in graph.checks
+            if not check.symbol.storage.is_on_host
+        ]
+        pending = [step for step, one in zip(graph.steps, variants, strict=True) if not one.name]
+        kernels = iter(self._configured(pending))
+        work = [self._launches(one) if one.name else next(kernels) for one in variants]
+        self._commands = CommandList(work, self.queue, executable.labels)
+        self._inputs = {name: self.tensor(symbol) for name, symbol in graph.inputs.items()}
+        self.outputs = {name: self.tensor(symbol) for name, symbol in graph.outputs.items()}
+        self._uploaders = {
+            name: device.uploader(fed, self.queue) if fed.layout.is_contiguous else fed.write
+            for name, fed in self._inputs.items()
+        }
+        self._downloaders = {n: device.downloader(y, self.queue) for n, y in self.outputs.items()}
+
+    def start(self, feeds: Mapping[str, Array | Tensor]) -> None:
+        """Enqueue a run, which overwrites `outputs`. The one before it must have finished."""
+        if self._arena.occupant is not self._token:
+            self._arena.occupant = None
+            self._upload_tables()
+            self._arena.occupant = self._token
+        for name, feed in feeds.items():
+            with blaming(f'the input "{name}"'), self._guard:
+                if isinstance(feed, Tensor):
+                    feed.allocation.synchronize()
+                    self.copy(feed, self._inputs[name])
+                else:
+                    self._uploaders[name](feed)
+        self._commands.replay()
+        for check, tensor in self._checks:
+            self.queue.synchronize()
+            with blaming(check.label), self._guard, Assuming(self._sizes):
+                check.verify(tensor.numpy())
+
+    def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
+        """The outputs of a finished run, on the host."""
+        self.start(feeds)
+        self.queue.synchronize()
+        return self.download()
+
+    def download(self) -> dict[str, Array]:
+        """Copies of `outputs` on the host, once the run has finished."""
+        arrays = {}
+        for name, download in self._downloaders.items():
+            with blaming(f'the output "{name}"'), self._guard:
+                arrays[name] = download()
+        return arrays
+
+    def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
+        """Enqueue a copy, by default into new memory."""
+        kernel = self.queue.device.kernel("copy", source, out=target)
+        kernel.run(queue=self.queue)
+        return kernel.outputs[0]
+
+    def tensor(self, symbol: Symbol) -> Tensor:
+        """Where a symbol lies. A step's result is overwritten once its last reader has run."""
+        storage, layout = symbol.storage, self._sizes.concrete(symbol.layout)
+        slot = self.executable.memory.slots.get(self._originals.get(storage, storage))
+        if slot is None:
+            return self.executable.constants.tensor(Symbol(storage, layout))
+        return Tensor(self._arena.blocks[slot], layout)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The executable's, at these sizes."""
+        return self.concrete(self.executable.graph)
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """One for each step, configured anew, to be timed or checked one at a time."""
+        return self._configured(self.executable.graph.steps)
+
+    def concrete(self, graph: Graph) -> Graph:
+        """A graph over the same extents at these sizes, where its tables are constants."""
+        sizes = self._sizes
+
+        def symbol(x: Symbol) -> Symbol:
+            return Symbol(self._concrete_storage(x.storage), sizes.concrete(x.layout))
+
+        @functools.cache
+        def step(one: Step) -> Step:
+            bound = self._with_concrete_operators(one).with_symbols(symbol)
+            return replace(bound, whole=one.whole and step(one.whole))
+
+        inputs, outputs = (
+            {n: symbol(x) for n, x in xs.items()} for xs in (graph.inputs, graph.outputs)
+        )
+        return Graph(inputs, list(map(step, graph.steps)), outputs)
+
+    @cached_property
+    def _storages(self) -> dict[Storage, Storage]:
+        return {}
+
+    def _concrete_storage(self, storage: Storage) -> Storage:
+        if not storage.is_constant and storage not in self._storages:
+            contents = storage.formula and self._sizes[storage.formula]
+            self._storages[storage] = Storage(self._sizes.concrete(storage.nbytes), contents)
+            self._originals[self._storages[storage]] = storage
+        return self._storages.get(storage, storage)
+
+    def _with_concrete_operators(self, step: Step) -> Step:
+        return replace(step, operator=self._sizes.concrete(step.operator))
+
+    def _launches(self, variant: Variant) -> list[Launch]:
+        sizes = self._sizes
+        return [
+            Launch(program, sizes[window], Arguments(buffers, sizes[values]))
+            for (program, window, values, _), buffers in zip(
+                variant.launches or (), self._arena.buffers(variant), strict=False
+            )
+        ]
+
+    def _configured(self, steps: Sequence[Step]) -> list[Kernel]:
+        return side_by_side([functools.partial(self._configure, step) for step in steps])
+
+    def _configure(self, step: Step) -> Kernel:
+        with blaming(step.label), self._guard:
+            problem = problem_of(self._with_concrete_operators(step), self.tensor, self._workspace)
+            if fallback := self.executable.fallback:
+                return fallback.configure(step.label, problem)
+            return self.queue.device.configure(problem)
+
+    def _upload_tables(self) -> None:
+        for storage in self.executable.tables:
+            assert storage.formula
+            flat = self._sizes[storage.formula]
+            with self._guard:
+                self.tensor(Symbol(storage, Layout.like(flat))).write(flat)
