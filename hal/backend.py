@@ -17,6 +17,7 @@ from hal.core.problem import Candidate, Problem, Stage
 from hal.core.program import Arguments, Launch, Program, Replay
 from hal.core.queue import BlockingQueue
 from hal.core.registry import Registry
+from hal.core.rewrite import Delegate, Rewrite, Site
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
 from hal.extension.native import NativeExtension
@@ -32,6 +33,7 @@ from hal.ops.filters import Sliding, onnx_geometry
 from hal.ops.linear import Matmul
 from hal.ops.patches import Col2im, Im2col
 from hal.ops.reduction import Reduction
+from hal.ops.subgraph import Subgraph, View
 from hal.plugin.hooks import hookimpl
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
 from hal.tuned.gemm import ProductScheme
@@ -68,6 +70,7 @@ __all__ = [
     "Col2im",
     "Conv2d",
     "DType",
+    "Delegate",
     "Driver",
     "Elementwise",
     "Factors",
@@ -89,15 +92,19 @@ __all__ = [
     "Registry",
     "Replay",
     "ReshapeWeights",
+    "Rewrite",
     "Rounding",
     "Scalar",
+    "Site",
     "Sliding",
     "Source",
     "SourceKernel",
     "Stage",
+    "Subgraph",
     "Symbol",
     "Tracer",
     "Uniform",
+    "View",
     "Winograd",
     "WorkGroups",
     "bind_reshape_weights",

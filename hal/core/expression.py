@@ -44,7 +44,7 @@ class Formula(Expression):
         name, words = self.function.__name__.strip("_"), list(map(describe, self.arguments))
         if name in _SIGNS:
             return _SIGNS[name].join(f"({word})" if " " in word else word for word in words)
-        return words[0] if self.function is _unbound else f"{name}({', '.join(words)})"
+        return words[0] if self.function is unbound else f"{name}({', '.join(words)})"
 
 
 class Guards(Expression):
@@ -100,7 +100,7 @@ class Assuming:
 
 
 def variable(name: str) -> Formula:
-    return formula(_unbound, name)
+    return formula(unbound, name)
 
 
 def formula(function: Callable[..., Any], *arguments: Hashable) -> Formula:
@@ -148,7 +148,7 @@ def interned(key: Hashable, make: Callable[[], T]) -> T:
     return cast(T, _interned.setdefault(key, make()) if found is None else found)
 
 
-def _unbound(name: str) -> int:
+def unbound(name: str) -> int:
     raise LookupError(f"the extent {name} has no value")
 
 

@@ -8,6 +8,7 @@ written for integers works unchanged, and its type annotations say `int`.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
@@ -24,10 +25,14 @@ from hal.core.expression import (
     interned,
     is_assuming,
     specialized,
+    unbound,
 )
 
 _Terms: TypeAlias = Mapping[tuple[Formula, ...], int]
 """A coefficient for each product of formulas."""
+
+SMALLEST_VARIABLE = 2
+"""Extents of 0 and 1 are never symbolic, since they change what broadcasts."""
 
 _MOST_TERMS, _MOST_FACTORS = 32, 16  # A model may ask for any polynomial.
 _remembered = functools.lru_cache(maxsize=4096)
@@ -120,7 +125,30 @@ def _is_zero(value: int) -> bool:
 @_remembered
 def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> Any:
     gap = _subtract(a, b)
-    return formula(relation, a, b) if isinstance(gap, Extent) else relation(gap, 0)
+    low, high = _lowest(gap), -_lowest(-gap)
+    if low == high or low > 0 or high < 0 or (low == 0 and relation is operator.lt):
+        return relation(high if high < 0 else low, 0)
+    return formula(relation, a, b)
+
+
+@_remembered
+def _lowest(value: int) -> float:
+    """A bound that holds at all sizes. It spares most comparisons a guard."""
+    total: float = 0
+    for factors, scale in _terms(value).items():
+        bounds = list(map(_lowest_factor, factors))
+        if factors and (scale < 0 or min(bounds) < 0):
+            return -math.inf
+        total += scale * math.prod(bounds)
+    return total
+
+
+def _lowest_factor(factor: Formula) -> float:
+    if factor.function is operator.floordiv:
+        dividend, divisor = factor.arguments
+        if type(divisor) is int and divisor > 0 and (low := _lowest(dividend)) >= 0:
+            return int(low) // divisor
+    return SMALLEST_VARIABLE if factor.function is unbound else -math.inf
 
 
 def _less(a: int, b: int) -> bool:

@@ -166,6 +166,6 @@ def as_pair(value: Pair, name: str, minimum: int) -> tuple[int, ...]:
 
 def as_extents(values: int | Sequence[int], name: str, minimum: int) -> tuple[int, ...]:
     numbers = as_integers(values, name, minimum)
-    if max(numbers, default=0) >= _LIMIT:
+    if any(number >= _LIMIT for number in numbers):
         raise ArgumentError(f"{name} must be below 2^31, not {max(numbers)}")
     return numbers

@@ -10,6 +10,7 @@ from hal.core.extension import Extension
 from hal.core.onnx_rule import OnnxRule
 from hal.core.operator import Operator
 from hal.core.problem import Candidate
+from hal.core.rewrite import Delegate, Rewrite
 
 if TYPE_CHECKING:
     from hal.core.device import Device
@@ -28,6 +29,9 @@ class Registry(Protocol):
 
     def candidates(self, device: Device) -> Sequence[Candidate]:
         """For all operators, in no particular order."""
+
+    def rewrites(self, device: Device) -> Sequence[Rewrite | Delegate]:
+        """What plugins do to the graphs of the device's models."""
 
     def kernel_faults(self, device: Device) -> Sequence[str]:
         """Why each plugin that is missing from the device's candidates is."""

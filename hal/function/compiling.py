@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 from hal.core.dtypes import DType
 from hal.core.expression import Assuming, Sizes, variable
-from hal.core.extent import extent_of
+from hal.core.extent import SMALLEST_VARIABLE, extent_of
 from hal.core.layout import Layout, Shape
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
@@ -30,8 +30,7 @@ class Shaped(Protocol):
 class Signature:
     """The inputs of an evaluation, with a variable for each extent that the model leaves open.
 
-    Extents of 0 and 1 stay numbers, since they change what broadcasts. Two extents are one
-    variable only if the model gives them one name and they are equal.
+    Two extents are one variable only if the model gives them one name and they are equal.
     """
 
     inputs: tuple[tuple[str, DType, tuple[int | str, ...]], ...]
@@ -46,7 +45,7 @@ class Signature:
             shape: list[int | str] = list(feed.shape)
             for axis, extent in enumerate(feed.shape if model.takes_symbolic_extents else ()):
                 declared = field.shape and field.shape[axis]
-                if extent > 1 and not isinstance(declared, int):
+                if extent >= SMALLEST_VARIABLE and not isinstance(declared, int):
                     label = declared or f"{name}[{axis}]"
                     while values.setdefault(label, extent) != extent:
                         label += "'"

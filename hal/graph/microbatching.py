@@ -21,7 +21,7 @@ from hal.ops.resize import Resample
 _MOST_SLICES = 256  # Each repeats the steps, and a model can give itself any batch.
 
 
-def slice_batches(graph: Graph, cache_bytes: int) -> Graph:
+def in_microbatches(graph: Graph, cache_bytes: int) -> Graph:
     readers = Counter(x.storage for step in graph.steps for x in step.reads)
     readers.update(x.storage for x in graph.results)
     steps: list[Step] = []
@@ -103,9 +103,4 @@ def _part(step: Step, pictures: slice, own: dict[Storage, Storage]) -> Step:
             return Symbol(own[x.storage], x[: pictures.stop - pictures.start].layout)
         return x[pictures] if not x.storage.is_on_host else x
 
-    epilogue = tuple(
-        replace(stage, inputs=tuple(None if x is None else part(x) for x in stage.inputs))
-        for stage in step.epilogue
-    )
-    inputs, outputs = tuple(map(part, step.inputs)), tuple(map(part, step.outputs))
-    return replace(step, inputs=inputs, outputs=outputs, epilogue=epilogue, whole=step)
+    return replace(step.with_symbols(part), whole=step)

@@ -141,10 +141,12 @@ class Binding:
         if not self.may_narrow or groups is None or groups.span > 1:
             return 64
         # These leave room to add an extent, padding on both sides and a stride.
-        tensors = [max(x.size, x.bounds[1] // x.dtype.itemsize) for x in self.tensors.values()]
+        sizes = [
+            n for x in self.tensors.values() for n in (x.size, x.bounds[1] // x.dtype.itemsize)
+        ]
         arguments = [*self.scalars.values(), *self.constants.values()]
         numbers = [abs(number) for one in arguments if isinstance(one, tuple) for number in one]
-        return 32 if max(tensors) < 2**30 and max(numbers, default=0) < 2**28 else 64
+        return 32 if all(n < 2**30 for n in sizes) and all(n < 2**28 for n in numbers) else 64
 
     @cached_property
     def _parameters(self) -> list[_Parameter]:

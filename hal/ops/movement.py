@@ -106,7 +106,7 @@ class Pad(Operator):
         if not _are_pairs(self.padding, x.ndim) or value.ndim:
             raise ShapeError(f"pad takes a pair for each axis of {x.shape}, and a scalar value")
         shape = [extent + sum(sides) for extent, sides in zip(x.shape, self.padding, strict=True)]
-        if max(map(abs, itertools.chain(*self.padding)), default=0) >= 2**31:
+        if any(abs(amount) >= 2**31 for amount in itertools.chain(*self.padding)):
             raise ShapeError(f"padding must be below 2^31, not {self.padding}")
         return Layout.dense(shape, x.dtype, x.order)
 
@@ -147,7 +147,10 @@ def _gather(node: OnnxNode) -> Symbol:
     axis, shape = as_axis(node.attributes.get("axis", 0), x.ndim), x.shape
 
     def verify(values: Array) -> None:
-        if values.size and not -shape[axis] <= int(values.min()) <= int(values.max()) < shape[axis]:
+        if (
+            values.size
+            and not -shape[axis] <= values.min().item() <= values.max().item() < shape[axis]
+        ):
             outside = values[(values < -shape[axis]) | (values >= shape[axis])]
             raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
 
@@ -188,7 +191,7 @@ def _extended(extent: int, mode: Any, *added: int) -> Array:
 def padded(node: OnnxNode, x: Symbol, padding: Sides, value: Symbol) -> Symbol:
     """`Pad`, or a view where nothing is added."""
     operator = Pad(padding=tuple(padding))
-    if max(itertools.chain(*padding), default=0) > 0:
+    if any(amount > 0 for amount in itertools.chain(*padding)):
         return node.apply(operator, x, value)
     operator.infer(x.layout, value.layout)
     return x[_kept(x.shape, padding)]

@@ -12,6 +12,7 @@ from hal.ops import (
     arithmetic,
     convolution,
     elementwise,
+    fusion,
     generators,
     linear,
     logic,
@@ -21,6 +22,7 @@ from hal.ops import (
     pooling,
     reduction,
     resize,
+    subgraph,
     transposed_convolution,
     views,
 )
@@ -32,6 +34,7 @@ _FAMILIES = (
     convolution,
     elementwise,
     transposed_convolution,
+    fusion,
     generators,
     linear,
     logic,
@@ -41,6 +44,7 @@ _FAMILIES = (
     pooling,
     reduction,
     resize,
+    subgraph,
     views,
 )
 
@@ -52,8 +56,12 @@ def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
         for named in vars(family).values():
             for value in named if isinstance(named, list) else [named]:
                 is_operator = isinstance(value, type) and issubclass(value, Operator)
-                if isinstance(value, OnnxRule) or (is_operator and hasattr(value, "name")):
+                if isinstance(value, OnnxRule) or (is_operator and _has_kernels(value)):
                     yield value
+
+
+def _has_kernels(operator: type[Operator]) -> bool:
+    return hasattr(operator, "name") and operator is not subgraph.View
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""The four hooks. A plugin is a module in the entry-point group `hal` that implements some.
+"""The hooks. A plugin is a module in the entry-point group `hal` that implements some.
 
 Mark each implementation with `@hal.backend.hookimpl`. None is called for a launch: hal asks once
 and keeps the answers.
@@ -14,6 +14,7 @@ from hal.core.extension import Extension
 from hal.core.onnx_rule import OnnxRule
 from hal.core.operator import Operator
 from hal.core.problem import Candidate
+from hal.core.rewrite import Delegate, Rewrite
 
 hookspec = pluggy.HookspecMarker("hal")
 hookimpl = pluggy.HookimplMarker("hal")
@@ -36,6 +37,11 @@ def hal_operators() -> Iterable[type[Operator] | OnnxRule] | None:
     An operator runs on the `reference` device at once, and with a portable body on every device
     that can compile.
     """
+
+
+@hookspec
+def hal_rewrites(device: Device) -> Iterable[Rewrite | Delegate] | None:
+    """Changes to the graph of each model that is compiled for `device`."""
 
 
 @hookspec(firstresult=True)

@@ -15,6 +15,7 @@ from hal.core.extension import Extension
 from hal.core.onnx_rule import OnnxRule
 from hal.core.operator import Operator
 from hal.core.problem import Candidate
+from hal.core.rewrite import Delegate, Rewrite
 from hal.plugin import hooks
 
 _log = logging.getLogger("hal")
@@ -44,6 +45,7 @@ class Plugins:
         self.onnx_rules: dict[tuple[str, str], OnnxRule] = {}
         self.faults: list[PluginFault] = []
         self._hooks: list[tuple[str, pluggy.HookRelay]] = []
+        self._rewrites: dict[Device, list[Rewrite | Delegate]] = {}
         self._own_rules: set[tuple[str, str]] = set()
         """These give way to a plugin's, so that it keeps working when hal learns the same node."""
         # Our own come first, so that a clash of names is the newcomer's fault.
@@ -61,6 +63,15 @@ class Plugins:
                     raise ValueError(f"it has a kernel for {min(unknown)!r}, which is no operator")
                 candidates += offered
         return candidates
+
+    def rewrites(self, device: Device) -> list[Rewrite | Delegate]:
+        if device not in self._rewrites:
+            offered = []
+            for label, relay in self._hooks:
+                with self._guard(label, device):
+                    offered += _collect(relay.hal_rewrites(device=device), Rewrite, Delegate)
+            self._rewrites[device] = offered
+        return self._rewrites[device]
 
     def kernel_faults(self, device: Device) -> list[str]:
         return [str(fault) for fault in self.faults if fault.device == device.info.spec]

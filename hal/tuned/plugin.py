@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from hal.core.device import Device
 from hal.core.problem import Candidate
+from hal.ops.fusion import ElementwiseFusion, RowFusion
+from hal.ops.subgraph import Subgraph
 from hal.plugin.hooks import hookimpl
-from hal.tuned import columns, concat, gemm, movement
+from hal.tuned import columns, composites, concat, gemm, movement, reductions
 from hal.tuned.conditions import needs_depthwise, needs_elements
 
 
@@ -15,7 +17,11 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
     yield Candidate(
         operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=columns.conv2d
     )
-    if device.prelude is not None:
+    yield Candidate(operator=Subgraph.name, name="delegate", build=composites.by_delegate)
+    if device.prelude is None:
+        for name in (ElementwiseFusion.name, RowFusion.name):
+            yield Candidate(operator=name, name="terms", priority=-1, build=composites.term_by_term)
+    else:
         yield from (replace(candidate, symbolic=True) for candidate in _compiled(device))
 
 
@@ -23,6 +29,7 @@ def _compiled(device: Device) -> Iterator[Candidate]:
     yield Candidate(
         operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
     )
+    yield from reductions.candidates(device)
     if (groups := device.work_groups) is None:
         return
     yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)

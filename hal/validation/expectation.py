@@ -13,6 +13,8 @@ from hal.core.layout import Layout
 from hal.core.rounding import Rounding
 from hal.core.symbol import Storage, Symbol
 from hal.graph.graph import Step
+from hal.ops.elementwise import Cast, Copy
+from hal.ops.terms import Composite
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def expect(
 
     `reach` is the kernels' `error_reach`.
     """
-    plain = [part for step in steps for part in _unfused(step)]
+    plain = [one for step in steps for part in _unfused(step) for one in _terms(part)]
     exact = _evaluated(plain, inputs)
     tolerances = {output: np.zeros(output.shape) for output in outputs}
     with np.errstate(all="ignore"):
@@ -88,6 +90,22 @@ def _unfused(step: Step) -> Iterator[Step]:
         inputs = tuple(result if x is None else x for x in stage.inputs)
         current = replace(current, operator=stage.operator, inputs=inputs)
     yield current
+
+
+def _terms(step: Step) -> list[Step]:
+    """A step for each term of a composite, whose last ones store its results."""
+    if not isinstance(composite := step.operator, Composite):
+        return [step]
+    layouts = composite.layouts([x.layout for x in step.inputs])[len(step.inputs) :]
+    values = [*step.inputs, *map(Symbol.variable, layouts)]
+    steps = [
+        Step((), term.operator, tuple(values[k] for k in term.arguments), (result,))
+        for term, result in zip(composite.terms, values[len(step.inputs) :], strict=True)
+    ]
+    for number, y in zip(composite.results, step.outputs, strict=True):
+        store = Copy() if y.dtype == values[number].dtype else Cast(to=y.dtype)
+        steps.append(Step((), store, (values[number],), (y,)))
+    return steps
 
 
 def _evaluated(steps: Sequence[Step], inputs: Values) -> Values:

@@ -15,7 +15,12 @@ from hal.validation.outcomes import SKIPPED, Check, Fault, Validation, require
 from hal.validation.trials import trials_of
 
 # Every device is offered these, in case it has the operators that they are composed of.
-_OFFERED_IN_CASE = ("conv2d.columns",)
+_OFFERED_IN_CASE = (
+    "conv2d.columns",
+    "hal_fusion.terms",
+    "hal_row_fusion.terms",
+    "hal_subgraph.delegate",
+)
 
 
 @dataclass(frozen=True)

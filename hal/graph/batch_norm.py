@@ -1,0 +1,29 @@
+"""Folding batch norm into the convolution before it."""
+
+from hal.core.dtypes import FLOATS
+from hal.core.expression import is_concrete
+from hal.core.rewrite import Rewrite, Site
+from hal.core.symbol import Symbol
+from hal.ops.convolution import Conv2d
+from hal.ops.normalization import BatchNorm
+
+# Folded constants are known by their inputs, so all graphs must have the same ones.
+_ZEROS = {dtype: Symbol.constant(dtype.type(0)) for dtype in FLOATS}
+
+
+def _fold(norm: Site) -> Symbol | None:
+    conv = norm.producer(0) if isinstance(norm.operator, BatchNorm) else None
+    if conv is None or not isinstance(conv.operator, Conv2d):
+        return None
+    (x, w, *bias), statistics = conv.inputs, norm.inputs[1:]
+    if not all(y.storage.is_constant and is_concrete(y.layout) for y in (w, *bias, *statistics)):
+        return None
+    if any(one.shape != (w.shape[0], 1, 1) for one in statistics):
+        return None
+    (scale, *_, variance), zero = (one[:, None] for one in statistics), _ZEROS[w.dtype]
+    weights = norm.apply(norm.operator, w, scale, zero, zero, variance)
+    offsets = norm.apply(norm.operator, *(bias or [zero]), *(one[:, 0, 0] for one in statistics))
+    return norm.apply(conv.operator, x, weights, offsets)
+
+
+FOLD_BATCH_NORM = Rewrite(name="batch norm folding", replace=_fold)

@@ -1,0 +1,106 @@
+"""The fuser: elementwise steps and reductions become one kernel, or the epilogue of another."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hal.core.symbol import Storage
+from hal.graph.epilogues import with_epilogue
+from hal.graph.fused_steps import fused_step
+from hal.graph.graph import Graph, Step
+from hal.graph.regions import Region
+from hal.ops.elementwise import Cast
+from hal.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
+
+_REDUCTIONS = (ReduceSum, ReduceMean, ReduceMax, ReduceMin)
+_MOST_TERMS, _MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
+_GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
+_HALF = np.dtype(np.float16)
+
+
+def fuse(graph: Graph, offered: Collection[str]) -> Graph:
+    """`offered` names the operators that the device has kernels for. No other is fused."""
+    units: dict[Step | Region, None] = {}
+    for unit in _grouped(graph, offered):
+        rest: Step | Region | None = unit
+        if isinstance(unit, Region) and (found := with_epilogue(unit, graph, units)):
+            producer, step, rest = found
+            del units[producer]
+            units[step] = None
+        if rest is not None:
+            units[rest] = None
+    wide = _kept_wide(graph, [unit for unit in units if isinstance(unit, Region)])
+    steps = [fused_step(one, graph, wide) if isinstance(one, Region) else one for one in units]
+    return replace(graph, steps=steps)
+
+
+def _grouped(graph: Graph, offered: Collection[str]) -> Iterator[Step | Region]:
+    """Each step joins the regions that it reads from, and the whole takes that step's place.
+
+    So a region is closed by the first reader that does not join it, and there can be no cycle.
+    """
+    units: dict[Step | Region, None] = {}
+    growing: dict[Storage, Region] = {}
+
+    def close(region: Region) -> None:
+        for member in region.members:
+            growing.pop(member.output.storage, None)
+
+    for position, step in enumerate(graph.steps):
+        own = Region.of(position, step) if _is_fusible(step, offered) else None
+        for x in step.inputs:
+            if earlier := growing.get(x.storage):
+                close(earlier)
+                whole = own and _may_join(earlier, step) and earlier.joined(own)
+                if whole and _is_small(whole):
+                    del units[earlier]
+                    own = whole
+        units[own or step] = None
+        if own:
+            growing |= {member.output.storage: own for member in own.members}
+    return iter(units)
+
+
+def _is_fusible(step: Step, offered: Collection[str]) -> bool:
+    operator = step.operator
+    if operator.name not in offered or len(step.outputs) > 1 or not step.inputs:
+        return False
+    if not all(x.size for x in (*step.inputs, *step.outputs)):
+        return False
+    if type(operator) in _REDUCTIONS:
+        x = step.inputs[0]
+        return x.size != step.outputs[0].size and not x.layout.may_repeat
+    body = operator.portable(*(x.layout for x in step.inputs)) if operator.is_elementwise else None
+    # A plugin's elementwise body may still ask for a shape, which a fused one does not have.
+    return body is not None and body.index is None and not _GEOMETRY.search(body.source)
+
+
+def _may_join(region: Region, reader: Step) -> bool:
+    """A value that a model rounds to float16 on purpose has to go through memory."""
+    read = {x.storage for x in reader.inputs}
+    return not any(_rounds(one.step) for one in region.members if one.output.storage in read)
+
+
+def _rounds(step: Step) -> bool:
+    is_cast = isinstance(step.operator, Cast) and step.outputs[0].dtype == _HALF
+    return is_cast and not np.can_cast(step.inputs[0].dtype, _HALF)
+
+
+def _is_small(region: Region) -> bool:
+    written = {member.output.storage for member in region.members}
+    inputs = {x for x in region.symbols if x.storage not in written}
+    return len(region.members) <= _MOST_TERMS and len(inputs) <= _MOST_INPUTS
+
+
+def _kept_wide(graph: Graph, regions: Sequence[Region]) -> dict[Storage, Storage]:
+    """float16 results that only fused steps read. They stay float32, and so cannot overflow."""
+    members = [member.step for region in regions for member in region.members]
+    fused = set(members)
+    return {
+        y.storage: Storage(2 * y.storage.nbytes)
+        for step in members
+        if (y := step.outputs[0]).dtype == _HALF and not _rounds(step)
+        if fused.issuperset(graph.readers[y.storage])
+    }

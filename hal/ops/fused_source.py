@@ -1,0 +1,77 @@
+"""The portable C of a fusion's terms. A kernel of its own and an epilogue are both made of it."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from hal.core.dtypes import compute_type
+from hal.core.layout import Layout
+from hal.core.operator import Body, Scalar
+from hal.kernels.binder import C_TYPES
+from hal.kernels.epilogue import returning_to
+from hal.kernels.names import in_scope_of
+from hal.ops.terms import Composite
+
+
+class FusedSource:
+    """Each value is a variable of its own type, and each term has its own `real`."""
+
+    def __init__(self, fusion: Composite, inputs: Sequence[Layout]) -> None:
+        self.layouts = fusion.layouts(inputs)
+        self.terms = dict(enumerate(fusion.terms, start=len(inputs)))
+        self.inputs = tuple(f"in{number}" for number in range(len(inputs)))
+        self.outputs = tuple(f"out{number}" for number in range(len(fusion.results)))
+        self.scalars: dict[str, Scalar] = {}
+        self.constants: dict[str, int | tuple[int, ...]] = {}
+        """Those of the terms so far, which the source reads as variables."""
+        self._labels = itertools.count()
+
+    def value(self, number: int) -> str:
+        return f"hal_v{number}"
+
+    def type(self, number: int) -> str:
+        return C_TYPES[self.layouts[number].dtype].value
+
+    def declared(self, number: int, expression: str) -> str:
+        return f"const {self.type(number)} {self.value(number)} = {expression};"
+
+    def term(self, number: int) -> str:
+        """Statements that declare an elementwise term's value, after those of its arguments."""
+        term = self.terms[number]
+        given = [self.layouts[k] for k in term.arguments]
+        body = term.operator.portable(*given)
+        assert body is not None
+        real = compute_type(one.dtype for one in (*given, self.layouts[number]))
+        arguments = zip(body.inputs, term.arguments, strict=True)
+        lines = [
+            f"{self.type(number)} {self.value(number)}; {{",
+            f"typedef {C_TYPES[real].value} real;",
+            *(f"const {self.type(k)} {name} = {self.value(k)};" for name, k in arguments),
+            *self._locals(body, f"term{number}_", real),
+            f"{self.type(number)} {body.outputs[0]} = 0;",
+            self._statements(body),
+            f"{self.value(number)} = {body.outputs[0]}; }}",
+        ]
+        return in_scope_of(body, *lines)
+
+    def _locals(self, body: Body, prefix: str, real: np.dtype) -> list[str]:
+        scalars = {
+            name: np.result_type(real, "f").type(value) if type(value) is float else value
+            for name, value in body.scalars.items()
+        }
+        self.scalars |= {prefix + name: value for name, value in scalars.items()}
+        self.constants |= {prefix + name: value for name, value in body.constants.items()}
+        named = {**scalars, **body.constants}
+        return [f"const {_c_type(value)} {name} = {prefix}{name};" for name, value in named.items()]
+
+    def _statements(self, body: Body) -> str:
+        if not re.search(r"\breturn\b", body.source):
+            return f"{{\n{body.source}\n}}"
+        ending = returning_to(f"hal_term_end{next(self._labels)}", body.source)
+        return f'#pragma push_macro("return")\n#undef return\n{ending}\n#pragma pop_macro("return")'
+
+
+def _c_type(value: Scalar) -> str:
+    return "hal_index*" if isinstance(value, tuple) else C_TYPES[np.asarray(value).dtype].value

@@ -1,0 +1,58 @@
+"""Operators that are small graphs of other operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from hal.core.dtypes import Array, DType
+from hal.core.layout import Layout
+from hal.core.operator import Operator
+
+T = TypeVar("T")
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Term:
+    """An operator with one output, on earlier values. The inputs are numbered first."""
+
+    operator: Operator
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composite(Operator):
+    terms: tuple[Term, ...]
+    results: tuple[int, ...]
+    """The values that are its outputs."""
+
+    def values(self, inputs: Sequence[T], apply: Callable[[Operator, list[T]], T]) -> list[T]:
+        """The inputs, and then what `apply` gives for each term's operator and arguments."""
+        values = list(inputs)
+        for term in self.terms:
+            values.append(apply(term.operator, [values[k] for k in term.arguments]))
+        return values
+
+    def layouts(self, inputs: Sequence[Layout]) -> list[Layout]:
+        """Of all its values."""
+        return self.values(inputs, lambda operator, given: operator.output_layouts(given)[0])
+
+    def infer(self, *inputs: Layout) -> tuple[Layout, ...]:
+        layouts = self.layouts(inputs)
+        return tuple(layouts[k] for k in self.results)
+
+    def reference(self, *inputs: Array) -> tuple[Array, ...]:
+        values = self.values(inputs, lambda operator, given: operator.exact(*given)[0])
+        return tuple(values[k] for k in self.results)
+
+
+def at_least_single(layout: Layout) -> Layout:
+    return replace(layout, dtype=_SINGLE) if layout.dtype == _HALF else layout
+
+
+def computed_as(dtype: DType) -> DType:
+    return _SINGLE if dtype == _HALF else dtype

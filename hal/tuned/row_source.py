@@ -1,0 +1,190 @@
+"""The statements of a kernel with reductions along rows, in the macros of rows.h.
+
+It passes over a row once for each reduction that needs an earlier one's result, and once more to
+write.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hal.core.tensor import Tensor
+from hal.ops.fused_source import FusedSource
+from hal.ops.fusion import RowFusion
+from hal.ops.reduction import Reduction
+
+_LONGEST_PLAIN_SUM = 64
+_CHEAP = ("add", "sub", "mul", "cast", "copy")
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """See rows.h."""
+
+    mode: Literal["ALONG", "ACROSS", "GROUP"]
+    axis: int
+    width: int
+
+
+class RowWriter:
+    """A value's depth is the number of passes over the row that must come before it."""
+
+    def __init__(
+        self,
+        fusion: RowFusion,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        full: Tensor,
+        lanes: Lanes,
+        has_epilogue: bool,
+    ) -> None:
+        self.source = source = FusedSource(fusion, [x.layout for x in inputs])
+        self.kept = [axis for axis in full.layout.order if axis not in fusion.axes]
+        self._reduced = [axis for axis in full.layout.order if axis in fusion.axes]
+        self._lanes, self._rank, self._has_epilogue = lanes, full.ndim, has_epilogue
+        self._results = list(zip(source.outputs, fusion.results, strict=True))
+        self._reductions = {
+            k: term.operator
+            for k, term in source.terms.items()
+            if isinstance(term.operator, Reduction)
+        }
+        self.combiners = [
+            f"#define COMBINE{k}(a, b) ({one.combine})" for k, one in self._reductions.items()
+        ]
+        self._depths = [0] * len(inputs)
+        for k, term in source.terms.items():
+            deepest = max(self._depths[one] for one in term.arguments)
+            self._depths.append(deepest + (k in self._reductions))
+        self._of_row = [all(x.shape[axis] == 1 for axis in fusion.axes) for x in source.layouts]
+        length = math.prod(full.shape[axis] for axis in fusion.axes)
+        each = 1 if lanes.mode == "ACROSS" else lanes.width
+        self._carries = length > _LONGEST_PLAIN_SUM * each
+        self._stash = self._stash_among(outputs)
+
+    def statements(self) -> Iterator[str]:
+        source, mode = self.source, self._lanes.mode
+        if mode == "GROUP":
+            yield from (f"HAL_LOCAL {source.type(k)} shared{k}[WIDTH];" for k in self._reductions)
+            yield "const hal_index lane = HAL_LOCAL_ID;"
+            for loop, axis in enumerate(self.kept):
+                yield f"const hal_index i{axis} = hal_position(&HAL_WINDOW, {loop});"
+        else:
+            yield " ".join(f"HAL_FOR({loop}, i{axis})" for loop, axis in enumerate(self.kept))
+        yield "{"
+        if mode == "ACROSS":
+            yield f"const hal_index base = i{self._lanes.axis} * WIDTH;"
+        for depth in range(max(self._depths) + 1):
+            yield from self._for_the_row(depth)
+            yield from self._pass(depth)
+        yield "}"
+
+    def _for_the_row(self, depth: int) -> Iterator[str]:
+        source = self.source
+        due = [k for k, own in enumerate(self._depths) if own == depth and self._of_row[k]]
+        yield from (
+            f"FOR_ROWS({source.type(k)}, row{k});" for k in due if k not in self._reductions
+        )
+        yield f"EACH_ROW({self._extent(self._lanes.axis)}) {{"
+        yield self._point(of_row=True)
+        for k in due:
+            if k in self._reductions and self._reductions[k].traits["is_mean"]:
+                yield f"OF_ROW(row{k}) /= {' * '.join(map(self._extent, self._reduced))};"
+        fresh = [k for k in due if k not in self._reductions]
+        yield from self._computed(due, depth, fresh)
+        yield from (f"OF_ROW(row{k}) = {source.value(k)};" for k in fresh)
+        yield f"if (IS_WRITER) {{ {' '.join(self._stores(due))} }} }}"
+
+    def _pass(self, depth: int) -> Iterator[str]:
+        source, lanes = self.source, self._lanes
+        due = [k for k in self._reductions if self._depths[k] == depth + 1]
+        written = [k for _, k in self._results if self._depths[k] == depth and not self._of_row[k]]
+        if not due and not written:
+            return
+        for k in due:
+            kind, layout = source.type(k), source.layouts[k]
+            source.scalars[f"identity{k}"] = layout.dtype.type(self._reductions[k].identity(layout))
+            yield f"PARTIALS({kind}, total{k}); PARTIALS({kind}, carry{k}); FOR_ROWS({kind}, row{k});"
+            yield f"EACH_PARTIAL PARTIAL(total{k}) = identity{k};"
+            if self._is_carried(k):
+                yield f"EACH_PARTIAL PARTIAL(carry{k}) = 0;"
+        for axis in self._reduced:
+            if axis != lanes.axis:
+                yield f"for (hal_index i{axis} = 0; i{axis} < {self._extent(axis)}; ++i{axis})"
+        yield f"EACH_LANE({self._extent(lanes.axis)}) {{"
+        yield self._point(of_row=False)
+        yield from self._computed(self._roots(depth), depth)
+        for k in due:
+            total, value = f"PARTIAL(total{k})", source.value(source.terms[k].arguments[0])
+            if self._is_carried(k):
+                yield f"ADD_CARRYING({source.type(k)}, {total}, PARTIAL(carry{k}), {value})"
+            else:
+                yield f"{total} = COMBINE{k}({total}, {value});"
+        yield from self._stores(written)
+        for k, name in self._stash.items():
+            if self._depths[k] == depth:
+                yield f"{name}_set(&args.{name}, point, {source.value(k)});"
+        yield "}"
+        yield from (f"COMBINE_LANES(row{k}, total{k}, shared{k}, COMBINE{k})" for k in due)
+
+    def _roots(self, depth: int) -> list[int]:
+        """The values that a pass reduces or writes."""
+        reduced = [k for k in self._reductions if self._depths[k] == depth + 1]
+        written = [k for _, k in self._results if self._depths[k] == depth and not self._of_row[k]]
+        return [*(self.source.terms[k].arguments[0] for k in reduced), *written]
+
+    def _needed(self, roots: Iterable[int], known: Iterable[int]) -> list[int]:
+        needed, terms, given = set(roots), self.source.terms, set(known)
+        for k in reversed(terms):
+            if k in needed and k not in given:
+                needed.update(terms[k].arguments)
+        return sorted(needed)
+
+    def _computed(self, roots: Sequence[int], depth: int, fresh: Sequence[int] = ()) -> list[str]:
+        """Statements that declare these values, and those that they need."""
+        source = self.source
+        known = {k: f"OF_ROW(row{k})" for k in range(len(self._depths)) if self._of_row[k]}
+        known = {k: text for k, text in known.items() if k not in fresh}
+        loaded = {k: name for k, name in self._stash.items() if self._depths[k] < depth}
+        for k, name in [*enumerate(source.inputs), *loaded.items()]:
+            known.setdefault(k, f"{name}_get(&args.{name}, point)")
+        needed = self._needed(roots, known)
+        return [source.declared(k, known[k]) if k in known else source.term(k) for k in needed]
+
+    def _stash_among(self, outputs: Sequence[Tensor]) -> dict[int, str]:
+        """A costly value that the last pass needs again waits in the output that it writes."""
+        last, source = max(self._depths), self.source
+        of_row = [k for k in source.terms if self._of_row[k]]
+        again = self._needed(self._roots(last), of_row)
+        for (name, result), out in zip(self._results, outputs, strict=True):
+            if self._depths[result] < last or self._of_row[result] or self._has_epilogue:
+                continue
+            for k in reversed(again):
+                is_costly = k in source.terms and source.terms[k].operator.name not in _CHEAP
+                fits = not self._of_row[k] and source.layouts[k].dtype == out.dtype
+                is_early = self._depths[k] < last and k in self._roots(self._depths[k])
+                if is_costly and fits and is_early:
+                    return {k: name}
+        return {}
+
+    def _stores(self, values: Sequence[int]) -> Iterator[str]:
+        for name, k in self._results:
+            if k in values and self._has_epilogue:
+                yield f"hal_finish(&args, point, {self.source.value(k)});"
+            elif k in values:
+                yield f"{name}_set(&args.{name}, point, {self.source.value(k)});"
+
+    def _is_carried(self, k: int) -> bool:
+        is_float = self.source.layouts[k].dtype.kind == "f"
+        return self._carries and is_float and self._reductions[k].traits["is_sum"]
+
+    def _point(self, *, of_row: bool) -> str:
+        def coordinate(axis: int) -> str:
+            if of_row and axis in self._reduced:
+                return "0"
+            return "base + lane" if axis == self._lanes.axis else f"i{axis}"
+
+        return f"const hal_index point[] = {{{', '.join(map(coordinate, range(self._rank)))}}};"
+
+    def _extent(self, axis: int) -> str:
+        return f"args.in0.shape[{axis}]"

@@ -1,0 +1,123 @@
+"""One kernel for a fusion with reductions, on every device that can compile."""
+
+import math
+from collections.abc import Sequence
+
+from hal.core.errors import UnsupportedError
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.problem import Problem, Stage
+from hal.core.tensor import Tensor
+from hal.core.window import Window
+from hal.kernels.binder import Binding
+from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.epilogue import local
+from hal.kernels.text import read_source
+from hal.ops.fusion import RowFusion
+from hal.tuned.row_source import Lanes, RowWriter
+
+_VECTOR_LOOP, _CACHE_LINE = 64, 16  # In elements.
+_WARP, _LARGEST_GROUP = 32, 256
+_ENOUGH_ROWS = 1 << 14  # To fill a GPU with one work-item for each.
+
+
+def in_loops(problem: Problem[RowFusion]) -> Kernel:
+    """A processor's vectors run along the axis that is adjacent. A GPU's work-item takes a row."""
+    fusion, inputs, outputs = _with_leading_axis(problem)
+    full, groups = _leading_tensor(inputs, outputs), problem.device.work_groups
+    kept = [axis for axis in full.layout.order if axis not in fusion.axes]
+    adjacent = next((axis for axis in full.layout.order[::-1] if full.shape[axis] > 1), 0)
+    if groups and groups.span == 1:
+        lanes = Lanes("ACROSS", kept[-1], 1)
+    elif adjacent in kept:
+        is_wide = full.shape[adjacent] >= 4 * _VECTOR_LOOP
+        lanes = Lanes("ACROSS", adjacent, _VECTOR_LOOP if is_wide else _CACHE_LINE)
+    else:
+        lanes = Lanes("ALONG", _along(full, fusion.axes, _CACHE_LINE), _VECTOR_LOOP)
+    return _kernel(fusion, inputs, outputs, lanes, problem.epilogue)
+
+
+def in_groups(problem: Problem[RowFusion]) -> Kernel:
+    fusion, inputs, outputs = _with_leading_axis(problem)
+    full, groups = _leading_tensor(inputs, outputs), problem.device.work_groups
+    axis = _along(full, fusion.axes, _WARP)
+    width = _LARGEST_GROUP if full.shape[axis] > 2 * _LARGEST_GROUP else _WARP
+    if groups is None or groups.max_size < width:
+        raise UnsupportedError(f"it needs work-groups of {width}")
+    return _kernel(fusion, inputs, outputs, Lanes("GROUP", axis, width), problem.epilogue)
+
+
+def groups_suit(x: Tensor, axes: Sequence[int]) -> bool:
+    """Whether a work-item for each row would read memory in strides, or leave the device idle."""
+    length = math.prod(x.shape[axis] for axis in axes)
+    if length < _WARP:
+        return False
+    return x.layout.order[-1] in axes or x.size < _ENOUGH_ROWS * length
+
+
+def _with_leading_axis(problem: Problem[RowFusion]) -> tuple[RowFusion, list[Tensor], list[Tensor]]:
+    """So that some axis is not reduced."""
+    fusion = problem.operator
+    if len(fusion.axes) < problem.out.ndim:
+        return fusion, list(problem.inputs), list(problem.outputs)
+    if problem.epilogue:
+        raise UnsupportedError("it reduces every axis, and has an epilogue")
+    moved = fusion.over(tuple(axis + 1 for axis in fusion.axes))
+    return moved, [x[None] for x in problem.inputs], [y[None] for y in problem.outputs]
+
+
+def _leading_tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
+    """One that spans all axes, and whose order in memory the loops follow."""
+    shape = tuple(map(max, zip(*(x.shape for x in inputs), strict=True)))
+    full = [x for x in (*inputs, *outputs) if x.shape == shape] or [inputs[0].broadcast_to(shape)]
+    return next((x for x in full if not x.layout.may_repeat), full[0])
+
+
+def _along(full: Tensor, reduced: Sequence[int], enough: int) -> int:
+    """The fastest of the reduced axes that is long enough, or else the longest."""
+    axes = [axis for axis in full.layout.order[::-1] if axis in reduced]
+    long = [axis for axis in axes if full.shape[axis] >= enough]
+    return long[0] if long else max(axes, key=full.shape.__getitem__)
+
+
+def _kernel(
+    fusion: RowFusion,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    lanes: Lanes,
+    epilogue: Sequence[Stage],
+) -> Kernel:
+    full = _leading_tensor(inputs, outputs)
+    writer = RowWriter(fusion, inputs, outputs, full, lanes, bool(epilogue))
+    body, source = list(writer.statements()), writer.source
+    binding = Binding(
+        inputs={n: x.broadcast_to(full.shape) for n, x in zip(source.inputs, inputs, strict=True)},
+        outputs=dict(zip(source.outputs, outputs, strict=True)),
+        scalars=source.scalars,
+        constants=source.constants,
+        may_narrow=True,
+    )
+    is_group = lanes.mode == "GROUP"
+    text = [
+        read_source("hal.tuned", "source/rows.h"),
+        *writer.combiners,
+        f"HAL_{'GROUP_' * is_group}KERNEL(rows) {{",
+        "const hal_arguments args = HAL_ARGUMENTS, *const hal_args = &args;",
+        *(local(binding, name) for name in (*source.scalars, *source.constants)),
+        *body,
+        "}",
+    ]
+    counts = [
+        ceil_div(full.shape[axis], lanes.width) if axis == lanes.axis else full.shape[axis]
+        for axis in writer.kept
+    ]
+    window = Window.over([*counts, lanes.width if is_group else 1])
+    defines = {lanes.mode: 1, "WIDTH": lanes.width, "LEVELS": lanes.width.bit_length() - 1}
+    kernel = SourceKernel(
+        Source("\n".join(text), "rows", defines, lanes.width if is_group else None),
+        binding,
+        epilogue=epilogue,
+        loops=lambda _: window,
+    )
+    kernel.is_parallelisable = False
+    return kernel
