@@ -117,14 +117,12 @@ def _print_summary(comparison: Comparison) -> None:
         (
             [
                 spec,
-                "the fused plan against float64"
-                if is_fused
-                else f"nodes against {rows[0].baseline}",
+                check,
                 str(len(rows)),
                 str(sum(row.is_fault for row in rows) or "-"),
                 f"{max(row.excess for row in rows):.2g}",
             ]
-            for (spec, is_fused), rows in by_series(comparison.measurements).items()
+            for (spec, check), rows in by_series(comparison.measurements).items()
         ),
     )
     print()
@@ -139,7 +137,8 @@ def _print_faults(faults: tuple[Measurement, ...]) -> None:
         print("No fault was found.")
         return
     first, *others = faults
-    print(f"\nThe first fault is {plain(first.label)}{', in the fused plan' * first.is_fused}.\n")
+    where = f", after {first.kernel}" if first.rewrites else ", in the fused plan" * first.is_fused
+    print(f"\nThe first fault is {plain(first.label + where)}.\n")
     rows = [
         [first.device, first.kernel, f"{first.value:.9g}"],
         [first.baseline, first.baseline_kernel, f"{first.baseline_value:.9g}"],

@@ -8,12 +8,13 @@ import onnx
 
 from hal.cli.inputs import Inputs, add_model_arguments
 from hal.cli.output import print_json, print_table
+from hal.cli.plan_listing import listing, print_listing
 from hal.core.device import Device
 from hal.core.errors import HalError
 from hal.core.text import plain
-from hal.function.executor import layouts_of
-from hal.function.random_inputs import UnguessableError, completed
-from hal.function.unsupported import obstacles
+from hal.function.executor import Executor, layouts_of
+from hal.function.random_inputs import MissingInputError, completed
+from hal.function.unsupported import unsupported
 from hal.importer.file import ModelFile
 from hal.importer.importing import field_of, import_model
 from hal.plugin import selection
@@ -22,6 +23,7 @@ from hal.plugin import selection
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    parser.add_argument("--plan", action="store_true", help="compile it, and list the kernels")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -46,6 +48,8 @@ def execute(arguments: argparse.Namespace) -> int:
         print_json(**facts)
     else:
         _print_facts(facts)
+        if facts.get("plan"):
+            print_listing(facts["plan"])
     return 1 if facts["obstacles"] else 0
 
 
@@ -60,6 +64,7 @@ def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
 def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> dict[str, Any]:
     """`unchecked` says why only the operators' types could be checked."""
     verdict: dict[str, Any] = {"checked_shapes": {}, "obstacles": [], "unchecked": None}
+    verdict |= {"plan": None} if arguments.plan else {}
     try:
         model = import_model(file, device.registry.onnx_rules)
     except HalError as error:
@@ -67,8 +72,11 @@ def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> 
     given = Inputs(arguments, model).single()
     try:
         feeds, values = completed(model, given, device)
-        verdict["obstacles"] = obstacles(model, layouts_of(feeds), values, device)
-    except UnguessableError as error:
+        verdict["obstacles"] = unsupported(model, layouts_of(feeds), values, device)
+        if arguments.plan and not verdict["obstacles"]:
+            with Executor(model, device).acquire(feeds, None, values) as plan:
+                verdict["plan"] = listing(plan)
+    except MissingInputError as error:
         return verdict | {"unchecked": str(error)}
     except HalError as error:
         verdict["obstacles"] = [str(error)]

@@ -36,7 +36,8 @@ class Comparison:
         """The hardware's name for each spec, the baseline first."""
         nodes = [one for runner in others for one in runner.measure_nodes(baseline)]
         steps = [one for runner in runners for one in runner.measure_plan()]
-        self.measurements: tuple[Measurement, ...] = (*nodes, *steps)
+        rewrites = [one for runner in runners for one in runner.measure_rewrites()]
+        self.measurements: tuple[Measurement, ...] = (*nodes, *steps, *rewrites)
         self.faults = _causes(self.measurements)
         """In the model's order. A fused step is left out if a node of it is at fault alone."""
         self.distances = {
@@ -137,6 +138,8 @@ def _causes(measurements: Sequence[Measurement]) -> tuple[Measurement, ...]:
     causes = [
         one
         for one in faults
-        if not one.is_fused or blamed.isdisjoint((one.device, k) for k in one.node_numbers)
+        if not one.is_fused
+        or one.rewrites
+        or blamed.isdisjoint((one.device, k) for k in one.node_numbers)
     ]
     return tuple(sorted(causes, key=lambda one: min(one.node_numbers, default=np.inf)))

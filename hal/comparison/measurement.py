@@ -13,7 +13,7 @@ from hal.graph.graph import Origin
 from hal.validation.expectation import Expectation, gaps
 from hal.validation.experiment import worst_index
 
-EXACT = "exact"
+EXACT, PLAIN = "exact", "the plain graph"
 _MAP_CELLS = 64  # Along an axis, at most.
 
 
@@ -46,7 +46,10 @@ class ErrorMap:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """A node's output beside the baseline's, or a step of a fused plan beside the exact result."""
+    """A node's output beside the baseline's, or a step of a fused plan beside the exact result.
+
+    With `rewrites`, it is the step's exact result beside that of the plain graph.
+    """
 
     label: str
     """Such as `node "conv1" (Conv)`."""
@@ -73,6 +76,8 @@ class Measurement:
     drift: float | None
     """The same, when each side has run all earlier nodes itself. None for a fused step."""
     maps: tuple[ErrorMap, ...] = field(repr=False, compare=False)
+    rewrites: tuple[str, ...] = ()
+    """The names of those that made the step."""
 
     @property
     def is_fault(self) -> bool:
@@ -99,6 +104,7 @@ def measure(
     theirs: Side,
     *,
     drift: float | None = None,
+    rewrites: tuple[str, ...] = (),
 ) -> Measurement:
     """The tensors must have elements."""
     excess = expected.excess(ours.values, theirs.values)
@@ -123,6 +129,7 @@ def measure(
         error=distance(ours.values, theirs.values),
         drift=drift,
         maps=tuple(ErrorMap.of(planes, axis) for axis in first_axes),
+        rewrites=rewrites,
     )
 
 

@@ -44,11 +44,17 @@ def write(
         partial.write_text(page, encoding="utf-8")
 
 
-def by_series(measurements: Sequence[Measurement]) -> dict[tuple[str, bool], list[Measurement]]:
-    """By device, and by whether they are of its fused plan."""
-    series: dict[tuple[str, bool], list[Measurement]] = {}
+def by_series(measurements: Sequence[Measurement]) -> dict[tuple[str, str], list[Measurement]]:
+    """By device, and by what is checked."""
+    series: dict[tuple[str, str], list[Measurement]] = {}
     for one in measurements:
-        series.setdefault((one.device, one.is_fused), []).append(one)
+        if one.rewrites:
+            check = f"rewrites against {one.baseline}"
+        elif one.is_fused:
+            check = "the fused plan against float64"
+        else:
+            check = f"nodes against {one.baseline}"
+        series.setdefault((one.device, check), []).append(one)
     return series
 
 

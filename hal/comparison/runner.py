@@ -9,6 +9,7 @@ import numpy as np
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, LayerPlan, layers_of
 from hal.comparison.measurement import EXACT, Measurement, Side, distance, measure
+from hal.comparison.rewrites import RewriteChecker
 from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import Array
@@ -103,6 +104,16 @@ class Runner:
                 stepwise = Side(spec, "one kernel at a time", values[symbol])
                 same = Expectation(stepwise.values, np.zeros(symbol.shape))
                 yield measure([], same, Side(spec, "the replay", replayed[name]), stepwise)
+
+    def measure_rewrites(self) -> Iterator[Measurement]:
+        """The device runs nothing here, but its plugins and its preferences shaped the graph."""
+        plan = self._plan
+        checker = RewriteChecker(plan.concrete.graph(self._plain), self._feeds, self.info.spec)
+        steps = list(dict.fromkeys(step.whole or step for step in plan.graph.steps))
+        for step in self._tracked(steps, "the rewrites"):
+            with self._guard(step.label):
+                measurements = list(checker.measure(step))
+            yield from measurements
 
     @contextmanager
     def _guard(self, subject: str) -> Iterator[None]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -59,7 +61,17 @@ class Guards(Expression):
         return all(sizes[expression] == value for expression, value in self.expected)
 
     def describe(self) -> str:
-        return ", ".join(f"{one.describe()} is {value}" for one, value in self.expected)
+        return " and ".join(self.conditions())
+
+    def conditions(self) -> list[str]:
+        def condition(expression: Expression, value: object) -> str:
+            match expression:
+                case Formula(function=operator.lt | operator.eq as function, arguments=(a, b)):
+                    sign = ("<", ">=") if function is operator.lt else ("==", "!=")
+                    return f"{describe(a)} {sign[not value]} {b}"
+            return f"{expression.describe()} == {value!r:.60}"
+
+        return list(itertools.starmap(condition, self.expected))
 
 
 class Sizes(dict[Expression, Any]):
@@ -73,7 +85,7 @@ class Sizes(dict[Expression, Any]):
         """An expression's value, or a copy of a tuple or a dataclass that has none left inside."""
         if isinstance(whole, Expression):
             return cast(T, self[whole])
-        return _rebuilt(whole, self.concrete)
+        return whole if type(whole) is int else _rebuilt(whole, self.concrete)
 
 
 class Assuming:
@@ -95,7 +107,17 @@ class Assuming:
 
     @property
     def guards(self) -> Guards:
-        expected = tuple(self.asked.items())
+        """Of the bounds on one side of a value, only the tightest is kept."""
+        kept: dict[Hashable, tuple[Any, Any]] = {}
+        for expression, value in self.asked.items():
+            match expression:
+                case Formula(function=operator.lt, arguments=(subject, bound)):
+                    earlier, _ = kept.setdefault((subject, value), (expression, value))
+                    if (bound < earlier.arguments[1]) == value:
+                        kept[subject, value] = (expression, value)
+                case _:
+                    kept[expression] = (expression, value)
+        expected = tuple(kept.values())
         return interned((Guards, expected), lambda: Guards(expected))
 
 
@@ -136,7 +158,7 @@ def is_concrete(whole: object) -> bool:
     """Whether there is no expression in a value, a tuple or a dataclass."""
     if type(whole) is int:
         return True
-    return not isinstance(whole, Expression) and all(map(is_concrete, _parts(whole).values()))
+    return not isinstance(whole, Expression) and all(map(is_concrete, _parts(whole)))
 
 
 def describe(value: object) -> str:
@@ -152,24 +174,29 @@ def unbound(name: str) -> int:
     raise LookupError(f"the extent {name} has no value")
 
 
-def _parts(whole: object) -> Mapping[Any, Any]:
+def _parts(whole: object) -> Sequence[Any]:
     if isinstance(whole, tuple):
-        return dict(enumerate(whole))
-    names = getattr(type(whole), "__dataclass_fields__", None) and dataclasses.fields(whole)  # type: ignore[arg-type]
-    return {field.name: getattr(whole, field.name) for field in names or ()}
+        return whole
+    return [getattr(whole, name) for name in _field_names(type(whole))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_names(kind: Any) -> list[str]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in fields if field.init]
 
 
 def _rebuilt(whole: Any, change: Callable[[Any], Any]) -> Any:
-    if type(whole) is tuple:
-        return tuple([part if type(part) is int else change(part) for part in whole])
-    if is_concrete(whole):
+    old = _parts(whole)
+    new = [part if type(part) is int else change(part) for part in old]
+    if all(map(operator.is_, old, new)):
         return whole
-    parts = {key: change(part) for key, part in _parts(whole).items()}
-    is_named_tuple = isinstance(whole, tuple)
-    return type(whole)(*parts.values()) if is_named_tuple else dataclasses.replace(whole, **parts)
+    if isinstance(whole, tuple):
+        return getattr(whole, "_make", tuple)(new)
+    return dataclasses.replace(whole, **dict(zip(_field_names(type(whole)), new, strict=True)))
 
 
-_SIGNS = {"floordiv": " // ", "mod": " % ", "mul": " * ", "lt": " < ", "eq": " == "}
+_SIGNS = {"floordiv": " // ", "mod": " % ", "mul": " * "}
 _serials = itertools.count()
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _assuming: ContextVar[Assuming] = ContextVar("assuming")

@@ -8,6 +8,7 @@ written for integers works unchanged, and its type annotations say `int`.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections import Counter
@@ -34,7 +35,7 @@ _Terms: TypeAlias = Mapping[tuple[Formula, ...], int]
 SMALLEST_VARIABLE = 2
 """Extents of 0 and 1 are never symbolic, since they change what broadcasts."""
 
-_MOST_TERMS, _MOST_FACTORS = 32, 16  # A model may ask for any polynomial.
+_MOST_TERMS, _MOST_FACTORS, _MOST_EXPANDED = 32, 16, 6  # A model may ask for any polynomial.
 _remembered = functools.lru_cache(maxsize=4096)
 
 
@@ -92,7 +93,7 @@ def _split(a: int, b: int) -> tuple[int, int]:
     (divisor, scale), *others = _terms(b).items()
     if others:
         (leading, first), *_ = _terms(a).items()
-        ratio = first // _terms(b).get(leading, first)
+        ratio = first // (_terms(b).get(leading) or first or 1)
         return (ratio, 0) if _multiply(b, ratio) is a else (0, a)
     quotient: dict[tuple[Formula, ...], int] = {}
     for factors, coefficient in _terms(a).items():
@@ -104,7 +105,18 @@ def _split(a: int, b: int) -> tuple[int, int]:
 
 def _floor_divide(a: int, b: int) -> int:
     whole, rest = _split(a, _nonzero(b))
-    return whole if _is_zero(rest) else whole + computed(operator.floordiv, rest, b)
+    return whole if _is_zero(rest) else whole + computed(operator.floordiv, *_unnested(rest, b))
+
+
+def _unnested(a: int, b: int) -> tuple[int, int]:
+    """`(x // m + c) // b` is `(x + c * m) // (m * b)`, as after each stride of a network."""
+    terms = dict(_terms(a))
+    constant = terms.pop((), 0)
+    match list(terms.items()), b:
+        case [((Formula(function=operator.floordiv, arguments=(x, int(m))),), 1)], int():
+            if m > 0 and 0 < m * b < 2**63:
+                return x + constant * m, m * b
+    return a, b
 
 
 def _remainder(a: int, b: int) -> int:
@@ -123,24 +135,43 @@ def _is_zero(value: int) -> bool:
 
 
 @_remembered
-def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> Any:
-    gap = _subtract(a, b)
+def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> tuple[Any, bool]:
+    """What to ask in place of `a < b` or `a == b`, and the answer that makes it true.
+
+    It compares a polynomial in lowest terms with a number, so that like questions are one guard.
+    """
+    gap, is_less = _subtract(a, b), relation is operator.lt
     low, high = _lowest(gap), -_lowest(-gap)
-    if low == high or low > 0 or high < 0 or (low == 0 and relation is operator.lt):
-        return relation(high if high < 0 else low, 0)
-    return formula(relation, a, b)
+    if low == high or low > 0 or high < 0 or (low == 0 and is_less):
+        return relation(high if high < 0 else low, 0), True  # type: ignore[arg-type]
+    terms = dict(_terms(gap))
+    constant, divisor = terms.pop((), 0), math.gcd(*terms.values())
+    leading = max(terms, key=lambda factors: (len(factors), [one.serial for one in factors]))
+    scale = divisor if terms[leading] > 0 else -divisor
+    subject = _polynomial({factors: own // scale for factors, own in terms.items()})
+    if not is_less:
+        return not constant % scale and formula(relation, subject, -constant // scale), True
+    bound = -(constant // divisor) if scale > 0 else constant // divisor + 1
+    return formula(relation, subject, bound), scale > 0
 
 
 @_remembered
 def _lowest(value: int) -> float:
-    """A bound that holds at all sizes. It spares most comparisons a guard."""
-    total: float = 0
+    """A bound that holds at all sizes. It spares most comparisons a guard.
+
+    With each factor written as its own bound and a surplus, it is the constant term, provided that
+    no other term is negative.
+    """
+    shifted: Counter[tuple[Formula, ...]] = Counter()
     for factors, scale in _terms(value).items():
-        bounds = list(map(_lowest_factor, factors))
-        if factors and (scale < 0 or min(bounds) < 0):
+        bounds = [_lowest_factor(factor) for factor in factors]
+        if -math.inf in bounds or len(factors) > _MOST_EXPANDED:
             return -math.inf
-        total += scale * math.prod(bounds)
-    return total
+        for choice in itertools.product([False, True], repeat=len(factors)):
+            weight = math.prod(itertools.compress(bounds, map(operator.not_, choice)))
+            shifted[tuple(itertools.compress(factors, choice))] += scale * int(weight)
+    constant = shifted.pop((), 0)
+    return constant if min(shifted.values(), default=0) >= 0 else -math.inf
 
 
 def _lowest_factor(factor: Formula) -> float:
@@ -151,12 +182,17 @@ def _lowest_factor(factor: Formula) -> float:
     return SMALLEST_VARIABLE if factor.function is unbound else -math.inf
 
 
+def _holds(relation: Callable[[int, int], bool], a: int, b: int) -> bool:
+    question, answer = _relation(relation, a, b)
+    return bool(specialized(question) == answer)
+
+
 def _less(a: int, b: int) -> bool:
-    return bool(specialized(_relation(operator.lt, a, b)))
+    return _holds(operator.lt, a, b)
 
 
 def _equal(a: int, b: int) -> bool:
-    return a is b or bool(specialized(_relation(operator.eq, a, b)))
+    return a is b or _holds(operator.eq, a, b)
 
 
 def _method(

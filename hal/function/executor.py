@@ -4,7 +4,7 @@ import functools
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from hal.runtime.fallback import Fallback
 from hal.runtime.instance import Instance
 from hal.runtime.plan import Plan
 
+T = TypeVar("T")
 Feeds: TypeAlias = Mapping[str, Array | Tensor]
 _KEPT = 16
 
@@ -38,9 +39,7 @@ class Executor:
     def __init__(self, model: Model, device: Device, fallback: Fallback | None = None) -> None:
         self._model, self._device, self._constants = model, device, Constants(device)
         self._fallback, self._guard = fallback, Guard(device.info.spec)
-        # Apart, so that reading many tensors evicts no executable of the whole model.
-        self._whole: OrderedDict[Executable, Hashable] = OrderedDict()
-        self._partial: OrderedDict[Executable, Hashable] = OrderedDict()
+        self._executables: OrderedDict[tuple[Hashable, ...], Executable] = OrderedDict()
         self._determining: dict[Hashable, dict[str, None]] = {}
         """For the names of the feeds and `only`, the tensors whose values any graph has assumed."""
         self._partial_kept = _KEPT
@@ -65,22 +64,28 @@ class Executor:
     ) -> Iterator[Plan]:
         values, names = values or self.values(feeds), frozenset(feeds)
         shapes = frozenset((name, feed.shape, feed.dtype.num) for name, feed in feeds.items())
-        key = (shapes, self._assumptions(names, only, values))
+        key = (only, shapes, self._assumptions(names, only, values))
         instance = self._take_instance()
         try:
             with self._guard:
                 if (plan := instance.plans.get(key)) is None:
                     signature = Signature.of(self._model, feeds)
                     plan = instance.bind(self._executable(signature, only, values), signature.sizes)
-                    instance.plans[key := (shapes, self._assumptions(names, only, values))] = plan
+                    key = (only, shapes, self._assumptions(names, only, values))
+                    self._keep(instance.plans, key, plan, only)
                 instance.plans.move_to_end(key)
-                if len(instance.plans) > self._partial_kept:
-                    instance.plans.popitem(last=False)
                 yield plan
         finally:
             with self._guard:
                 instance.queue.synchronize()
             self._idle.append(instance)
+
+    def _keep(self, recent: OrderedDict[Any, T], key: Any, value: T, only: str | None) -> None:
+        """A key begins with `only`. Reading many tensors evicts nothing of the whole model's."""
+        recent[key] = value
+        alike = [one for one in recent if (one[0] is None) == (only is None)]
+        if len(alike) > (_KEPT if only is None else self._partial_kept):
+            del recent[alike[0]]
 
     def _take_instance(self) -> Instance:
         with suppress(IndexError):
@@ -90,10 +95,9 @@ class Executor:
 
     def _assumptions(self, names: frozenset[str], only: str | None, values: Lookup) -> Hashable:
         assumed = [(name, values(name)) for name in self._determining.get((names, only), ())]
-        return (only, *((name, value.shape, value.tobytes()) for name, value in assumed))
+        return tuple((name, value.shape, value.tobytes()) for name, value in assumed)
 
     def _executable(self, signature: Signature, only: str | None, values: Lookup) -> Executable:
-        kept = self._whole if only is None else self._partial
         names = frozenset(name for name, *_ in signature.inputs)
 
         def key() -> Hashable:
@@ -101,9 +105,9 @@ class Executor:
 
         def find(wanted: Hashable) -> Executable | None:
             with self._listing:
-                for executable, own in reversed(kept.items()):
-                    if own == wanted and signature.sizes[executable.guards]:
-                        kept.move_to_end(executable)
+                for own, executable in reversed(self._executables.items()):
+                    if own[:2] == (only, wanted) and signature.sizes[executable.guards]:
+                        self._executables.move_to_end(own)
                         return executable
             return None
 
@@ -121,9 +125,7 @@ class Executor:
                 self._partial_kept = _KEPT + len(set().union(*self._determining.values()))
             wanted = key()
             with self._listing:
-                kept[executable] = wanted
-                if len(kept) > (_KEPT if only is None else self._partial_kept):
-                    kept.popitem(last=False)
+                self._keep(self._executables, (only, wanted, executable.guards), executable, only)
         return executable
 
     def _value(self, feeds: Feeds, found: dict[str, Array], name: str) -> Array:

@@ -19,7 +19,7 @@ _DYNAMIC_EXTENT = 224  # Except along the first axis.
 _MOST_ELEMENTS = 2**28
 
 
-class UnguessableError(ArgumentError):
+class MissingInputError(ArgumentError):
     """An input that was not given cannot be made up."""
 
 
@@ -27,13 +27,13 @@ def completed(
     model: Model, given: Mapping[str, Array], device: Device
 ) -> tuple[dict[str, Array], Lookup]:
     """`given` with random inputs for the rest, and a lookup that lets none decide a shape."""
-    guessed = random_inputs(field for field in model.inputs if field.name not in given)
-    values = Executor(model, device).values(feeds := {**given, **guessed})
+    made_up = random_inputs(field for field in model.inputs if field.name not in given)
+    values = Executor(model, device).values(feeds := {**given, **made_up})
 
     def lookup(name: str) -> Array:
         behind = [node for node in model.nodes_behind(name) if node.rule.op_type != "Shape"]
-        if unknown := guessed.keys() & {name, *(x for node in behind for x in node.inputs)}:
-            raise UnguessableError(
+        if unknown := made_up.keys() & {name, *(x for node in behind for x in node.inputs)}:
+            raise MissingInputError(
                 f'the input "{min(unknown)}" decides a shape, so it must be given'
             )
         return values(name)
@@ -48,7 +48,7 @@ def random_inputs(fields: Iterable[Field], seed: int = 0) -> dict[str, Array]:
 
 def _sample(field: Field, random: np.random.Generator) -> Array:
     if field.shape is None:
-        raise UnguessableError(
+        raise MissingInputError(
             f'the input "{field.name}" has no declared shape, so it must be given'
         )
     shape = [
@@ -56,7 +56,7 @@ def _sample(field: Field, random: np.random.Generator) -> Array:
         for axis, extent in enumerate(field.shape)
     ]
     if (size := math.prod(shape)) > _MOST_ELEMENTS:
-        raise UnguessableError(
+        raise MissingInputError(
             f'the input "{field.name}" would have {size:,} elements, so it must be given'
         )
     if field.dtype.kind == "f":

@@ -11,7 +11,7 @@ from hal.importer.model import Model
 from hal.importer.tracing import Lookup, trace
 
 
-def obstacles(
+def unsupported(
     model: Model, layouts: Mapping[str, Layout], values: Lookup, device: Device
 ) -> list[str]:
     """The kernels and dtypes that the device lacks. A node that no device takes raises."""

@@ -23,8 +23,9 @@ def delegated(graph: Graph, delegate: Delegate, builder: GraphBuilder, spec: str
         with blaming(step.label), Guard(spec, f"the delegate {delegate.name}"):
             return is_plain and bool(delegate.accepts(StepSite(step, around)))
 
-    for is_taken, run in itertools.groupby(graph.steps, is_accepted):
-        steps += [_subgraph(list(run), graph, delegate)] if is_taken else run
+    for is_taken, group in itertools.groupby(graph.steps, is_accepted):
+        run = list(group)
+        steps += [_subgraph(run, graph, delegate)] if is_taken else run
     return replace(graph, steps=steps)
 
 

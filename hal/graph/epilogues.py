@@ -99,7 +99,7 @@ def _is_broadcast_of(small: Layout, whole: Layout) -> bool:
         return False
     ours = zip((1,) * added + small.shape, (0,) * added + small.element_strides, strict=True)
     return all(
-        (extent == 1 and (length == 1 or not step)) or (extent, stride) == (length, step)
+        (extent == 1 and (length == 1 or not step)) or (stride, extent) == (step, length)
         for (extent, stride), length, step in zip(
             ours, whole.shape, whole.element_strides, strict=True
         )

@@ -9,6 +9,7 @@ from hal.core.layout import Layout
 from hal.core.symbol import Storage, Symbol
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph, Step
+from hal.ops.arithmetic import Exp, Mul, Pow
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
 from hal.ops.movement import Concat
@@ -28,6 +29,12 @@ def _in_tf32(step: Step) -> Step:
     if not isinstance(step.operator, Conv2d):
         return step
     return replace(step, operator=replace(step.operator, precision="tf32"))
+
+
+def _grows_fast(step: Step) -> bool:
+    """As the squares in a normalisation do, which pass float16's range long before the result."""
+    is_square = isinstance(step.operator, Mul) and len({x.storage for x in step.inputs}) == 1
+    return is_square or isinstance(step.operator, Pow | Exp)
 
 
 class _Halver:
@@ -66,6 +73,7 @@ class _Halver:
         return isinstance(operator, Conv2d) or (
             carries
             and not isinstance(operator, Cast | BatchNorm)
+            and not _grows_fast(step)
             and all(x.storage.is_on_host or x.storage in self._halved for x in step.inputs)
         )
 

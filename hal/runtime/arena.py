@@ -5,8 +5,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from hal.core.block import Block
+from hal.core.expression import Sizes
 from hal.core.guard import blaming
 from hal.core.pool import Allocation
+from hal.core.program import Arguments, Launch
 from hal.core.queue import Queue
 from hal.runtime.lowering import Variant
 
@@ -20,7 +22,7 @@ class Arena:
         self.occupant: object = None
         """Stands for the plan whose tables are in their slots."""
         self._capacities: dict[int, int] = {}
-        self._buffers: WeakKeyDictionary[Variant, list[tuple[Any, ...]]] = WeakKeyDictionary()
+        self._buffers: WeakKeyDictionary[Variant, list[Arguments]] = WeakKeyDictionary()
 
     def lacking(self, needs: Mapping[int, int]) -> dict[int, int]:
         return {slot: n for slot, n in needs.items() if n > self._capacities.get(slot, -1)}
@@ -39,12 +41,15 @@ class Arena:
             block.allocation.use_on(self.queue)
             self._capacities[slot] = block.size
 
-    def buffers(self, variant: Variant) -> list[tuple[Any, ...]]:
-        """The native buffers of each of its launches."""
-        if (found := self._buffers.get(variant)) is None:
-            found = [tuple(map(self._handle, one.buffers)) for one in variant.launches or ()]
-            self._buffers[variant] = found
-        return found
+    def launches(self, variant: Variant, sizes: Sizes) -> list[Launch]:
+        templates, launches = variant.launches or (), []
+        if (placed := self._buffers.get(variant)) is None:
+            placed = [Arguments(tuple(map(self._handle, one.buffers)), b"") for one in templates]
+            self._buffers[variant] = placed
+        for (program, window, values, _), like in zip(templates, placed, strict=True):
+            arguments = Arguments(like.buffers, sizes[values], cache=like.cache)
+            launches.append(Launch(program, sizes[window], arguments))
+        return launches
 
     def _handle(self, place: int | Allocation) -> Any:
         if isinstance(place, int):

@@ -18,7 +18,7 @@ class Instance:
 
     def bind(self, executable: Executable, sizes: Sizes) -> Plan:
         variants, memory = executable.variants(sizes), executable.memory
-        needs, labels = dict(enumerate(map(sizes.__getitem__, memory.sizes))), {}
+        needs, labels = dict(enumerate(map(sizes.concrete, memory.sizes))), {}
         for variant, label in zip(variants, executable.labels, strict=True):
             for number, nbytes in enumerate(variant.scratch):
                 if sizes[nbytes] > needs.get(~number, -1):

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hal.core.expression import Formula, formula, hint
+from hal.core.expression import hint
+from hal.core.extent import computed
 from hal.core.symbol import Storage
 from hal.graph.graph import Graph
 
@@ -15,7 +16,7 @@ class MemoryPlan:
     """The buffers of an arena are its slots, and are known by their numbers."""
 
     slots: dict[Storage, int]
-    sizes: list[Formula]
+    sizes: list[int]
     """The bytes of each, which are those of its largest tenant."""
     labels: list[str]
     """Who first needs each."""
@@ -44,10 +45,14 @@ def plan_memory(graph: Graph) -> MemoryPlan:
             if storage in slots and last_use.get(storage) is step:
                 free.append(slots[storage])
 
-    tenants: list[dict[int, None]] = [{0: None} for _ in labels]
+    tenants: list[dict[int, None]] = [{} for _ in labels]
     for storage, slot in slots.items():
         tenants[slot][storage.nbytes] = None
-    return MemoryPlan(slots, [formula(max, 0, *sizes) for sizes in tenants], labels)
+    return MemoryPlan(slots, [_largest(list(sizes)) for sizes in tenants], labels)
+
+
+def _largest(sizes: list[int]) -> int:
+    return computed(max, *sizes) if sizes[1:] else sizes[0]
 
 
 def _take(free: list[int], sizes: dict[int, int], nbytes: int) -> int:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from hal.core.caching import cached_property
 from hal.core.commands import CommandList
@@ -11,9 +10,9 @@ from hal.core.expression import Assuming, Sizes
 from hal.core.guard import Guard, blaming
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
-from hal.core.program import Arguments, Launch
-from hal.core.symbol import Storage, Symbol, formula_for
+from hal.core.symbol import Symbol, formula_for
 from hal.core.tensor import Tensor
+from hal.graph.concrete import Concrete
 from hal.graph.graph import Graph, Step
 from hal.runtime.arena import Arena
 from hal.runtime.executable import Executable
@@ -32,7 +31,7 @@ class Plan:
         graph, device = executable.graph, arena.queue.device
         self._guard = Guard(device.info.spec)
         self._workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = {}
-        self._originals: dict[Storage, Storage] = {}
+        self.concrete = Concrete(sizes)
 
         for check in graph.checks:
             if check.symbol.storage.is_on_host:
@@ -45,7 +44,7 @@ class Plan:
         ]
         pending = [step for step, one in zip(graph.steps, variants, strict=True) if not one.name]
         kernels = iter(self._configured(pending))
-        work = [self._launches(one) if one.name else next(kernels) for one in variants]
+        work = [arena.launches(one, sizes) if one.name else next(kernels) for one in variants]
         self._commands = CommandList(work, self.queue, executable.labels)
         self._inputs = {name: self.tensor(symbol) for name, symbol in graph.inputs.items()}
         self.outputs = {name: self.tensor(symbol) for name, symbol in graph.outputs.items()}
@@ -96,8 +95,8 @@ class Plan:
 
     def tensor(self, symbol: Symbol) -> Tensor:
         """Where a symbol lies. A step's result is overwritten once its last reader has run."""
-        storage, layout = symbol.storage, self._sizes.concrete(symbol.layout)
-        slot = self.executable.memory.slots.get(self._originals.get(storage, storage))
+        storage, layout = symbol.storage, self.concrete.layout(symbol.layout)
+        slot = self.executable.memory.slots.get(self.concrete.originals.get(storage, storage))
         if slot is None:
             return self.executable.constants.tensor(Symbol(storage, layout))
         return Tensor(self._arena.blocks[slot], layout)
@@ -105,59 +104,19 @@ class Plan:
     @cached_property
     def graph(self) -> Graph:
         """The executable's, at these sizes."""
-        return self.concrete(self.executable.graph)
+        return self.concrete.graph(self.executable.graph)
 
     @cached_property
     def kernels(self) -> list[Kernel]:
         """One for each step, configured anew, to be timed or checked one at a time."""
         return self._configured(self.executable.graph.steps)
 
-    def concrete(self, graph: Graph) -> Graph:
-        """A graph over the same extents at these sizes, where its tables are constants."""
-        sizes = self._sizes
-
-        def symbol(x: Symbol) -> Symbol:
-            return Symbol(self._concrete_storage(x.storage), sizes.concrete(x.layout))
-
-        @functools.cache
-        def step(one: Step) -> Step:
-            bound = self._with_concrete_operators(one).with_symbols(symbol)
-            return replace(bound, whole=one.whole and step(one.whole))
-
-        inputs, outputs = (
-            {n: symbol(x) for n, x in xs.items()} for xs in (graph.inputs, graph.outputs)
-        )
-        return Graph(inputs, list(map(step, graph.steps)), outputs)
-
-    @cached_property
-    def _storages(self) -> dict[Storage, Storage]:
-        return {}
-
-    def _concrete_storage(self, storage: Storage) -> Storage:
-        if not storage.is_constant and storage not in self._storages:
-            contents = storage.formula and self._sizes[storage.formula]
-            self._storages[storage] = Storage(self._sizes.concrete(storage.nbytes), contents)
-            self._originals[self._storages[storage]] = storage
-        return self._storages.get(storage, storage)
-
-    def _with_concrete_operators(self, step: Step) -> Step:
-        return replace(step, operator=self._sizes.concrete(step.operator))
-
-    def _launches(self, variant: Variant) -> list[Launch]:
-        sizes = self._sizes
-        return [
-            Launch(program, sizes[window], Arguments(buffers, sizes[values]))
-            for (program, window, values, _), buffers in zip(
-                variant.launches or (), self._arena.buffers(variant), strict=False
-            )
-        ]
-
     def _configured(self, steps: Sequence[Step]) -> list[Kernel]:
         return side_by_side([functools.partial(self._configure, step) for step in steps])
 
     def _configure(self, step: Step) -> Kernel:
         with blaming(step.label), self._guard:
-            problem = problem_of(self._with_concrete_operators(step), self.tensor, self._workspace)
+            problem = problem_of(self.concrete.operators(step), self.tensor, self._workspace)
             if fallback := self.executable.fallback:
                 return fallback.configure(step.label, problem)
             return self.queue.device.configure(problem)

@@ -104,14 +104,24 @@ class RowWriter:
         for k in due:
             kind, layout = source.type(k), source.layouts[k]
             source.scalars[f"identity{k}"] = layout.dtype.type(self._reductions[k].identity(layout))
-            yield f"PARTIALS({kind}, total{k}); PARTIALS({kind}, carry{k}); FOR_ROWS({kind}, row{k});"
+            yield f"PARTIALS({kind}, total{k}); PARTIALS({kind}, carry{k});"
+            yield f"FOR_ROWS({kind}, row{k});"
             yield f"EACH_PARTIAL PARTIAL(total{k}) = identity{k};"
             if self._is_carried(k):
                 yield f"EACH_PARTIAL PARTIAL(carry{k}) = 0;"
         for axis in self._reduced:
             if axis != lanes.axis:
                 yield f"for (hal_index i{axis} = 0; i{axis} < {self._extent(axis)}; ++i{axis})"
-        yield f"EACH_LANE({self._extent(lanes.axis)}) {{"
+        yield "{"
+        for loop in ["EACH_LANE", *["EACH_LAST_LANE"] * (lanes.mode == "ALONG")]:
+            yield f"{loop}({self._extent(lanes.axis)}) {{"
+            yield from self._for_a_point(depth, due, written)
+            yield "}"
+        yield "}"
+        yield from (f"COMBINE_LANES(row{k}, total{k}, shared{k}, COMBINE{k})" for k in due)
+
+    def _for_a_point(self, depth: int, due: Sequence[int], written: Sequence[int]) -> Iterator[str]:
+        source = self.source
         yield self._point(of_row=False)
         yield from self._computed(self._roots(depth), depth)
         for k in due:
@@ -124,8 +134,6 @@ class RowWriter:
         for k, name in self._stash.items():
             if self._depths[k] == depth:
                 yield f"{name}_set(&args.{name}, point, {source.value(k)});"
-        yield "}"
-        yield from (f"COMBINE_LANES(row{k}, total{k}, shared{k}, COMBINE{k})" for k in due)
 
     def _roots(self, depth: int) -> list[int]:
         """The values that a pass reduces or writes."""

@@ -33,7 +33,7 @@ def in_loops(problem: Problem[RowFusion]) -> Kernel:
         is_wide = full.shape[adjacent] >= 4 * _VECTOR_LOOP
         lanes = Lanes("ACROSS", adjacent, _VECTOR_LOOP if is_wide else _CACHE_LINE)
     else:
-        lanes = Lanes("ALONG", _along(full, fusion.axes, _CACHE_LINE), _VECTOR_LOOP)
+        lanes = Lanes("ALONG", _along(full, fusion.axes, _CACHE_LINE), 2 * _CACHE_LINE)
     return _kernel(fusion, inputs, outputs, lanes, problem.epilogue)
 
 
@@ -76,7 +76,7 @@ def _leading_tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tens
 def _along(full: Tensor, reduced: Sequence[int], enough: int) -> int:
     """The fastest of the reduced axes that is long enough, or else the longest."""
     axes = [axis for axis in full.layout.order[::-1] if axis in reduced]
-    long = [axis for axis in axes if full.shape[axis] >= enough]
+    long = [axis for axis in axes if len(axes) == 1 or full.shape[axis] >= enough]
     return long[0] if long else max(axes, key=full.shape.__getitem__)
 
 

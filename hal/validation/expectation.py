@@ -67,7 +67,7 @@ def expect(
 
     `reach` is the kernels' `error_reach`.
     """
-    plain = [one for step in steps for part in _unfused(step) for one in _terms(part)]
+    plain = _taken_apart(steps)
     exact = _evaluated(plain, inputs)
     tolerances = {output: np.zeros(output.shape) for output in outputs}
     with np.errstate(all="ignore"):
@@ -80,6 +80,15 @@ def expect(
                 for y in tolerances:
                     tolerances[y] += own if y == result else _furthest(moved, exact, y)
     return [Expectation(exact[output], tolerances[output]) for output in outputs]
+
+
+def evaluated(steps: Iterable[Step], inputs: Values) -> Values:
+    """With the exact results of the steps."""
+    return _evaluated(_taken_apart(steps), inputs)
+
+
+def _taken_apart(steps: Iterable[Step]) -> list[Step]:
+    return [one for step in steps for part in _unfused(step) for one in _terms(part)]
 
 
 def _unfused(step: Step) -> Iterator[Step]:

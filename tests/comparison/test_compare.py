@@ -9,8 +9,8 @@ import pytest
 
 import hal
 from hal.cli import main
-from hal.core.commands import CommandList
 from hal.reference import ReferenceKernel
+from hal.runtime.plan import Plan
 from models import model, node, onnx_runtime
 from processes import run_python
 from skewed import install_skew
@@ -107,14 +107,14 @@ def test_a_fault_of_the_fused_kernel_alone_is_found(network, tmp_path):
 
 
 def test_a_replay_that_differs_from_its_kernels_is_found(monkeypatch, tmp_path):
-    replay = CommandList.replay
+    start = Plan.start
 
-    def careless(recording):
-        replay(recording)
-        out = recording._kernels[-1].outputs[0]
+    def careless(plan, feeds):
+        start(plan, feeds)
+        out = plan.outputs["y"]
         out.write(out.numpy() * np.float32(1.001))
 
-    monkeypatch.setattr(CommandList, "replay", careless)
+    monkeypatch.setattr(Plan, "start", careless)
     comparison = hal.compare(model([node("Exp", "x")], {"x": [3]}), "cpu")
     assert [one.kernel for one in comparison.faults] == ["the replay"]
     with pytest.raises(hal.ArgumentError, match="no faulty node"):

@@ -22,16 +22,23 @@ from hal_cpu.tiling import Tiling
 _CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
 _USUAL_COLUMNS = 64
+_DEEPEST_PACKED = 1024  # A block of B's columns then fits a thread's scratch memory.
 _LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
-    out, cpu = problem.out, cpu_of(problem.out)
+    (a, b), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
     tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or _USUAL_COLUMNS)
-    factors, packing = pack_matmul(problem, tiling.panel)
+    stack, defines = out.shape[:-2], tiling.defines
+    # As in attention, where no two products share an operand.
+    if not b.is_frozen and stack and b.shape[:-2] == stack and b.shape[-2] <= _DEEPEST_PACKED:
+        operands, packing = {"a": a.broadcast_to((*stack, *a.shape[-2:])), "b": b}, []
+        defines |= {"DEEPEST_PACKED": _DEEPEST_PACKED}
+    else:
+        operands, packing = pack_matmul(problem, tiling.panel)
     return SourceKernel(
-        tuned_source(cpu, "matmul", ["leading.h", "tile.h", "gemm.h"], tiling.defines),
-        Binding(inputs=factors, outputs={"out": out}),
+        tuned_source(cpu, "matmul", ["leading.h", "tile.h", "gemm.h"], defines),
+        Binding(inputs=operands, outputs={"out": out}),
         epilogue=problem.epilogue,
         window=hal.Window.over(out.shape, (*[1] * (out.ndim - 1), tiling.panel)),
         loops=lambda part: share_product(cpu.threads, part, out.ndim - 2),

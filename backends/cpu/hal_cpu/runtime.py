@@ -14,7 +14,6 @@ import cffi
 import hal
 from hal.backend import Arguments, Array, Launch, Program, Replay, read_source
 from hal_cpu.compiler import Compiler
-from hal_cpu.sharing import split
 
 
 @functools.cache
@@ -42,7 +41,8 @@ class ThreadPool:
     def __init__(self, compiler: Compiler, threads: int) -> None:
         self.threads = threads
         self._compiler = compiler
-        source = read_source("hal_cpu", "source/pool.h", "source/scratch.h", "source/pool.c")
+        files = ("pool.h", "partition.h", "scratch.h", "pool.c")
+        source = read_source("hal_cpu", *(f"source/{name}" for name in files))
         self._library = _open(compiler.build(f"#include <stdint.h>\n{source}"))
 
     def compile(self, source: str, entry: str) -> Program:
@@ -56,22 +56,22 @@ class ThreadPool:
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """The launches as an array that C runs through, pausing only to let Ctrl-C in."""
-        ffi, described, pointees = _ffi(), [], []
+        ffi, described = _ffi(), []
+        # The layers of a model repeat the same few windows and values.
+        pointer = functools.cache(functools.partial(ffi.from_buffer, "hal_range[]"))
         for program, window, arguments in launches:
             assert isinstance(program, CpuProgram)
-            values, size = ffi.from_buffer(arguments.values), len(window.packed)
-            buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
-            described += [
-                (program.entry, ffi.from_buffer(parts), size, len(parts) // size, values, buffers)
-                for parts in split(window.packed, self.threads)
-            ]
-            pointees.append(arguments)
-        tasks = ffi.new("hal_task[]", described)
+            if (buffers := arguments.cache.get(self)) is None:
+                buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
+                buffers = arguments.cache.setdefault(self, buffers)
+            axes, values = pointer(window.packed), pointer(arguments.values)
+            described.append((program.entry, axes, len(axes), values, buffers))
+        tasks, count = ffi.new("hal_task[]", described), len(described)
 
-        def replay(queue: hal.Queue, _keep_alive: object = (described, pointees)) -> None:
-            done = 0
-            while done < len(tasks):
-                done += self._library.hal_run(tasks + done, len(tasks) - done, self.threads)
+        def replay(queue: hal.Queue, _keep_alive: object = (described, tuple(launches))) -> None:
+            progress = self._library.hal_run(tasks, count, self.threads, (0, 0))
+            while progress.task < count:
+                progress = self._library.hal_run(tasks, count, self.threads, progress)
 
         return replay
 

@@ -41,11 +41,14 @@ typedef uint64_t hal_uint64;
 #define HAL_FOR_LAST(axis, i) HAL_INDEPENDENT HAL_FOR(axis, i)
 
 // Asks for a loop with a constant count to be unrolled. Clang takes GCC's pragma as a factor, and
-// applies it before inlining has shown the count.
+// applies it before inlining has shown the count. HAL_ROLLED, which a prelude may leave out, keeps
+// a loop whole for the vectoriser.
 #if defined(__clang__)
 #define HAL_UNROLL _Pragma("clang loop unroll(full)")
+#define HAL_ROLLED _Pragma("clang loop unroll(disable)")
 #else
 #define HAL_UNROLL _Pragma("GCC unroll 16")
+#define HAL_ROLLED _Pragma("GCC unroll 1")
 #endif
 
 // float16 is converted with integer arithmetic, which every compiler has and can vectorise.

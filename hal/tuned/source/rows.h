@@ -8,7 +8,10 @@
 //
 // `base + lane` is the position along the lanes' axis.
 
-#define EACH_OF(count) HAL_INDEPENDENT for (hal_index lane = 0; lane < (count); ++lane)
+#ifndef HAL_ROLLED
+#define HAL_ROLLED
+#endif
+#define EACH_OF(count) HAL_INDEPENDENT HAL_ROLLED for (hal_index lane = 0; lane < (count); ++lane)
 
 #ifdef GROUP
 #define PARTIAL(name) name
@@ -32,8 +35,12 @@
 #endif
 
 #ifdef ALONG
+// Both loops have a constant length, so the partial results stay in registers. The last is masked.
 #define EACH_LANE(extent) \
-  for (hal_index base = 0; base < (extent); base += WIDTH) EACH_OF(min((extent) - base, WIDTH))
+  for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH) EACH_OF(WIDTH)
+#define EACH_LAST_LANE(extent)                                                     \
+  for (hal_index left = (extent) % WIDTH, base = (extent) - left; left; left = 0) \
+  EACH_OF(WIDTH) if ((int)lane < (int)left)
 #define COMBINE_LANES(result, partial, shared, COMBINE)                          \
   HAL_UNROLL for (int halvings = 1; halvings <= LEVELS; ++halvings) {            \
     EACH_OF(WIDTH >> halvings)                                                   \

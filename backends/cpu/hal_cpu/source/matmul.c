@@ -1,5 +1,6 @@
 // out = a @ b, for stacks of matrices. `a` is broadcast to the output's stack and read in place,
-// unless it is float16. `packed` is (stack..., panels, depth, PANEL).
+// unless it is float16. `packed` is (stack..., panels, depth, PANEL). With DEEPEST_PACKED, there is
+// `b` in its place, and each thread packs the columns that it is about to use.
 
 enum { ROWS = out_rank - 2, COLUMNS = out_rank - 1 };
 
@@ -45,6 +46,43 @@ HAL_FUNCTION const void* later_results(const job* job, hal_index rows) {
   return out->data + out_offset(out, job->corner) + (job->block_row + rows) * out->stride[ROWS];
 }
 
+#ifdef DEEPEST_PACKED
+typedef struct {
+  workspace multiplying;
+  real panels[BLOCK_COLUMNS * DEEPEST_PACKED] ALIGNED;
+} packing_workspace;
+_Static_assert(sizeof(packing_workspace) <= SCRATCH_BYTES, "");
+
+HAL_FUNCTION void multiply_matrix(job* job, hal_index rows, hal_index first, hal_index end) {
+  const b_tensor* b = &job->args->b;
+  const hal_index depth = b->shape[ROWS];
+  real* const panels = ((packing_workspace*)hal_scratch())->panels;
+  const b_element* matrix = b->data;
+  UNROLLED (axis, ROWS) matrix += job->corner[axis] * b->stride[axis];
+  for (hal_index block = first; block < end; block += BLOCK_COLUMNS) {
+    const hal_index block_end = min(block + BLOCK_COLUMNS, end);
+    real* to = panels;
+    for (hal_index column = block; column < block_end; column += PANEL) {
+      const hal_index width = min(block_end - column, PANEL);
+      for (hal_index k = 0; k < depth; ++k, to += PANEL) {
+        const b_element* from = matrix + k * b->stride[ROWS] + column * b->stride[COLUMNS];
+        if (width < PANEL) UNROLLED (j, TILE_VECTORS) ((vector*)to)[j] = (vector){0};
+        VECTORISED for (hal_index j = 0; j < width; ++j) {
+          to[j] = b_load(from + j * b->stride[COLUMNS]);
+        }
+      }
+    }
+    multiply(job, rows, block, block_end, panels - block * depth, depth);
+  }
+}
+#else
+HAL_FUNCTION void multiply_matrix(job* job, hal_index rows, hal_index first, hal_index end) {
+  const real* packed = job->args->packed.data;
+  UNROLLED (axis, ROWS) packed += job->corner[axis] * job->args->packed.stride[axis];
+  multiply(job, rows, first, end, packed, job->args->a.shape[COLUMNS]);
+}
+#endif
+
 HAL_KERNEL(matmul) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis rows = HAL_WINDOW.axes[ROWS], columns = HAL_WINDOW.axes[COLUMNS];
@@ -52,9 +90,6 @@ HAL_KERNEL(matmul) {
     job job = {
         &args, {[ROWS] = rows.start}, columns.end - columns.start == args.out.shape[COLUMNS]};
     find_leading(job.corner, &HAL_WINDOW, ROWS, matrix);
-    const real* packed = args.packed.data;
-    UNROLLED (axis, ROWS) packed += job.corner[axis] * args.packed.stride[axis];
-    multiply(&job, rows.end - rows.start, columns.start, columns.end, packed,
-             args.a.shape[COLUMNS]);
+    multiply_matrix(&job, rows.end - rows.start, columns.start, columns.end);
   }
 }

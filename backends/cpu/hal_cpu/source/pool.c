@@ -13,7 +13,7 @@ enum {
   MAX_THREADS = 1024,
   STACK_BYTES = 4 << 20,        // Some systems give a thread only 128 KB.
   IDLE_NANOSECONDS = 1000000,   // A worker spins this long for the next task, and then sleeps.
-  TURN_NANOSECONDS = 100000000  // After this long, hal_run starts no further task.
+  TURN_NANOSECONDS = 100000000  // After this long, hal_run starts no further parts.
 };
 
 // A thread's run: the parts from end - left up to end. Each has a cache line to itself.
@@ -23,7 +23,7 @@ typedef struct {
 } share;
 
 static share shares[MAX_THREADS];
-static const hal_task* current;
+static const partition* current;
 static _Alignas(128) atomic_llong unfinished;
 static _Alignas(128) atomic_uint generation;  // Counts the tasks dealt.
 static atomic_int workers, sleepers;
@@ -49,10 +49,6 @@ static int64_t nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000000000ll + now.tv_nsec;
-}
-
-static void run_part(const hal_task* task, int64_t part) {
-  task->entry(task->parts + part * task->window_bytes, task->values, task->buffers);
 }
 
 static void take_parts(int self) {
@@ -103,14 +99,14 @@ static void start_workers(int count) {
   pthread_attr_destroy(&attributes);
 }
 
-static void run_shared(const hal_task* task, int wanted) {
+static void run_shared(const partition* parts, int64_t first, int64_t count, int wanted) {
   if (workers < wanted - 1) start_workers(wanted - 1);
   const int threads = workers + 1;
-  current = task;
-  unfinished = task->part_count;
+  current = parts;
+  unfinished = count;
   for (int thread = 0; thread < threads; ++thread) {
-    shares[thread].end = task->part_count * (thread + 1) / threads;
-    shares[thread].left = shares[thread].end - task->part_count * thread / threads;
+    shares[thread].end = first + count * (thread + 1) / threads;
+    shares[thread].left = shares[thread].end - (first + count * thread / threads);
   }
   ++generation;
   if (sleepers) {
@@ -122,18 +118,22 @@ static void run_shared(const hal_task* task, int wanted) {
   for (unsigned turn = 0; unfinished; ++turn) spin(turn);
 }
 
-int64_t hal_run(const hal_task* tasks, int64_t count, int threads) {
+hal_progress hal_run(const hal_task* tasks, int64_t count, int threads, hal_progress at) {
   const int64_t deadline = nanoseconds() + TURN_NANOSECONDS;
-  for (const hal_task* task = tasks; task < tasks + count; ++task) {
-    if (task->part_count > 1 && !atomic_exchange(&is_owned, true)) {
-      run_shared(task, threads);
+  while (at.task < count) {
+    const partition parts = partition_of(tasks + at.task, threads);
+    const int64_t taken = least(parts.together, parts.count - at.part);
+    if (taken > 1 && threads > 1 && !atomic_exchange(&is_owned, true)) {
+      run_shared(&parts, at.part, taken, threads);
       is_owned = false;
     } else {
-      for (int64_t part = 0; part < task->part_count; ++part) run_part(task, part);
+      for (int64_t part = at.part; part < at.part + taken; ++part) run_part(&parts, part);
     }
-    if (nanoseconds() > deadline) return task + 1 - tasks;
+    at.part += taken;
+    if (at.part == parts.count) at = (hal_progress){at.task + 1, 0};
+    if (nanoseconds() > deadline) break;
   }
-  return count;
+  return at;
 }
 
 // A forked child has the parent's state but none of its threads. It starts its own when needed.

@@ -18,7 +18,7 @@ HAL_KERNEL(reshape_weights) {
     for (hal_index entry = entries.start; entry < min(entries.end, weights); ++entry) {
       const w_element* from = args.w.data + w_offset(&args.w, at);
       out_element* to = args.out.data + first * filter_step + entry * entry_step;
-      NOT_UNROLLED for (hal_index k = 0; k < count; ++k) to[k * filter_step] =
+      HAL_ROLLED for (hal_index k = 0; k < count; ++k) to[k * filter_step] =
           from[k * args.w.stride[0]];
       if (++at[3] == shape[3]) at[3] = 0, ++at[2];
       if (at[2] == shape[2]) at[2] = 0, ++at[1];

@@ -9,15 +9,13 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 
 #define UNROLLED(i, count) UNROLL_FULLY for (int i = 0; i < (count); ++i)
 // Precedes a loop to be vectorised. Unrolled first, it would lose the promise that nothing aliases.
-#define VECTORISED HAL_INDEPENDENT NOT_UNROLLED
+#define VECTORISED HAL_INDEPENDENT HAL_ROLLED
 #if defined(__clang__)
 #define UNROLL_FULLY HAL_UNROLL
-#define NOT_UNROLLED _Pragma("clang loop unroll(disable)")
 // The same, for a loop over a short local array. GCC unrolls it after vectorising, but not Clang.
 #define VECTORISED_IN_REGISTERS HAL_INDEPENDENT
 #else
 #define UNROLL_FULLY _Pragma("GCC unroll 64")
-#define NOT_UNROLLED _Pragma("GCC unroll 1")
 #define VECTORISED_IN_REGISTERS VECTORISED
 #endif
 
@@ -36,6 +34,6 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 HAL_FUNCTION bool is_zero(vector values) {
   const __auto_type differs = values != 0;
   int any = 0;
-  NOT_UNROLLED for (int lane = 0; lane < LANES; ++lane) any |= differs[lane];
+  HAL_ROLLED for (int lane = 0; lane < LANES; ++lane) any |= differs[lane];
   return !any;
 }

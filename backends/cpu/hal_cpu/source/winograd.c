@@ -78,7 +78,7 @@ HAL_FUNCTION void multiply_planes(planes patches, hal_index squares, const hal_i
 FUSING bool transform_products(const real* from, hal_index plane_pitch,
                                real sums[SQUARE][SQUARE][PANEL]) {
   FUSE vector zero_if_finite = {0};
-  NOT_UNROLLED for (int filter = 0; filter < PANEL; filter += LANES) {
+  HAL_ROLLED for (int filter = 0; filter < PANEL; filter += LANES) {
     vector m[PLANES];
     UNROLLED (j, PATCH) {
       UNROLLED (i, PATCH)
@@ -116,7 +116,7 @@ HAL_FUNCTION void finish_square(const hal_arguments* args, const hal_axis* axes,
   const bool is_finite = transform_products(from, plane_pitch, sums);
   const hal_index run = min(axes[COLUMNS].end - at.column, SQUARE);
   const hal_index count = min(axes[FILTERS].end - first, PANEL);
-  NOT_UNROLLED for (int i = 0; i < SQUARE && at.row < axes[ROWS].end; ++i, ++at.row) {
+  HAL_ROLLED for (int i = 0; i < SQUARE && at.row < axes[ROWS].end; ++i, ++at.row) {
     if (!is_finite) mend(*args, at, run, first, count, sums[i]);
     if (count == PANEL) {  // With a constant count, the epilogue has no scalar tail.
       finish_run(args, at, run, first, PANEL, sums[i][0], PANEL);
