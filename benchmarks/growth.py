@@ -1,4 +1,4 @@
-"""How time and memory grow with a model's nodes and its batch, and over a long run."""
+"""How time and memory grow with a model's nodes and its batch, over a long run, and by shape."""
 
 import argparse
 import gc
@@ -16,6 +16,7 @@ import onnxruntime
 from onnx import helper
 
 import hal
+from benchmarks import shapes
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 
 _CHANNELS, _SIDE = 8, 16
@@ -98,6 +99,19 @@ def _long_run(spec: str) -> None:
             )
 
 
+def _binding(spec: str) -> None:
+    """The host's time from the inputs of an unseen length to a plan that is ready to run."""
+    function, milliseconds = hal.load(shapes.sentence_model(), spec), []
+    for length in np.random.default_rng(0).permutation(range(5, 121)).tolist():
+        feeds = shapes.sentence(length)
+        start = time.perf_counter()
+        with function._executor.acquire(feeds) as plan:
+            milliseconds.append(1e3 * (time.perf_counter() - start))
+            plan.run(feeds)
+    low, median, high = np.percentile(milliseconds[3:], [25, 50, 75])
+    print(f"\nMiniLM binds a new length in {median:.2f} ms (quartiles {low:.2f} to {high:.2f}).")
+
+
 def _in_fresh_process(work: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         return fresh.submit(work, *arguments).result()
@@ -128,7 +142,7 @@ def _growth(spec: str) -> None:
 
 
 def main() -> None:
-    parts = {"growth": _growth, "long-run": _long_run}
+    parts = {"growth": _growth, "long-run": _long_run, "binding": _binding}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -10,7 +10,7 @@ import skimage
 from numpy.typing import NDArray
 from PIL import Image
 
-DETECTOR = "ch_PP-OCRv4_det_infer"
+DETECTOR, RECOGNISER = "ch_PP-OCRv4_det_infer", "ch_PP-OCRv4_rec_infer"
 
 
 def fetched(name: str, folder: Path) -> Path:

@@ -27,6 +27,11 @@ class Contest:
     """Contestants that are timed, but left out of the ratio."""
     peak_bytes: dict[str, int] = field(default_factory=dict)
     """Filled by contestants that are processes of their own."""
+    is_prepared: bool = False
+    """Whether each contestant, untimed, gives a function that may be called only once.
+
+    That returns a list of results.
+    """
 
 
 def hold(contest: Contest, rounds: int) -> Result:
@@ -34,7 +39,7 @@ def hold(contest: Contest, rounds: int) -> Result:
     times: dict[str, list[float]] = {name: [] for name in contest.contestants}
     for _ in range(rounds):
         for name, run in contest.contestants.items():
-            times[name].append(take_turn(run))
+            times[name].append(_only_turn(run()) if contest.is_prepared else take_turn(run))
     medians = {name: statistics.median(turns) for name, turns in times.items()}
     best = min(medians.keys() - {OURS, *contest.guests}, key=medians.__getitem__)
     low, ratio, high = np.percentile(np.divide(times[best], times[OURS]), [25, 50, 75]).tolist()
@@ -52,10 +57,14 @@ def hold(contest: Contest, rounds: int) -> Result:
 
 def _check_agreement(contest: Contest) -> dict[str, float]:
     """How far each other contestant is from ours. One that is too far raises."""
-    ours, distances = np.asarray(contest.contestants[OURS](), float), {}
+
+    def result_of(run: Callable[[], Any]) -> np.ndarray:
+        result = np.concatenate(run()(), axis=None) if contest.is_prepared else run()
+        return np.asarray(result.cpu() if hasattr(result, "cpu") else result)
+
+    ours, distances = result_of(contest.contestants[OURS]).astype(float), {}
     for name, run in contest.contestants.items():
-        result = run()
-        theirs = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
+        theirs = result_of(run)
         distances[name] = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
     if far := [name for name, distance in distances.items() if not distance <= contest.tolerance]:
         each = ", ".join(f"{name} by {distances[name]:.1e}" for name in far)
@@ -72,6 +81,11 @@ def take_turn(run: Callable[[], Any]) -> float:
     while sum(seconds) < _TURN_SECONDS or len(seconds) < 3:
         seconds.append(_seconds(run))
     return statistics.median(seconds)
+
+
+def _only_turn(run: Callable[[], Any]) -> float:
+    time.sleep(_PAUSE_SECONDS)
+    return _seconds(run)
 
 
 def _seconds(run: Callable[[], Any]) -> float:

@@ -38,6 +38,20 @@ def test_inspect_describes_the_model(command):
     assert "cpu:0 has all that it needs, given x (1, 3, 224, 224)." in text
 
 
+def test_inspect_lists_the_plan_with_its_symbolic_extents(command):
+    _, facts = command("inspect --device cpu --plan --json", *BLOCK)
+    first, second = facts["plan"]["steps"]
+    assert (first["kernel"], first["epilogue"], first["launches"]) == ("conv2d.gemm", ["relu"], 1)
+    assert first["writes"][0]["shape"] == [1, 4, "x[2] - 2", "x[3] - 2"]
+    assert second["reads"][0]["slot"] == first["writes"][0]["slot"]
+    assert "x[2] >= 4" in facts["plan"]["guards"]
+    _, text = command("inspect --device cpu --plan", *BLOCK)
+    assert "= conv2d.gemm + relu(%0: float32[1, 3, x[2], x[3]], constant: float32[4, 3, 3" in text
+    assert 'for node "first" (Conv)' in text
+    code, facts = command("inspect --plan --json", node("Det", "x"))
+    assert (code, facts["plan"]) == (1, None)
+
+
 def test_inspect_describes_a_model_that_cannot_be_loaded(command):
     nodes = [node("Det", "x", "a"), node("Det", "a", "b"), node("Evil\x1b[2J", "b")]
     code, text = command("inspect --device cpu", *nodes)

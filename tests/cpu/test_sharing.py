@@ -1,17 +1,37 @@
 """How launches are cut into parts for the threads."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import hal
-from hal_cpu.sharing import share_pixels, split
+from hal.backend import Arguments
+from hal_cpu.compiler import Compiler
+from hal_cpu.runtime import ThreadPool
+from hal_cpu.sharing import share_pixels
+
+PROBE = """
+typedef struct { long long start, end, step, size; } axis;
+static void probe(const axis* window, const void* values, void* const* buffers) {
+  long long *count = buffers[0], *own = count + 1 + 4 * __sync_fetch_and_add(count, 1);
+  for (int k = 0; k < 4; ++k) own[k] = window[k].end - window[k].start;
+}
+"""
+
+
+def launched(threads, window):
+    """The extents of each part that the pool runs."""
+    with mock.patch.dict(os.environ, HAL_CFLAGS=f"-DPOOL_OF={threads}"):  # Workers of its own.
+        pool, log = ThreadPool(Compiler.find(), threads), np.zeros(1 << 16, np.int64)
+    pool.compile(PROBE, "probe").launch(window, Arguments((log,), b""), None)
+    return log[1 : 1 + 4 * log[0]].reshape(-1, 4)
 
 
 def parts(threads, shape, panel=64):
-    """The extents of each, as (images, rows, columns, filters)."""
-    window = share_pixels(threads, hal.Window.over(shape, (1, panel, 1, 1)))
-    axes = np.frombuffer(b"".join(split(window.packed, threads)), np.int64).reshape(-1, 4, 4)
-    return axes[..., 1] - axes[..., 0]
+    """As (images, rows, columns, filters)."""
+    return launched(threads, share_pixels(threads, hal.Window.over(shape, (1, panel, 1, 1))))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 16, 64])
@@ -30,7 +50,7 @@ def test_threads_share_out_the_pixels_of_a_large_image_and_the_filters_of_a_smal
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_only_a_very_large_window_is_several_tasks(threads):
-    assert len(split(hal.Window.over((64, 224, 224)).packed, threads)) == 1
-    assert len(split(hal.Window.over((2**14, 2**14)).packed, threads)) == 64 // threads
+def test_no_part_is_too_long_to_wait_for(threads):
+    assert len(launched(1, hal.Window.over((1, 16, 224, 224)))) == 1
+    assert set(launched(threads, hal.Window.over((1, 1, 2**14, 2**14))).prod(axis=1)) == {2**20}
     assert parts(threads, (1, 512, 2048, 2048)).prod(axis=1).max() <= 2**21

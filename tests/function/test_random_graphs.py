@@ -1,5 +1,7 @@
 """The optimised plan against the plain reference, which has no pass and shares no buffer."""
 
+import functools
+
 import hypothesis
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 
 import hal
 from arrays import TOLERANCES, assert_close
-from graphs import networks
+from graphs import dynamic_networks, networks
 from hal.function.executor import layouts_of
 from hal.graph.constants import Constants
 from hal.importer.importing import import_model
@@ -50,5 +52,36 @@ def test_optimised_plan_gives_what_the_plain_reference_does(device, monkeypatch)
         outputs = hal.load(proto, device).evaluate({"x": x})
         for name, expected in plainly(proto, x).items():
             assert_close(outputs[name], expected, LAYERS * TOLERANCES[x.dtype.name])
+
+    check()
+
+
+def outcome(evaluate, x):
+    try:
+        return evaluate(x)
+    except hal.ShapeError:
+        return None
+
+
+def test_a_result_does_not_depend_on_the_shapes_before_it(device):
+    examples = hypothesis.settings().max_examples
+
+    @hypothesis.settings(max_examples=examples // 4 if device.prelude else examples * 6)
+    @given(dynamic_networks())
+    def check(network):
+        proto, inputs = network
+
+        def history(order):
+            function = hal.load(proto, device)
+            return [outcome(function.evaluate, {"x": x}) for x in order]
+
+        for x, ours, again in zip(
+            inputs, history(inputs), history(inputs[::-1])[::-1], strict=True
+        ):
+            expected = outcome(functools.partial(plainly, proto), x)
+            assert (ours is None) == (again is None) == (expected is None)
+            for name in expected or ():
+                assert_close(ours[name], expected[name], LAYERS * TOLERANCES[x.dtype.name])
+                np.testing.assert_array_equal(ours[name], again[name])
 
     check()

@@ -1,9 +1,11 @@
 """hal.onnx_backend, under the tests that come with the `onnx` package."""
 
+import copy
 import functools
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from onnx.backend.test import BackendTest
 from onnx.reference import ReferenceEvaluator
@@ -33,6 +35,22 @@ def node_tests(device):
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
 def test_node_case(device, name):
     node_tests(device)(f"{name}_cpu").debug()
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+def test_node_case_with_symbolic_extents(name):
+    case = CASES[name]
+    proto, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
+    for value in proto.graph.input:
+        for axis in value.type.tensor_type.shape.dim:
+            axis.Clear()
+    results = hal.onnx_backend.on("reference").run_model(proto, list(map(as_array, inputs)))
+    for ours, expected in zip(results, map(as_array, outputs), strict=True):
+        np.testing.assert_allclose(ours, expected, case.rtol, case.atol, strict=True)
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -14,6 +14,13 @@ UNARY = """abs ceil copy elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swis
 sigmoid softplus sqrt tanh"""
 BINARY = "add div equal less maximum minimum mod mul pow prelu sub"
 
+
+def own_case(name, number):
+    """One of the operator's conformance cases."""
+    case = list(hal.device("reference").registry.operators[name].cases())[number]
+    return name, case.inputs, vars(case.operator)
+
+
 # An operator, its inputs as shapes or as arrays, and its options.
 CASES = [
     *((name, [IMAGES], {}) for name in UNARY.split()),
@@ -46,6 +53,10 @@ CASES = [
     ("col2im", [(2, 24, 30)], {**SLIDING, "output_size": (7, 9)}),
     ("col2im", [(2, 30, 24)], {**SLIDING, **OTHER_FORM, "output_size": (7, 9)}),
     *(("reshape_weights", [(35, 4, 3, 3), (35,)], form) for form in ({}, OTHER_FORM)),
+    ("reduce_mean", [(1, 70_001)], {"axes": (1,)}),
+    own_case("hal_fusion", 0),
+    *(own_case("hal_row_fusion", number) for number in range(3)),
+    own_case("hal_subgraph", 0),
 ]
 
 

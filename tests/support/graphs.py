@@ -9,6 +9,9 @@ from onnx import helper
 from arrays import SEEDS, sample
 from models import model, node
 
+# These stand for the extents of a dynamic input, while a network is drawn.
+_OPEN_SHAPE, _LARGEST_FIXED = (10**9 + 7, 3, 10**9 + 9, 10**9 + 21), 10**5
+
 
 class _Network:
     """Each method adds a layer after `x`, and gives its name. All named results are images."""
@@ -34,12 +37,17 @@ class _Network:
             self.shapes[name] = tuple(shape)
         return name
 
+    def is_fixed(self, x, *axes):
+        return all(self.shapes[x][axis] < _LARGEST_FIXED for axis in axes)
+
     def sliding(self, x):
         size, stride = self.one_of(1, 3), self.one_of(1, 1, 2)
         image = [(extent - 1) // stride + 1 for extent in self.shapes[x][2:]]
         return image, {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
 
     def convolve(self, x):
+        if not self.is_fixed(x, 1):
+            return self.activate(x)
         (batch, channels, *_), (image, options) = self.shapes[x], self.sliding(x)
         groups = self.one_of(1, 1, channels)
         filters = channels if groups > 1 else self.one_of(channels, 1, 5, 18)
@@ -49,6 +57,8 @@ class _Network:
         return self.add("Conv", inputs, (batch, filters, *image), group=groups, **options)
 
     def normalise(self, x):
+        if not self.is_fixed(x, 1):
+            return self.activate(x)
         channels = self.shapes[x][1]
         variance = self.stored(self.random.uniform(0.5, 2, channels).astype(self.dtype))
         statistics = [*(self.weight(channels) for _ in range(3)), variance]
@@ -70,7 +80,8 @@ class _Network:
             if all(extent in (1, ours) for extent, ours in zip(other, shape, strict=True))
         ]
         if (other := self.one_of(*fitting, None)) is None:
-            other = self.add("Abs", [self.weight(*self.one_of((), (shape[1], 1, 1), shape))], None)
+            fixed = [extent if extent < _LARGEST_FIXED else 1 for extent in shape]
+            other = self.add("Abs", [self.weight(*self.one_of((), (fixed[1], 1, 1), fixed))], None)
         inputs = self.draw(st.permutations([x, other]))
         return self.add(self.one_of("Add", "Sub", "Mul", "Max"), inputs, shape)
 
@@ -91,8 +102,10 @@ class _Network:
 
     def cut(self, x):
         axis, step, shape = self.one_of(0, 1, 2, 3), self.one_of(2, -1), list(self.shapes[x])
-        ends = (0, 99) if step > 0 else (99, -99)
-        shape[axis] = len(range(shape[axis])[::step])
+        ends = (
+            (int(shape[axis] > 1 and self.one_of(0, 1)), 2**40) if step > 0 else (2**40, -(2**40))
+        )
+        shape[axis] = len(range(shape[axis])[ends[0] : ends[1] : step])
         bounds = [self.stored(np.array([number])) for number in (*ends, axis, step)]
         return self.add("Slice", [x, *bounds], shape)
 
@@ -112,29 +125,64 @@ class _Network:
     def softmax(self, x):
         return self.add("Softmax", [x], self.shapes[x], axis=self.one_of(1, 0, 3))
 
+    def reduce(self, x):
+        axes, shape = self.one_of([3], [1], [2, 3], [0, 2]), self.shapes[x]
+        kept = [1 if axis in axes else extent for axis, extent in enumerate(shape)]
+        return self.add(self.one_of("ReduceMean", "ReduceMax"), [x], kept, axes=axes)
+
+    def standardise(self, x):
+        shape, floor = self.shapes[x], self.stored(np.asarray(0.5, self.dtype))
+        centred = self.add("Sub", [x, self.reduce(x)], shape)
+        variance = self.reduce(self.add("Mul", [centred, centred], shape))
+        spread = self.add("Sqrt", [self.add("Add", [variance, floor], None)], None)
+        return self.add("Div", [centred, spread], shape)
+
+    def attend(self, x):
+        *stack, rows, _ = self.shapes[x]
+        x = self.add("Tanh", [x], self.shapes[x])
+        keys = self.add("Transpose", [x], None, perm=[0, 1, 3, 2])
+        scores = self.add("Softmax", [self.add("MatMul", [x, keys], None)], (*stack, rows, rows))
+        return self.add("MatMul", [scores, x], self.shapes[x])
+
+    def scale_by_size(self, x):
+        """A shape that is used as a value."""
+        axis, to = self.stored(np.array(self.one_of(0, 3))), _onnx_type(self.dtype)
+        extent = self.add("Gather", [self.add("Shape", [x], None), axis], None)
+        size = self.add("Sqrt", [self.add("Cast", [extent], None, to=to)], None)
+        return self.add("Div", [x, size], self.shapes[x])
+
 
 _LAYERS = """activate combine convolve convolve_and_normalise activate combine normalise pool join
-transpose cut reshape pad softmax"""
+transpose cut reshape pad softmax reduce standardise attend scale_by_size"""
+_DTYPES = st.sampled_from(["float32", "float64"]).map(np.dtype)
+_onnx_type = helper.np_dtype_to_tensor_dtype
 
 
-@st.composite
-def networks(draw):
-    """A model, and its input."""
-    dtype = np.dtype(draw(st.sampled_from(["float32", "float64"])))
-    shape = tuple(
-        draw(st.sampled_from(options)) for options in [(4, 1, 3), (3, 17), (6, 1), (7, 4)]
-    )
-    network = _Network(draw, dtype, shape)
+def _drawn(draw, network, declared):
     for layer in draw(st.lists(st.sampled_from(_LAYERS.split()), min_size=4, max_size=12)):
         latest = list(network.shapes)[::-1]
         getattr(network, layer)(network.one_of(*latest[:1] * 2 * len(latest), *latest))
     results = list(network.shapes)[1:]
     outputs = {results[-1], *draw(st.lists(st.sampled_from(results), max_size=2))}
-    proto = model(
-        network.nodes,
-        {"x": shape},
-        " ".join(sorted(outputs)),
-        network.weights,
-        dtype=helper.np_dtype_to_tensor_dtype(dtype),
+    names, dtype = " ".join(sorted(outputs)), _onnx_type(network.dtype)
+    return model(network.nodes, {"x": declared}, names, network.weights, dtype=dtype)
+
+
+@st.composite
+def networks(draw):
+    """A model, and its input."""
+    shape = tuple(
+        draw(st.sampled_from(options)) for options in [(4, 1, 3), (3, 17), (6, 1), (7, 4)]
     )
-    return proto, sample(network.random, shape, dtype)
+    network = _Network(draw, draw(_DTYPES), shape)
+    return _drawn(draw, network, shape), sample(network.random, shape, network.dtype)
+
+
+@st.composite
+def dynamic_networks(draw):
+    """A model, and some inputs. The first often has equal extents, and others may have 0 and 1."""
+    network = _Network(draw, draw(_DTYPES), _OPEN_SHAPE)
+    proto = _drawn(draw, network, ["n", 3, *network.one_of(("h", "w"), ("s", "s"), (None, None))])
+    extents, random = [0, 1, 1, *range(2, 10), *range(2, 20)], network.random
+    sizes = [network.one_of((3, 3, 3), (2, 4, 4), (1, 1, 1)), *random.choice(extents, (4, 3))]
+    return proto, [sample(random, (min(n, 3), 3, h, w), network.dtype) for n, h, w in sizes]

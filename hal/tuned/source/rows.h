@@ -38,7 +38,7 @@
 // Both loops have a constant length, so the partial results stay in registers. The last is masked.
 #define EACH_LANE(extent) \
   for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH) EACH_OF(WIDTH)
-#define EACH_LAST_LANE(extent)                                                     \
+#define EACH_LAST_LANE(extent)                                                    \
   for (hal_index left = (extent) % WIDTH, base = (extent) - left; left; left = 0) \
   EACH_OF(WIDTH) if ((int)lane < (int)left)
 #define COMBINE_LANES(result, partial, shared, COMBINE)                          \

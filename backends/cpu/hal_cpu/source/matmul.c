@@ -66,7 +66,8 @@ HAL_FUNCTION void multiply_matrix(job* job, hal_index rows, hal_index first, hal
       const hal_index width = min(block_end - column, PANEL);
       for (hal_index k = 0; k < depth; ++k, to += PANEL) {
         const b_element* from = matrix + k * b->stride[ROWS] + column * b->stride[COLUMNS];
-        if (width < PANEL) UNROLLED (j, TILE_VECTORS) ((vector*)to)[j] = (vector){0};
+        if (width < PANEL)
+          UNROLLED (j, TILE_VECTORS) ((vector*)to)[j] = (vector){0};
         VECTORISED for (hal_index j = 0; j < width; ++j) {
           to[j] = b_load(from + j * b->stride[COLUMNS]);
         }

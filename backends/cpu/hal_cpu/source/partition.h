@@ -2,7 +2,7 @@
 
 enum {
   PARTS_PER_THREAD = 4,   // A thread that falls behind leaves parts for the others to take.
-  LARGEST_PART = 1 << 20  // In iterations. Nothing interrupts a part, so one must not take long.
+  LARGEST_PART = 1 << 20  // In points. Nothing interrupts a part, so one must not take long.
 };
 
 typedef struct {
@@ -20,9 +20,10 @@ static int64_t pieces_of(hal_range axis, int64_t parts, int64_t wanted) {
 
 // The slowest axes are cut first, which keeps inner loops long.
 static partition partition_of(const hal_task* task, int threads) {
-  int64_t iterations = 1, count = 1;
-  for (int axis = 0; axis < task->rank; ++axis) iterations *= task->window[axis].size;
-  const int64_t fewest = (iterations + LARGEST_PART - 1) / LARGEST_PART;
+  int64_t points = 1, count = 1;
+  for (int axis = 0; axis < task->rank; ++axis)
+    points *= task->window[axis].end - task->window[axis].start;
+  const int64_t fewest = (points + LARGEST_PART - 1) / LARGEST_PART;
   const int64_t usual = threads * PARTS_PER_THREAD;
   const int64_t wanted = threads > 1 && usual > fewest ? usual : fewest;
   for (int axis = 0; axis < task->rank; ++axis)

@@ -35,8 +35,7 @@ HAL_FUNCTION void list_pixels(pixel* list, const hal_axis* axes, int step, hal_i
 // neighbouring filters, and stores them.
 HAL_FUNCTION void finish_run(const hal_arguments* args, pixel at, hal_index run, hal_index first,
                              hal_index count, const real* sums, hal_index pitch) {
-  HAL_ROLLED for (hal_index column = at.column; column < at.column + run;
-                    ++column, sums += pitch) {
+  HAL_ROLLED for (hal_index column = at.column; column < at.column + run; ++column, sums += pitch) {
     VECTORISED for (hal_index k = 0; k < count; ++k)
         hal_finish(args, (const hal_index[]){at.image, first + k, at.row, column}, sums[k]);
   }

@@ -1,0 +1,120 @@
+"""One executable serves many shapes, and a result never depends on those seen before."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import hal
+from arrays import assert_close, sample
+from hal.function import executor
+from memory import in_use
+from models import model, node, onnx_runtime
+
+WIDTH, HEADS = 24, 3
+
+
+def layer_norm(x, y):
+    return [
+        node("ReduceMean", x, f"{y}_mean", axes=[-1]),
+        node("Sub", f"{x} {y}_mean", f"{y}_centred"),
+        node("Pow", f"{y}_centred two", f"{y}_square"),
+        node("ReduceMean", f"{y}_square", f"{y}_variance", axes=[-1]),
+        node("Add", f"{y}_variance half", f"{y}_safe"),
+        node("Sqrt", f"{y}_safe", f"{y}_spread"),
+        node("Div", f"{y}_centred {y}_spread", y),
+    ]
+
+
+@pytest.fixture
+def encoder(random):
+    """A transformer's layer, as PyTorch exports it."""
+    nodes = [
+        node("Shape", "x", "leading", end=2),
+        node("Concat", "leading heads", "by_head", axis=0),
+        node("Shape", "x", "shape"),
+    ]
+    for name, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items():
+        nodes += [
+            node("MatMul", f"x w{name}", f"{name}0"),
+            node("Add", f"{name}0 bias", f"{name}1"),
+            node("Reshape", f"{name}1 by_head", f"{name}2"),
+            node("Transpose", f"{name}2", name, perm=order),
+        ]
+    nodes += [
+        node("MatMul", "q k", "scores"),
+        node("Div", "scores two", "scaled"),
+        node("Softmax", "scaled", "attention"),
+        node("MatMul", "attention v", "mixed"),
+        node("Transpose", "mixed", "by_token", perm=[0, 2, 1, 3]),
+        node("Reshape", "by_token shape", "joined"),
+        node("MatMul", "joined wq", "projected"),
+        node("Add", "projected x", "attended"),
+        *layer_norm("attended", "middle"),
+        node("MatMul", "middle wk", "wide"),
+        node("Div", "wide two", "narrowed"),
+        node("Erf", "narrowed", "erf"),
+        node("Add", "erf half", "gate"),
+        node("Mul", "wide gate", "gelu"),
+        node("MatMul", "gelu wv", "narrow"),
+        node("Add", "narrow middle", "fed"),
+        *layer_norm("fed", "y"),
+    ]
+    weights = {f"w{name}": sample(random, (WIDTH, WIDTH)) / 4 for name in "qkv"}
+    weights |= {"bias": sample(random, WIDTH), "heads": [HEADS, WIDTH // HEADS]}
+    weights |= {"two": np.float32(2), "half": np.float32(0.5)}
+    return model(nodes, {"x": ["batch", "length", WIDTH]}, weights=weights)
+
+
+def test_new_lengths_are_bound_and_not_compiled(compiling_device, encoder, random, monkeypatch):
+    function = hal.load(encoder, compiling_device)
+    function.evaluate({"x": sample(random, (1, 9, WIDTH))})
+    programs = compiling_device.program_count
+    monkeypatch.setattr(executor, "compile_model", None)
+    monkeypatch.setattr(compiling_device, "configure", None)
+    for length in (HEADS, WIDTH // HEADS, WIDTH, 2, 31):
+        feeds = {"x": sample(random, (1, length, WIDTH))}
+        assert_close(function.evaluate(feeds)["y"], onnx_runtime(encoder, feeds)["y"])
+    assert compiling_device.program_count == programs
+
+
+def test_a_transformers_layer_is_eleven_launches(encoder, random):
+    with hal.load(encoder, "cpu")._executor.acquire({"x": sample(random, (1, 9, WIDTH))}) as plan:
+        assert sum(len(kernel.launches) for kernel in plan.kernels) == 11
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("a", "a"), (None, None)])
+def test_extents_that_are_equal_at_first_may_differ_later(device, random, names):
+    nodes = [node("Transpose", "x", "t"), node("MatMul", "x t", "g"), node("Softmax", "g", axis=0)]
+    function = hal.load(model(nodes, {"x": names}), device)
+    for shape in [(4, 4), (4, 6), (6, 4), (1, 1), (5, 1), (0, 3), (3, 3)]:
+        feeds, proto = {"x": sample(random, shape)}, model(nodes, {"x": shape})
+        assert_close(function.evaluate(feeds)["y"], onnx_runtime(proto, feeds)["y"])
+
+
+def test_an_extent_of_one_broadcasts_after_one_that_did_not(device):
+    function = hal.load(model([node("Add", "a b")], {"a": ["m"], "b": ["n"]}), device)
+
+    def add(a, b):
+        return function.evaluate({"a": a, "b": b})["y"].tolist()
+
+    assert add([1, 2], [10, 20]) == [11, 22]
+    assert add([1, 2], [10]) == [11, 12]
+    with pytest.raises(hal.ShapeError, match=r"\(2,\) and \(3,\) cannot be broadcast"):
+        add([1, 2], [10, 20, 30])
+    assert add([1, 2, 3], [10, 20, 30]) == [11, 22, 33]
+
+
+def test_memory_stays_flat_over_many_shapes(random):
+    nodes = [node("Softmax", "x", "s"), node("Transpose", "s", "t"), node("MatMul", "s t")]
+    function = hal.load(model(nodes, {"x": ["rows", "columns"]}), "cpu")
+    ones, shapes = np.ones((102, 102), "f"), random.permutation(list(np.ndindex(100, 100))) + 2
+
+    def held_after(some):
+        for rows, columns in some:
+            function.evaluate({"x": ones[:rows, :columns]})
+        return in_use(function.device), len(gc.get_objects())
+
+    early, late = held_after([ones.shape, *shapes[:3000]]), held_after(shapes[3000:])
+    assert late[0] == early[0]
+    assert late[1] < early[1] + 100
