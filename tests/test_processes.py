@@ -31,14 +31,14 @@ ENDLESS = {
 }
 INTERRUPTED = """
     import os, signal, threading, numpy as np, hal
-    from hal.core.commands import CommandList
+    from hal.runtime.plan import Plan
 
-    def replay(self, replay=CommandList.replay):
+    def start(self, feeds, start=Plan.start):
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
-        replay(self)
+        start(self, feeds)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    function, CommandList.replay = hal.load("endless.onnx", "cpu"), replay
+    function, Plan.start = hal.load("endless.onnx", "cpu"), start
     try:
         function.evaluate({one.name: np.zeros(one.shape, one.dtype) for one in function.inputs})
     except KeyboardInterrupt:

@@ -165,6 +165,16 @@ class Device(ABC):
 
         return replay
 
+    def record_template(
+        self, launches: Sequence[tuple[Program, slice, slice, tuple[Any, ...]]]
+    ) -> Callable[[bytes], Replay] | None:
+        """Prepare launches for many sets of sizes, if that is quicker than recording them for each.
+
+        Each is a program, the places of its packed window and of its values, and its buffers. The
+        result takes the bytes in which those places lie.
+        """
+        return None
+
     def uploader(self, tensor: Tensor, queue: Queue) -> Callable[[Array], None]:
         """A function that writes host arrays to a contiguous tensor, before later work on `queue`.
 

@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -56,6 +56,21 @@ class Guards(Expression):
 
     def __init__(self, expected: tuple[tuple[Expression, Any], ...]) -> None:
         self.expected = expected
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[Expression, Any]]) -> Guards:
+        """Of the bounds on one side of a value, only the tightest is kept."""
+        kept: dict[Hashable, tuple[Any, Any]] = {}
+        for expression, value in pairs:
+            match expression:
+                case Formula(function=operator.lt, arguments=(subject, bound)):
+                    earlier, _ = kept.setdefault((subject, value), (expression, value))
+                    if (bound < earlier.arguments[1]) == value:
+                        kept[subject, value] = (expression, value)
+                case _:
+                    kept[expression] = (expression, value)
+        expected = tuple(kept.values())
+        return interned((cls, expected), lambda: cls(expected))
 
     def evaluate(self, sizes: Sizes) -> bool:
         return all(sizes[expression] == value for expression, value in self.expected)
@@ -107,18 +122,7 @@ class Assuming:
 
     @property
     def guards(self) -> Guards:
-        """Of the bounds on one side of a value, only the tightest is kept."""
-        kept: dict[Hashable, tuple[Any, Any]] = {}
-        for expression, value in self.asked.items():
-            match expression:
-                case Formula(function=operator.lt, arguments=(subject, bound)):
-                    earlier, _ = kept.setdefault((subject, value), (expression, value))
-                    if (bound < earlier.arguments[1]) == value:
-                        kept[subject, value] = (expression, value)
-                case _:
-                    kept[expression] = (expression, value)
-        expected = tuple(kept.values())
-        return interned((Guards, expected), lambda: Guards(expected))
+        return Guards.of(self.asked.items())
 
 
 def variable(name: str) -> Formula:

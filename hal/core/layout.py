@@ -122,7 +122,7 @@ class Layout:
         start, end = self.bounds
         return end - start == self.nbytes and not self.may_repeat
 
-    @property
+    @cached_property
     def is_contiguous(self) -> bool:
         """Whether the layout is dense and in C order."""
         return not self.size or self._long_axes == Layout.dense(self.shape, self.dtype)._long_axes

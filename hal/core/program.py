@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from hal.core.pool import Allocation
@@ -20,8 +20,6 @@ class Arguments:
     """The native buffer of each tensor."""
     values: bytes
     """The `hal_values` structure: offsets, shapes, strides and scalars."""
-    cache: dict[Any, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
-    """For a backend's own form of `buffers`. Launches that differ only in their sizes share it."""
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,10 @@ class Window:
         return f"Window({', '.join(str(tuple(axis)) for axis in self.axes)})"
 
 
+def unpacked(packed: bytes) -> Window:
+    return Window(*(Axis(*numbers[:3]) for numbers in struct.iter_unpack("4q", packed)))
+
+
 def _as_window_axis(numbers: Sequence[int]) -> Axis:
     if not isinstance(numbers, Axis):
         numbers = as_integers(numbers, "a window's bound")

@@ -1,16 +1,19 @@
 """One caller's memory."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from hal.core.block import Block
-from hal.core.expression import Sizes
 from hal.core.guard import blaming
 from hal.core.pool import Allocation
-from hal.core.program import Arguments, Launch
+from hal.core.program import Arguments, Launch, Replay
 from hal.core.queue import Queue
-from hal.runtime.lowering import Variant
+from hal.core.window import unpacked
+from hal.runtime.lowering import LaunchTemplate
+from hal.runtime.specialization import Specialization
 
 
 class Arena:
@@ -22,7 +25,8 @@ class Arena:
         self.occupant: object = None
         """Stands for the plan whose tables are in their slots."""
         self._capacities: dict[int, int] = {}
-        self._buffers: WeakKeyDictionary[Variant, list[Arguments]] = WeakKeyDictionary()
+        self._recorders: WeakKeyDictionary[Specialization, Callable[[bytes], Replay] | None]
+        self._recorders = WeakKeyDictionary()
 
     def lacking(self, needs: Mapping[int, int]) -> dict[int, int]:
         return {slot: n for slot, n in needs.items() if n > self._capacities.get(slot, -1)}
@@ -30,7 +34,7 @@ class Arena:
     def grow(self, needs: Mapping[int, int], label: Callable[[int], str]) -> None:
         """No earlier plan can run afterwards."""
         device, self.occupant = self.queue.device, None
-        self._buffers.clear()
+        self._recorders.clear()
         for slot, nbytes in needs.items():
             # Sizes that creep up, as a decoder's do, would otherwise move at each step.
             ample = min(self._capacities.pop(slot, 0) * 5 // 4, device.largest_buffer)
@@ -41,15 +45,25 @@ class Arena:
             block.allocation.use_on(self.queue)
             self._capacities[slot] = block.size
 
-    def launches(self, variant: Variant, sizes: Sizes) -> list[Launch]:
-        templates, launches = variant.launches or (), []
-        if (placed := self._buffers.get(variant)) is None:
-            placed = [Arguments(tuple(map(self._handle, one.buffers)), b"") for one in templates]
-            self._buffers[variant] = placed
-        for (program, window, values, _), like in zip(templates, placed, strict=True):
-            arguments = Arguments(like.buffers, sizes[values], cache=like.cache)
-            launches.append(Launch(program, sizes[window], arguments))
-        return launches
+    def launches(self, chosen: Specialization, table: bytes) -> list[list[Launch]]:
+        """Of each step."""
+
+        def launch(template: LaunchTemplate, window: slice, values: slice) -> Launch:
+            arguments = Arguments(tuple(map(self._handle, template.buffers)), table[values])
+            return Launch(template.program, window_of(table[window]), arguments)
+
+        window_of = functools.cache(unpacked)
+        return [list(itertools.starmap(launch, own)) for own in chosen.launches]
+
+    def recorder(self, chosen: Specialization) -> Callable[[bytes], Replay] | None:
+        """What makes a replay of all launches from their table, if the device has such a thing."""
+        if chosen not in self._recorders and not chosen.pending:
+            launches = [
+                (template.program, window, values, tuple(map(self._handle, template.buffers)))
+                for template, window, values in itertools.chain(*chosen.launches)
+            ]
+            self._recorders[chosen] = self.queue.device.record_template(launches)
+        return self._recorders.get(chosen)
 
     def _handle(self, place: int | Allocation) -> Any:
         if isinstance(place, int):

@@ -4,14 +4,16 @@ from functools import partial
 
 from hal.core.expression import Guards, Sizes
 from hal.core.locks import Lock
+from hal.core.symbol import formula_for
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
 from hal.runtime.fallback import Fallback
 from hal.runtime.lowering import Variant, lower
 from hal.runtime.memory import MemoryPlan
+from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
 
-_VARIANTS_KEPT = 16  # For each step.
+_KEPT = 16  # Specializations, and variants of each step.
 
 
 class Executable:
@@ -33,31 +35,31 @@ class Executable:
         self.constants, self.fallback = constants, fallback
         self.labels = [step.label for step in graph.steps]
         self.tables = [storage for storage in memory.slots if storage.formula]
+        self.host_checks = [
+            (one, formula_for(one.symbol)) for one in graph.checks if one.symbol.storage.is_on_host
+        ]
+        self.device_checks = [one for one in graph.checks if not one.symbol.storage.is_on_host]
         self._variants: list[tuple[Variant, ...]] = [()] * len(graph.steps)
+        self._specializations: tuple[Specialization, ...] = ()
         self._lowering = Lock()
 
-    def variants(self, sizes: Sizes) -> list[Variant]:
-        """Of each step."""
-        if None in (found := self._found(sizes)):
-            with self._lowering:
-                found = self._found(sizes)
-                missing = [k for k, one in enumerate(found) if one is None]
-                # Compilers run outside the GIL, so the programs compile side by side.
-                side_by_side([partial(self._add, number, sizes, found) for number in missing])
-        return list(filter(None, found))
+    def specialization(self, sizes: Sizes) -> Specialization:
+        for known in self._specializations:
+            if sizes[known.guards]:
+                return known
+        with self._lowering:
+            found = self._found(sizes)
+            missing = [k for k, one in enumerate(found) if one is None]
+            # Compilers run outside the GIL, so the programs compile side by side.
+            side_by_side([partial(self._add, number, sizes, found) for number in missing])
+            new = Specialization(list(filter(None, found)), self.labels)
+            self._specializations = (new, *self._specializations)[:_KEPT]
+        return new
 
     def _found(self, sizes: Sizes) -> list[Variant | None]:
-        found: list[Variant | None] = []
-        for variants in self._variants:
-            for variant in variants:
-                if sizes[variant.guards]:
-                    found.append(variant)
-                    break
-            else:
-                found.append(None)
-        return found
+        return [next((x for x in own if sizes[x.guards]), None) for own in self._variants]
 
     def _add(self, number: int, sizes: Sizes, found: list[Variant | None]) -> None:
         variant = lower(self.graph.steps[number], self.memory.slots, self.constants, sizes)
-        self._variants[number] = (variant, *self._variants[number])[:_VARIANTS_KEPT]
+        self._variants[number] = (variant, *self._variants[number])[:_KEPT]
         found[number] = variant

@@ -17,13 +17,12 @@ class Instance:
         """For its owner to keep recent ones in. They are dropped when a buffer moves."""
 
     def bind(self, executable: Executable, sizes: Sizes) -> Plan:
-        variants, memory = executable.variants(sizes), executable.memory
+        chosen, memory = executable.specialization(sizes), executable.memory
         needs, labels = dict(enumerate(map(sizes.concrete, memory.sizes))), {}
-        for variant, label in zip(variants, executable.labels, strict=True):
-            for number, nbytes in enumerate(variant.scratch):
-                if sizes[nbytes] > needs.get(~number, -1):
-                    needs[~number], labels[~number] = sizes[nbytes], label
+        for (slot, nbytes), label in chosen.scratch.items():
+            if sizes[nbytes] > needs.get(slot, -1):
+                needs[slot], labels[slot] = sizes[nbytes], label
         if lacking := self._arena.lacking(needs):
             self.plans.clear()
             self._arena.grow(lacking, lambda slot: labels.get(slot) or memory.labels[slot])
-        return Plan(executable, variants, sizes, self._arena)
+        return Plan(executable, chosen, sizes, self._arena)

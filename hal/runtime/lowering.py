@@ -1,6 +1,5 @@
 """Choosing a step's kernel for symbolic sizes, and writing its launches down as data."""
 
-import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,15 +19,15 @@ from hal.core.problem import Problem, Stage
 from hal.core.program import BoundArguments, Launch, Program
 from hal.core.symbol import Storage, Symbol
 from hal.core.tensor import Tensor
-from hal.core.window import Axis, Window
 from hal.graph.constants import Constants
 from hal.graph.graph import Step
 
 
 class LaunchTemplate(NamedTuple):
     program: Program
-    window: Formula
-    values: Formula
+    window: tuple[int, ...]
+    values: tuple[int, ...]
+    """The words of each, which may be symbolic."""
     buffers: tuple[int | Allocation, ...]
     """Slots of the arena, where scratch memory has the negative ones, and frozen weights."""
 
@@ -38,7 +37,6 @@ class Variant:
     """How a step runs at the sizes for which the guards hold."""
 
     guards: Guards
-    name: str = ""
     launches: tuple[LaunchTemplate, ...] | None = None
     """None if its kernel needs real tensors, and so is configured for each set of sizes."""
     scratch: tuple[Formula, ...] = ()
@@ -69,7 +67,7 @@ def lower(step: Step, slots: Mapping[Storage, int], constants: Constants, sizes:
         with suppress(UnsupportedError, dispatch.NeedsTensors):  # The real problem will tell.
             kernel = dispatch.build(problem_of(step, tensor, scratch), None)
             if (launches := _templates(kernel)) is not None:
-                return Variant(assumed.guards, kernel.name, launches, tuple(scratch.sizes))
+                return Variant(assumed.guards, launches, tuple(scratch.sizes))
         return Variant(assumed.guards)
 
 
@@ -103,11 +101,7 @@ def _template(launch: Launch) -> LaunchTemplate | None:
         return None
     return LaunchTemplate(
         program,
-        formula(_window, *(number for axis in window for number in axis)),
-        formula(struct.pack, f"{len(arguments.words)}q", *arguments.words),
+        tuple(number for axis in window for number in (*axis, axis.size)),
+        arguments.words,
         tuple(x.place if isinstance(x, Placeholder) else x for x in arguments.allocations),
     )
-
-
-def _window(*numbers: int) -> Window:
-    return Window(*map(Axis, numbers[::3], numbers[1::3], numbers[2::3]))

@@ -1,7 +1,7 @@
 """An executable, bound to one set of sizes and to an arena."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hal.core.caching import cached_property
 from hal.core.commands import CommandList
@@ -10,13 +10,15 @@ from hal.core.expression import Assuming, Sizes
 from hal.core.guard import Guard, blaming
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
-from hal.core.symbol import Symbol, formula_for
+from hal.core.program import Launch
+from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.graph.concrete import Concrete
 from hal.graph.graph import Graph, Step
 from hal.runtime.arena import Arena
 from hal.runtime.executable import Executable
-from hal.runtime.lowering import Variant, problem_of
+from hal.runtime.lowering import problem_of
+from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
 
 
@@ -24,28 +26,21 @@ class Plan:
     """It runs on the arena's queue, for one caller at a time."""
 
     def __init__(
-        self, executable: Executable, variants: Sequence[Variant], sizes: Sizes, arena: Arena
+        self, executable: Executable, chosen: Specialization, sizes: Sizes, arena: Arena
     ) -> None:
-        self.executable, self.variants, self.queue = executable, variants, arena.queue
+        self.executable, self.queue = executable, arena.queue
         self._sizes, self._arena, self._token = sizes, arena, object()
+        self._chosen = chosen  # Its launches hold their weights.
         graph, device = executable.graph, arena.queue.device
         self._guard = Guard(device.info.spec)
         self._workspace: dict[tuple[Layout, ...], tuple[Tensor, ...]] = {}
         self.concrete = Concrete(sizes)
 
-        for check in graph.checks:
-            if check.symbol.storage.is_on_host:
-                with blaming(check.label), Assuming(sizes):
-                    check.verify(sizes[formula_for(check.symbol)])
-        self._checks = [
-            (check, self.tensor(check.symbol))
-            for check in graph.checks
-            if not check.symbol.storage.is_on_host
-        ]
-        pending = [step for step, one in zip(graph.steps, variants, strict=True) if not one.name]
-        kernels = iter(self._configured(pending))
-        work = [arena.launches(one, sizes) if one.name else next(kernels) for one in variants]
-        self._commands = CommandList(work, self.queue, executable.labels)
+        for check, values in executable.host_checks:
+            with blaming(check.label), Assuming(sizes):
+                check.verify(sizes[values])
+        self._checks = [(check, self.tensor(check.symbol)) for check in executable.device_checks]
+        self._replay = self._recorded(chosen)
         self._inputs = {name: self.tensor(symbol) for name, symbol in graph.inputs.items()}
         self.outputs = {name: self.tensor(symbol) for name, symbol in graph.outputs.items()}
         self._uploaders = {
@@ -67,7 +62,7 @@ class Plan:
                     self.copy(feed, self._inputs[name])
                 else:
                     self._uploaders[name](feed)
-        self._commands.replay()
+        self._replay()
         for check, tensor in self._checks:
             self.queue.synchronize()
             with blaming(check.label), self._guard, Assuming(self._sizes):
@@ -110,6 +105,16 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         """One for each step, configured anew, to be timed or checked one at a time."""
         return self._configured(self.executable.graph.steps)
+
+    def _recorded(self, chosen: Specialization) -> Callable[[], None]:
+        table, steps = chosen.table(self._sizes), self.executable.graph.steps
+        if recorder := self._arena.recorder(chosen):
+            return functools.partial(recorder(table), self.queue)
+        work: list[Kernel | list[Launch]] = [*self._arena.launches(chosen, table)]
+        kernels = self._configured([steps[number] for number in chosen.pending])
+        for number, kernel in zip(chosen.pending, kernels, strict=True):
+            work[number] = kernel
+        return CommandList(work, self.queue, self.executable.labels).replay
 
     def _configured(self, steps: Sequence[Step]) -> list[Kernel]:
         return side_by_side([functools.partial(self._configure, step) for step in steps])

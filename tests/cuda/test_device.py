@@ -75,7 +75,7 @@ def test_plan_replays_as_one_graph_that_outlives_the_garbage(cuda, image, monkey
     np.testing.assert_array_equal(scores(function, image), expected)
     assert all(np.isnan(x.numpy()).all() for x in clutter)
     (plan,) = function._executor._idle[0].plans.values()
-    assert len(plan._commands._replays) == 1
+    assert len(plan._replay.__self__._replays) == 1
 
 
 @pytest.mark.parametrize("is_foreign", [False, True])

@@ -1,6 +1,6 @@
 """The `cpu` device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import hal
 from hal.backend import (
@@ -16,7 +16,7 @@ from hal.backend import (
 )
 from hal_cpu.compiler import Compiler
 from hal_cpu.processor import Vectors, cache_size, processor_name, thread_count
-from hal_cpu.runtime import ThreadPool
+from hal_cpu.runtime import Template, ThreadPool
 
 
 class CpuBackend(Backend):
@@ -50,3 +50,6 @@ class CpuDevice(HostDevice):
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         return self._thread_pool.record(launches)
+
+    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes], Replay]:
+        return self._thread_pool.record_template(launches)

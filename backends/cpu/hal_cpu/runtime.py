@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import cffi
 
 import hal
 from hal.backend import Arguments, Array, Launch, Program, Replay, read_source
 from hal_cpu.compiler import Compiler
+
+Template: TypeAlias = tuple[Program, slice, slice, tuple[Any, ...]]
 
 
 @functools.cache
@@ -55,25 +57,33 @@ class ThreadPool:
         return CpuProgram(self, library.hal_entry_point(self._library.hal_thread_scratch))
 
     def record(self, launches: Sequence[Launch]) -> Replay:
+        table = bytearray()
+
+        def placed(words: bytes) -> slice:
+            table.extend(bytes(-len(table) % 8) + words)
+            return slice(len(table) - len(words), len(table))
+
+        templates = [
+            (program, placed(window.packed), placed(arguments.values), arguments.buffers)
+            for program, window, arguments in launches
+        ]
+        return self.record_template(templates)(bytes(table))
+
+    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes], Replay]:
         """The launches as an array that C runs through, pausing only to let Ctrl-C in."""
         ffi, described = _ffi(), []
-        # The layers of a model repeat the same few windows and values.
-        pointer = functools.cache(functools.partial(ffi.from_buffer, "hal_range[]"))
-        for program, window, arguments in launches:
+        for program, window, values, buffers in launches:
             assert isinstance(program, CpuProgram)
-            if (buffers := arguments.cache.get(self)) is None:
-                buffers = ffi.new("void*[]", list(map(_pointer, arguments.buffers)))
-                buffers = arguments.cache.setdefault(self, buffers)
-            axes, values = pointer(window.packed), pointer(arguments.values)
-            described.append((program.entry, axes, len(axes), values, buffers))
+            pointers = ffi.new("void*[]", list(map(_pointer, buffers)))
+            described.append((program.entry, window.start, window.stop, values.start, pointers))
         tasks, count = ffi.new("hal_task[]", described), len(described)
 
-        def replay(queue: hal.Queue, _keep_alive: object = (described, tuple(launches))) -> None:
-            progress = self._library.hal_run(tasks, count, self.threads, (0, 0))
+        def replay(table: bytes, queue: hal.Queue, _alive: object = (described, launches)) -> None:
+            progress = self._library.hal_run(tasks, count, table, self.threads, (0, 0))
             while progress.task < count:
-                progress = self._library.hal_run(tasks, count, self.threads, progress)
+                progress = self._library.hal_run(tasks, count, table, self.threads, progress)
 
-        return replay
+        return lambda table: functools.partial(replay, table)
 
 
 class CpuProgram(Program):

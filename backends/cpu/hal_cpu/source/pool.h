@@ -1,14 +1,8 @@
 // The thread pool's interface. cffi reads this file too, so it has no preprocessor lines.
 
 typedef struct {
-  int64_t start, end, step, size;
-} hal_range;
-
-typedef struct {
   void (*entry)(const void* window, const void* values, void* const* buffers);
-  const hal_range* window;  // Its parts may run in any order and at the same time.
-  int64_t rank;
-  const void* values;
+  int64_t window, window_end, values;  // Places in the table of arguments, in bytes.
   void* const* buffers;
 } hal_task;
 
@@ -18,7 +12,7 @@ typedef struct {
 
 // Runs the tasks one after another on up to `threads` threads, of which the caller is one. It goes
 // on from `from` to the end, unless that takes so long that Python should look for signals.
-hal_progress hal_run(const hal_task* tasks, int64_t count, int threads, hal_progress from);
+hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads, hal_progress from);
 
 // See scratch.h.
 void* hal_thread_scratch(void);
