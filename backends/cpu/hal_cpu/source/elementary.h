@@ -2,12 +2,19 @@
 // library would not. Each is within 5 units in the last place. The polynomials are least-squares
 // fits of the relative error, with the lowest power first.
 
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define HAL_FMA __builtin_fmaf
+#else
+#define HAL_FMA(a, b, c) ((a) * (b) + (c))
+#endif
+
 #define HAL_POLYNOMIAL(x, ...) \
   hal_polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
 
 HAL_FUNCTION float hal_polynomial(float x, const float* coefficients, int count) {
   float sum = coefficients[count - 1];
-  HAL_UNROLL for (int power = count - 2; power >= 0; --power) sum = sum * x + coefficients[power];
+  HAL_UNROLL for (int power = count - 2; power >= 0; --power) sum =
+      HAL_FMA(sum, x, coefficients[power]);
   return sum;
 }
 
@@ -17,8 +24,9 @@ HAL_FUNCTION float hal_power_of_two(int32_t exponent) {
 
 // e^r - 1, for |r| up to ln(2) / 2.
 HAL_FUNCTION float hal_small_expm1(float r) {
-  return r +
-         r * r * HAL_POLYNOMIAL(r, 0.5f, 0.16666578f, 0.041666944f, 0.008363199f, 0.0013893844f);
+  const float bend =
+      HAL_POLYNOMIAL(r, 0.5f, 0.16666578f, 0.041666944f, 0.008363199f, 0.0013893844f);
+  return HAL_FMA(r * r, bend, r);
 }
 
 // scale * e^(x + rest), for a small `rest` that x is too large to hold.
@@ -26,17 +34,17 @@ HAL_FUNCTION float hal_scaled_exp(float scale, float x, float rest) {
   x = x < -110 ? -110 : x;
   x = x > 90 ? 90 : x;
   // Floats of this size are integers, so adding it rounds, and leaves the integer in the low bits.
-  const c_float_bits rounder = {0x1.8p23f}, rounded = {x * 1.442695f + rounder.number};
+  const c_float_bits rounder = {0x1.8p23f}, rounded = {HAL_FMA(x, 1.442695f, rounder.number)};
   const float n = rounded.number - rounder.number;
   // ln 2 is in two parts, of which the first is short enough for its product to be exact.
-  const float r = x - n * 0x1.62ep-1f - n * 3.1946183e-5f + rest;
+  const float r = HAL_FMA(n, -3.1946183e-5f, HAL_FMA(n, -0x1.62ep-1f, x)) + rest;
   // 2^n is in two parts as well, since it may be beyond the normal floats.
   const int32_t exponent = (int32_t)(rounded.bits - rounder.bits), half = exponent >> 1;
   return scale * (1 + hal_small_expm1(r)) * hal_power_of_two(half) *
          hal_power_of_two(exponent - half);
 }
 
-HAL_FUNCTION float hal_exp(float x) { return hal_scaled_exp(1, x, 0); }
+HAL_FUNCTION float hal_exp(float x) { return hal_scaled_exp(1, x, -0.f); }
 
 HAL_FUNCTION float hal_expm1(float x) {
   return copysignf(fabsf(x) < 0.347f ? hal_small_expm1(x) : hal_exp(x) - 1, x);
@@ -79,7 +87,11 @@ HAL_FUNCTION float hal_erfc(float x) {
 HAL_FUNCTION float hal_erf(float x) {
   const float slope = HAL_POLYNOMIAL(x * x, 1.1283791f, -0.37612626f, 0.112835824f, -0.026853692f,
                                      0.005188099f, -0.0008008189f, 7.847259e-05f);
-  return fabsf(x) < 1 ? x * slope : copysignf(1 - hal_erfc(fabsf(x)), x);
+  // From 1 to 4, the fourth root of erfc is smooth enough to need no exponential.
+  const float root = HAL_POLYNOMIAL((fabsf(x) > 4 ? 4 : fabsf(x)) - 1, 0.6297695f, -0.4154863f,
+                                    0.004333957f, 0.050767686f, -0.003638983f, -0.005593429f,
+                                    0.0013895851f, 3.0433664e-06f, -2.2759159e-05f);
+  return fabsf(x) < 1 ? x * slope : copysignf(HAL_FMA(-root * root, root * root, 1), x);
 }
 
 #undef exp

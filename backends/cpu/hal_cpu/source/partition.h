@@ -29,14 +29,13 @@ static partition partition_of(const hal_task* task, const char* table, int threa
   const range* window = (const range*)(table + task->window);
   const int64_t rank = (task->window_end - task->window) / sizeof(range);
   int64_t points = 1, count = 1;
-  for (int axis = 0; axis < rank; ++axis)
-    points *= window[axis].end - window[axis].start;
+  for (int axis = 0; axis < rank; ++axis) points *= window[axis].end - window[axis].start;
   const int64_t fewest = (points + LARGEST_PART - 1) / LARGEST_PART;
   const int64_t usual = threads * PARTS_PER_THREAD;
   const int64_t wanted = threads > 1 && usual > fewest ? usual : fewest;
-  for (int axis = 0; axis < rank; ++axis)
-    count *= pieces_of(window[axis], count, wanted);
-  return (partition){task, window, table + task->values, rank, wanted, count, fewest > usual ? usual : count};
+  for (int axis = 0; axis < rank; ++axis) count *= pieces_of(window[axis], count, wanted);
+  return (partition){task,   window, table + task->values,          rank,
+                     wanted, count,  fewest > usual ? usual : count};
 }
 
 static void run_part(const partition* whole, int64_t number) {
@@ -48,8 +47,8 @@ static void run_part(const partition* whole, int64_t number) {
     slower *= pieces;
     const int64_t piece = number / (whole->count / slower) % pieces;
     const int64_t first = all.size * piece / pieces, end = all.size * (piece + 1) / pieces;
-    part[axis] = (range){all.start + first * all.step,
-                             least(all.start + end * all.step, all.end), all.step, end - first};
+    part[axis] = (range){all.start + first * all.step, least(all.start + end * all.step, all.end),
+                         all.step, end - first};
   }
   whole->task->entry(part, whole->values, whole->task->buffers);
 }

@@ -118,7 +118,8 @@ static void run_shared(const partition* parts, int64_t first, int64_t count, int
   for (unsigned turn = 0; unfinished; ++turn) spin(turn);
 }
 
-hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads, hal_progress at) {
+hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads,
+                     hal_progress at) {
   const int64_t deadline = nanoseconds() + TURN_NANOSECONDS;
   while (at.task < count) {
     const partition parts = partition_of(tasks + at.task, table, threads);

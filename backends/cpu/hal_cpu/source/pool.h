@@ -12,7 +12,8 @@ typedef struct {
 
 // Runs the tasks one after another on up to `threads` threads, of which the caller is one. It goes
 // on from `from` to the end, unless that takes so long that Python should look for signals.
-hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads, hal_progress from);
+hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads,
+                     hal_progress from);
 
 // See scratch.h.
 void* hal_thread_scratch(void);
