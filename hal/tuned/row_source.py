@@ -25,6 +25,9 @@ class Lanes:
     mode: Literal["ALONG", "ACROSS", "GROUP"]
     axis: int
     width: int
+    row_axis: int
+    rows: int = 1
+    """How many neighbours along that axis are taken together."""
 
 
 class RowWriter:
@@ -72,8 +75,7 @@ class RowWriter:
         else:
             yield " ".join(f"HAL_FOR({loop}, i{axis})" for loop, axis in enumerate(self.kept))
         yield "{"
-        if mode == "ACROSS":
-            yield f"const hal_index base = i{self._lanes.axis} * WIDTH;"
+        yield f"const hal_index first = i{self._lanes.row_axis} * ROWS;"
         for depth in range(max(self._depths) + 1):
             yield from self._for_the_row(depth)
             yield from self._pass(depth)
@@ -85,7 +87,7 @@ class RowWriter:
         yield from (
             f"FOR_ROWS({source.type(k)}, row{k});" for k in due if k not in self._reductions
         )
-        yield f"EACH_ROW({self._extent(self._lanes.axis)}) {{"
+        yield f"EACH_ROW({self._extent(self._lanes.row_axis)}) {{"
         yield self._point(of_row=True)
         for k in due:
             if k in self._reductions and self._reductions[k].traits["is_mean"]:
@@ -101,11 +103,12 @@ class RowWriter:
         written = [k for _, k in self._results if self._depths[k] == depth and not self._of_row[k]]
         if not due and not written:
             return
+        yield from (f"FOR_ROWS({source.type(k)}, row{k});" for k in due)
+        yield f"EACH_ROW_IN_TURN({self._extent(lanes.row_axis)}) {{"
         for k in due:
             kind, layout = source.type(k), source.layouts[k]
             source.scalars[f"identity{k}"] = layout.dtype.type(self._reductions[k].identity(layout))
             yield f"PARTIALS({kind}, total{k}); PARTIALS({kind}, carry{k});"
-            yield f"FOR_ROWS({kind}, row{k});"
             yield f"EACH_PARTIAL PARTIAL(total{k}) = identity{k};"
             if self._is_carried(k):
                 yield f"EACH_PARTIAL PARTIAL(carry{k}) = 0;"
@@ -113,27 +116,38 @@ class RowWriter:
             if axis != lanes.axis:
                 yield f"for (hal_index i{axis} = 0; i{axis} < {self._extent(axis)}; ++i{axis})"
         yield "{"
-        for loop in ["EACH_LANE", *["EACH_LAST_LANE"] * (lanes.mode == "ALONG")]:
-            yield f"{loop}({self._extent(lanes.axis)}) {{"
+        extent = self._extent(lanes.axis)
+        loops = {f"EACH_LANE({extent})": "1"}
+        if lanes.mode == "ALONG":
+            loops[f"EACH_LAST_LANE({extent})"] = "(int)lane >= repeated"
+        for loop, is_fresh in loops.items():
+            yield f"{loop} {{ const bool is_fresh = {is_fresh};"
             yield from self._for_a_point(depth, due, written)
             yield "}"
         yield "}"
         yield from (f"COMBINE_LANES(row{k}, total{k}, shared{k}, COMBINE{k})" for k in due)
+        yield "}"
 
     def _for_a_point(self, depth: int, due: Sequence[int], written: Sequence[int]) -> Iterator[str]:
         source = self.source
         yield self._point(of_row=False)
         yield from self._computed(self._roots(depth), depth)
         for k in due:
-            total, value = f"PARTIAL(total{k})", source.value(source.terms[k].arguments[0])
+            total, value = f"PARTIAL(total{k})", f"term{k}"
+            given = source.value(source.terms[k].arguments[0])
+            yield f"const {source.type(k)} {value} = is_fresh ? {given} : identity{k};"
             if self._is_carried(k):
                 yield f"ADD_CARRYING({source.type(k)}, {total}, PARTIAL(carry{k}), {value})"
             else:
                 yield f"{total} = COMBINE{k}({total}, {value});"
-        yield from self._stores(written)
         for k, name in self._stash.items():
             if self._depths[k] == depth:
                 yield f"{name}_set(&args.{name}, point, {source.value(k)});"
+            elif written:  # What a repeated point has loaded is its result already.
+                result = f"is_fresh ? {source.value(written[0])} : {source.value(k)}"
+                yield f"{name}_set(&args.{name}, point, {result});"
+                return
+        yield from self._stores(written)
 
     def _roots(self, depth: int) -> list[int]:
         """The values that a pass reduces or writes."""
@@ -160,19 +174,18 @@ class RowWriter:
         return [source.declared(k, known[k]) if k in known else source.term(k) for k in needed]
 
     def _stash_among(self, outputs: Sequence[Tensor]) -> dict[int, str]:
-        """A costly value that the last pass needs again waits in the output that it writes."""
+        """A costly value that the last pass needs again waits in the only output that spans rows."""
         last, source = max(self._depths), self.source
+        wide = [n for n, (_, k) in enumerate(self._results) if not self._of_row[k]]
+        if len(wide) != 1 or self._depths[self._results[wide[0]][1]] < last or self._has_epilogue:
+            return {}
         of_row = [k for k in source.terms if self._of_row[k]]
-        again = self._needed(self._roots(last), of_row)
-        for (name, result), out in zip(self._results, outputs, strict=True):
-            if self._depths[result] < last or self._of_row[result] or self._has_epilogue:
-                continue
-            for k in reversed(again):
-                is_costly = k in source.terms and source.terms[k].operator.name not in _CHEAP
-                fits = not self._of_row[k] and source.layouts[k].dtype == out.dtype
-                is_early = self._depths[k] < last and k in self._roots(self._depths[k])
-                if is_costly and fits and is_early:
-                    return {k: name}
+        for k in reversed(self._needed(self._roots(last), of_row)):
+            is_costly = k in source.terms and source.terms[k].operator.name not in _CHEAP
+            fits = not self._of_row[k] and source.layouts[k].dtype == outputs[wide[0]].dtype
+            is_early = self._depths[k] < last and k in self._roots(self._depths[k])
+            if is_costly and fits and is_early:
+                return {k: source.outputs[wide[0]]}
         return {}
 
     def _stores(self, values: Sequence[int]) -> Iterator[str]:
@@ -190,6 +203,8 @@ class RowWriter:
         def coordinate(axis: int) -> str:
             if of_row and axis in self._reduced:
                 return "0"
+            if axis == self._lanes.row_axis:
+                return "first + ROW"
             return "base + lane" if axis == self._lanes.axis else f"i{axis}"
 
         return f"const hal_index point[] = {{{', '.join(map(coordinate, range(self._rank)))}}};"

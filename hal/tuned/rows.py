@@ -17,6 +17,7 @@ from hal.ops.fusion import RowFusion
 from hal.tuned.row_source import Lanes, RowWriter
 
 _VECTOR_LOOP, _CACHE_LINE = 64, 16  # In elements.
+_SHORT_ROW, _SHORT_ROWS = 2048, 8  # So many elements, of which so many rows are taken together.
 _WARP, _LARGEST_GROUP = 32, 256
 _ENOUGH_ROWS = 1 << 14  # To fill a GPU with one work-item for each.
 
@@ -28,12 +29,15 @@ def in_loops(problem: Problem[RowFusion]) -> Kernel:
     kept = [axis for axis in full.layout.order if axis not in fusion.axes]
     adjacent = next((axis for axis in full.layout.order[::-1] if full.shape[axis] > 1), 0)
     if groups and groups.span == 1:
-        lanes = Lanes("ACROSS", kept[-1], 1)
+        lanes = Lanes("ACROSS", kept[-1], 1, kept[-1])
     elif adjacent in kept:
         is_wide = full.shape[adjacent] >= 4 * _VECTOR_LOOP
-        lanes = Lanes("ACROSS", adjacent, _VECTOR_LOOP if is_wide else _CACHE_LINE)
+        width = _VECTOR_LOOP if is_wide else _CACHE_LINE
+        lanes = Lanes("ACROSS", adjacent, width, adjacent, width)
     else:
-        lanes = Lanes("ALONG", _along(full, fusion.axes, _CACHE_LINE), 2 * _CACHE_LINE)
+        axis = _along(full, fusion.axes, _CACHE_LINE)
+        is_short = math.prod(full.shape[k] for k in fusion.axes) <= _SHORT_ROW
+        lanes = Lanes("ALONG", axis, 2 * _CACHE_LINE, kept[-1], _SHORT_ROWS if is_short else 1)
     return _kernel(fusion, inputs, outputs, lanes, problem.epilogue)
 
 
@@ -44,7 +48,8 @@ def in_groups(problem: Problem[RowFusion]) -> Kernel:
     width = _LARGEST_GROUP if full.shape[axis] > 2 * _LARGEST_GROUP else _WARP
     if groups is None or groups.max_size < width:
         raise UnsupportedError(f"it needs work-groups of {width}")
-    return _kernel(fusion, inputs, outputs, Lanes("GROUP", axis, width), problem.epilogue)
+    kept = next(k for k in range(full.ndim) if k not in fusion.axes)
+    return _kernel(fusion, inputs, outputs, Lanes("GROUP", axis, width, kept), problem.epilogue)
 
 
 def groups_suit(x: Tensor, axes: Sequence[int]) -> bool:
@@ -108,11 +113,12 @@ def _kernel(
         "}",
     ]
     counts = [
-        ceil_div(full.shape[axis], lanes.width) if axis == lanes.axis else full.shape[axis]
+        ceil_div(full.shape[axis], lanes.rows) if axis == lanes.row_axis else full.shape[axis]
         for axis in writer.kept
     ]
     window = Window.over([*counts, lanes.width if is_group else 1])
     defines = {lanes.mode: 1, "WIDTH": lanes.width, "LEVELS": lanes.width.bit_length() - 1}
+    defines |= {"ROWS": lanes.rows}
     kernel = SourceKernel(
         Source("\n".join(text), "rows", defines, lanes.width if is_group else None),
         binding,

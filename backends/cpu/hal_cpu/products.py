@@ -28,10 +28,15 @@ _LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
     (a, b), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
-    tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or _USUAL_COLUMNS)
-    stack, defines = out.shape[:-2], tiling.defines
+    stack, columns = out.shape[:-2], out.shape[-1]
     # As in attention, where no two products share an operand.
-    if not b.is_frozen and stack and b.shape[:-2] == stack and b.shape[-2] <= _DEEPEST_PACKED:
+    packs = not b.is_frozen and stack and b.shape[:-2] == stack and b.shape[-2] <= _DEEPEST_PACKED
+    # A head's width is an integer. A length is symbolic, and must not choose a program.
+    is_narrow = packs and isinstance(columns, int) and columns <= _USUAL_COLUMNS // 2
+    usual = _USUAL_COLUMNS // 2 if is_narrow else _USUAL_COLUMNS
+    tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or usual)
+    defines = tiling.defines
+    if packs:
         operands, packing = {"a": a.broadcast_to((*stack, *a.shape[-2:])), "b": b}, []
         defines |= {"DEEPEST_PACKED": _DEEPEST_PACKED}
     else:

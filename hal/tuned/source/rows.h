@@ -6,7 +6,8 @@
 //   ACROSS  a vectorised loop over neighbouring rows, so that nothing is left to combine
 //   GROUP   the work-items of a group, which has one row
 //
-// `base + lane` is the position along the lanes' axis.
+// An iteration takes ROWS neighbouring rows. `first + ROW` is the position among those, and
+// `base + lane` that within a row.
 
 #ifndef HAL_ROLLED
 #define HAL_ROLLED
@@ -26,7 +27,7 @@
     if (lane < apart) shared[lane] = COMBINE(shared[lane], shared[lane + apart]); \
     HAL_BARRIER();                                                                \
   }                                                                               \
-  result = shared[0];
+  OF_ROW(result) = shared[0];
 #else
 #define PARTIAL(name) name[lane]
 #define PARTIALS(type, name) type name[WIDTH]
@@ -35,32 +36,41 @@
 #endif
 
 #ifdef ALONG
-// Both loops have a constant length, so the partial results stay in registers. The last is masked.
 #define EACH_LANE(extent) \
   for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH) EACH_OF(WIDTH)
-#define EACH_LAST_LANE(extent)                                                    \
-  for (hal_index left = (extent) % WIDTH, base = (extent) - left; left; left = 0) \
-  EACH_OF(WIDTH) if ((int)lane < (int)left)
+// The rest of a row is taken as its last WIDTH elements, of which some are `repeated`. Compilers
+// would leave a shorter loop, or one with a mask, to scalar code.
+#define EACH_LAST_LANE(extent)                                                                  \
+  for (int count = min((extent), WIDTH), repeated = count - (extent) % WIDTH; repeated < count; \
+       repeated = count)                                                                        \
+  HAL_INDEPENDENT HAL_ROLLED for (hal_index lane = 0, base = (extent) - count; lane < count; ++lane)
 #define COMBINE_LANES(result, partial, shared, COMBINE)                          \
   HAL_UNROLL for (int halvings = 1; halvings <= LEVELS; ++halvings) {            \
     EACH_OF(WIDTH >> halvings)                                                   \
     partial[lane] = COMBINE(partial[lane], partial[lane + (WIDTH >> halvings)]); \
   }                                                                              \
-  result = partial[0];
+  OF_ROW(result) = partial[0];
 #endif
 
-// A value of which each row has one.
-#ifdef ACROSS
-#define OF_ROW(name) name[lane]
-#define FOR_ROWS(type, name) type name[WIDTH]
-#define EACH_LANE(extent) EACH_OF(min((extent) - base, WIDTH))
-#define EACH_ROW(extent) EACH_LANE(extent)
+// Values of which each row has one. Rows that take turns in a pass hide each other's latency.
+#define ROWS_LEFT(extent) min((extent) - first, ROWS)
+#define FOR_ROWS(type, name) type name[ROWS]
+#if defined(ACROSS)
+#define ROW lane
+#define EACH_ROW(extent) EACH_OF(ROWS_LEFT(extent))
+#define EACH_ROW_IN_TURN(extent)
+#define EACH_LANE(extent) EACH_ROW (extent)
 #define COMBINE_LANES(result, partial, shared, COMBINE) EACH_PARTIAL result[lane] = partial[lane];
+#elif defined(ALONG)
+#define ROW row
+#define EACH_ROW(extent) HAL_ROLLED for (hal_index row = 0; row < ROWS_LEFT(extent); ++row)
+#define EACH_ROW_IN_TURN(extent) EACH_ROW (extent)
 #else
-#define OF_ROW(name) name
-#define FOR_ROWS(type, name) type name
+#define ROW 0
 #define EACH_ROW(extent)
+#define EACH_ROW_IN_TURN(extent)
 #endif
+#define OF_ROW(name) name[ROW]
 
 // Kahan's sum: what one addition rounds away is carried into the next.
 #define ADD_CARRYING(type, total, carry, value)                       \
