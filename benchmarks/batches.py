@@ -1,4 +1,4 @@
-"""A batch in one evaluation, against its pictures in one each."""
+"""A batch in one evaluation, against its images in one each."""
 
 from collections.abc import Iterator
 
@@ -23,4 +23,4 @@ def _contest(name: str, function: hal.Function, batch: int) -> Contest:
         OURS: lambda: function.evaluate({"image": images})["logits"],
         "one by one": lambda: [function.evaluate({"image": x[None]})["logits"][0] for x in images],
     }
-    return Contest(f"{name}, {batch} pictures", contestants, tolerance=1e-4)
+    return Contest(f"{name}, {batch} images", contestants, tolerance=1e-4)

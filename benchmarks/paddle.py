@@ -26,5 +26,5 @@ def fetched(name: str, folder: Path) -> Path:
 def text(batch: int, height: int, width: int) -> NDArray[np.float32]:
     """scikit-image's printed page; for a model that reads one line, its heading."""
     page = skimage.data.page()
-    picture = Image.fromarray(page[8:38, :300] if height == 48 else page).resize((width, height))
-    return np.tile(np.float32(picture) / 127.5 - 1, (batch, 3, 1, 1))
+    image = Image.fromarray(page[8:38, :300] if height == 48 else page).resize((width, height))
+    return np.tile(np.float32(image) / 127.5 - 1, (batch, 3, 1, 1))

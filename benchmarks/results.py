@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from hal.core.writing import replacing
+from hal.files.writing import replacing
 
 OURS = "hal"
 

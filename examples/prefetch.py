@@ -1,6 +1,6 @@
-"""Classify pictures: one worker decodes and uploads batches while another evaluates them.
+"""Classify images: one worker decodes and uploads batches while another evaluates them.
 
-python examples/prefetch.py resnet18.onnx pictures/*.jpg
+python examples/prefetch.py resnet18.onnx images/*.jpg
 
 It needs Pillow, and a model with ImageNet's input and a dynamic batch.
 """
@@ -22,8 +22,8 @@ PATIENCE = 0.1  # Seconds between looks at the cancel event, while waiting for t
 
 
 def decode(path: str) -> NDArray[np.float32]:
-    with Image.open(path) as picture:
-        fitted = ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), SIZE)
+    with Image.open(path) as image:
+        fitted = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), SIZE)
     return ((np.asarray(fitted, np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
 
 
@@ -33,8 +33,8 @@ def classify(network: hal.Function, paths: list[str]) -> list[int]:
     def prefetch(context: hal.WorkerContext) -> None:
         try:
             for start in range(0, len(paths), BATCH):
-                pictures = np.stack([decode(path) for path in paths[start : start + BATCH]])
-                batch = context.device.tensor(pictures)
+                images = np.stack([decode(path) for path in paths[start : start + BATCH]])
+                batch = context.device.tensor(images)
                 while True:
                     if context.cancel.is_set():
                         return
@@ -59,7 +59,7 @@ def classify(network: hal.Function, paths: list[str]) -> list[int]:
         hal.Worker(evaluate, network.device, name="classify", follow=reader.context.cancel) as user,
     ):
         classes = user.result()
-        reader.result()  # This raises if a picture could not be read.
+        reader.result()  # This raises if an image could not be read.
     return classes
 
 

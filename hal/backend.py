@@ -36,9 +36,9 @@ from hal.ops.reduction import Reduction
 from hal.ops.subgraph import Subgraph, View
 from hal.plugin.hooks import hookimpl
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
-from hal.tuned.gemm import ProductScheme
+from hal.tuned.gemm import GemmScheme
 from hal.tuned.operands import (
-    Factors,
+    Operands,
     bind_reshape_weights,
     filters_by_group,
     fixed_columns,
@@ -50,6 +50,10 @@ from hal.tuned.operands import (
 from hal.tuned.packing import packed_once
 from hal.tuned.split_k import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
+
+# Earlier names.
+Factors = Operands
+ProductScheme = GemmScheme
 
 __all__ = [
     "API_VERSION",
@@ -75,6 +79,7 @@ __all__ = [
     "Elementwise",
     "Factors",
     "FilterGeometry",
+    "GemmScheme",
     "HostDevice",
     "Im2col",
     "Launch",
@@ -83,6 +88,7 @@ __all__ = [
     "NativeExtension",
     "OnnxNode",
     "OnnxRule",
+    "Operands",
     "Operator",
     "Passes",
     "Problem",

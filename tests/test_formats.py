@@ -62,7 +62,7 @@ KEYS = {
         "outputs": SUMMARY,
         "outputs top": TOP,
     },
-    "run net.onnx --input photos --output r.jsonl": {"": "version pictures skipped"},
+    "run net.onnx --input photos --output r.jsonl": {"": "version images skipped"},
     "profile net.onnx --rounds 1": {
         "": "version device evaluation_seconds steps",
         "steps": "nodes operators kernel shape seconds gflops share",

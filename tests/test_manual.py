@@ -11,7 +11,7 @@ import hal
 from hal.cli import main
 from manual import BLOCK, CHECKOUT, PAGES, install_tutorial, snippets
 from models import model, node
-from photos import read_results, save_classifier, save_pictures
+from photos import read_results, save_classifier, save_images
 from processes import run_script
 
 
@@ -59,7 +59,7 @@ def test_entry_point_is_in_the_group_that_is_read():
 def test_line_of_results_has_the_keys_of_a_real_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_classifier("net.onnx")
-    save_pictures("photos", 1)
+    save_images("photos", 1)
     assert (
         main(
             ["run", "net.onnx", "--input", "photos", "--output", "r.jsonl", "--device", "reference"]

@@ -1,1 +1,1 @@
-"""A model on many samples: pictures, folders of them and Dask arrays, here or on a cluster."""
+"""A model on many samples: images, folders of them and Dask arrays, here or on a cluster."""

@@ -1,16 +1,16 @@
-"""A folder's pictures on the workers of a Dask cluster."""
+"""A folder's images on the workers of a Dask cluster."""
 
 import dataclasses
 from collections.abc import Callable, Generator, Sequence
 
 from hal.batch.ahead import results_of
 from hal.batch.extra import needing_dask
-from hal.batch.folder import FolderJob, PictureOutcome, in_groups
+from hal.batch.folder import FolderJob, ImageOutcome, in_groups
 from hal.batch.resident import ResidentModel
 from hal.core.errors import DeviceError, FileError, HalError
 from hal.core.integers import ceil_div
 
-_PICTURES_PER_TASK = 16  # At least, since the scheduler spends about a millisecond on each task.
+_IMAGES_PER_TASK = 16  # At least, since the scheduler spends about a millisecond on each task.
 _TASKS_PER_THREAD = 4  # Results are taken in order, so the others need work while one is slow.
 
 
@@ -21,13 +21,13 @@ def run_on_cluster(
     *,
     scheduler: str,
     notify: Callable[[str], None],
-) -> Generator[PictureOutcome]:
+) -> Generator[ImageOutcome]:
     """As `run_here`, in the same batches. Dask repeats the tasks of a worker that dies."""
     with needing_dask():
         import distributed
 
     job = dataclasses.replace(job, folder=job.folder.absolute())
-    groups = in_groups(files, ceil_div(_PICTURES_PER_TASK, job.batch_size) * job.batch_size)
+    groups = in_groups(files, ceil_div(_IMAGES_PER_TASK, job.batch_size) * job.batch_size)
     try:
         with distributed.Client(scheduler, set_as_default=False) as client:
 
@@ -47,7 +47,7 @@ def run_on_cluster(
         ) from error
 
 
-def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[PictureOutcome]:
+def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[ImageOutcome]:
     if not (job.folder.is_dir() and model.path.is_file()):
         raise FileError(f"every worker must see {model.path} and {job.folder} at these paths")
     function = model.function()

@@ -1,4 +1,4 @@
-"""A model on the pictures of a folder."""
+"""A model on the images of a folder."""
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from hal.batch.ahead import results_of
-from hal.batch.preparation import PictureReader
+from hal.batch.preparation import ImageReader
 from hal.batch.samples import evaluate_batch
 from hal.batch.stamps import Stamper
 from hal.core.dtypes import Array
@@ -43,16 +43,16 @@ class _Sample:
     array: Array
 
 
-PictureOutcome: TypeAlias = Result | Skipped
+ImageOutcome: TypeAlias = Result | Skipped
 _Batch: TypeAlias = dict[str, _Sample | Skipped]
 
 
 @dataclass(frozen=True)
 class FolderJob:
-    """All that is needed to evaluate some of a folder's pictures, but the function."""
+    """All that is needed to evaluate some of a folder's images, but the function."""
 
     folder: Path
-    reader: PictureReader
+    reader: ImageReader
     batch_size: int
     others: Mapping[str, Array]
     """The model's other inputs, which go with every batch as they are."""
@@ -62,14 +62,14 @@ class FolderJob:
         batch: _Batch = {}
         for file in files:
             try:
-                # Stamped first, so that a picture that changes meanwhile is evaluated again.
+                # Stamped first, so that an image that changes meanwhile is evaluated again.
                 path = self.folder / file
                 batch[file] = _Sample(self.stamper.stamp(path), self.reader.read(path))
             except (FileError, ShapeError) as error:
                 batch[file] = Skipped(file, str(error))
         return batch
 
-    def evaluate(self, function: Function, batch: _Batch) -> Iterator[PictureOutcome]:
+    def evaluate(self, function: Function, batch: _Batch) -> Iterator[ImageOutcome]:
         outputs = {}
         if samples := [one.array for one in batch.values() if isinstance(one, _Sample)]:
             stacked = {self.reader.field.name: np.stack(samples)}
@@ -87,7 +87,7 @@ def in_groups(files: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (files[start : start + size] for start in range(0, len(files), size))
 
 
-def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Generator[PictureOutcome]:
+def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Generator[ImageOutcome]:
     """An outcome for each file, in order. Threads read the next batches meanwhile."""
     readers = min(os.cpu_count() or 1, _MOST_READERS)
     with ThreadPoolExecutor(readers) as threads:

@@ -1,4 +1,4 @@
-"""Which way up a picture is, however damaged the rest of its EXIF block may be."""
+"""Which way up an image is, however damaged the rest of its EXIF block may be."""
 
 import struct
 from contextlib import suppress
@@ -17,14 +17,14 @@ _TURNS = {
 _ENTRY_BYTES = 12
 
 
-def upright_turn(picture: Image.Image) -> Image.Transpose | None:
-    """What makes a loaded picture upright. An orientation that cannot be read counts as none.
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """What makes a loaded image upright. An orientation that cannot be read counts as none.
 
     `ImageOps.exif_transpose` also writes the other tags back, and fails on any that is malformed.
     """
     with suppress(Exception):  # Pillow has several for a damaged block.
-        stated = picture.getexif().get(ExifTags.Base.Orientation)
-        return _TURNS.get(stated or _in_first_directory(picture.info.get("exif", b"")))
+        stated = image.getexif().get(ExifTags.Base.Orientation)
+        return _TURNS.get(stated or _in_first_directory(image.info.get("exif", b"")))
     return None
 
 

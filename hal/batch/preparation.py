@@ -1,4 +1,4 @@
-"""Turning a picture into what a model's input takes."""
+"""Turning an image into what a model's input takes."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from hal.batch.pictures import MOST_PIXELS, decode
+from hal.batch.images import MOST_PIXELS, decode
 from hal.batch.samples import fixed_batch
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
@@ -54,8 +54,8 @@ class Preparation:
         )
 
 
-class PictureReader:
-    """Reads pictures for one input of a model. Threads may share it, and it can be pickled."""
+class ImageReader:
+    """Reads images for one input of a model. Threads may share it, and it can be pickled."""
 
     def __init__(self, field: Field, preparation: Preparation) -> None:
         self.field = field
@@ -69,7 +69,7 @@ class PictureReader:
                 self._channels_last, channels = False, 3
             case _:
                 raise ShapeError(
-                    f"{self._takes}, which is no batch of pictures: that is (N, C, H, W) or "
+                    f"{self._takes}, which is no batch of images: that is (N, C, H, W) or "
                     f"(N, H, W, C), with 1 or 3 channels"
                 )
         self._channels = channels
@@ -79,21 +79,21 @@ class PictureReader:
 
         size = steps.crop or (steps.resize if isinstance(steps.resize, Size) else fixed)
         self.shape = size and self._shape(size)
-        """That of every sample, or None if it depends on the picture."""
+        """That of every sample, or None if it depends on the image."""
         if size and steps.resize:
             shaped_like_the_crop = self._resized(size)
-            self._check_sizes("a resized picture", shaped_like_the_crop, size)
+            self._check_sizes("a resized image", shaped_like_the_crop, size)
         elif steps.crop:
-            self._check_sizes("a cropped picture", steps.crop, steps.crop)
+            self._check_sizes("a cropped image", steps.crop, steps.crop)
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
         steps = self.steps
-        with decode(path, grey=self._channels == 1) as picture:
-            resized = self._resized(Size(*picture.size))
+        with decode(path, grey=self._channels == 1) as image:
+            resized = self._resized(Size(*image.size))
             size = steps.crop or resized
             self._check_sizes(f"{path}{', once resized,' if steps.resize else ''}", resized, size)
-            pixels = np.atleast_3d(_centre(picture, resized, size))
+            pixels = np.atleast_3d(_centre(image, resized, size))
 
         pixels = np.broadcast_to(pixels, (size.height, size.width, self._channels))
         if steps.bgr:
@@ -130,7 +130,7 @@ class PictureReader:
     def _check_values(self) -> None:
         steps, field = self.steps, self.field
         if field.dtype.kind != "f" and field.dtype != np.uint8:
-            raise DTypeError(f'"{field.name}" takes {field.dtype}; a picture is floats or uint8')
+            raise DTypeError(f'"{field.name}" takes {field.dtype}; an image is floats or uint8')
         if field.dtype == np.uint8 and (steps.pixel_max or steps.mean or steps.std):
             raise DTypeError(
                 f'"{field.name}" takes uint8, which cannot be normalised; '
@@ -144,13 +144,13 @@ class PictureReader:
                 )
 
 
-def _centre(picture: Image.Image, resized: Size, size: Size) -> Array:
-    """The centre of the resized picture. The rest, which may be huge, is never computed."""
+def _centre(image: Image.Image, resized: Size, size: Size) -> Array:
+    """The centre of the resized image. The rest, which may be huge, is never computed."""
     left, top = round((resized.width - size.width) / 2), round((resized.height - size.height) / 2)
     box = (
-        left * picture.width / resized.width,
-        top * picture.height / resized.height,
-        (left + size.width) * picture.width / resized.width,
-        (top + size.height) * picture.height / resized.height,
+        left * image.width / resized.width,
+        top * image.height / resized.height,
+        (left + size.width) * image.width / resized.width,
+        (top + size.height) * image.height / resized.height,
     )
-    return np.asarray(picture.resize(size, Image.Resampling.BILINEAR, box))
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, box))

@@ -9,20 +9,20 @@ from typing import Self
 
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, FileError
-from hal.core.reading import reading
+from hal.files.reading import reading
 
 _DIGITS = 12
 _CAUSES = (
     "they were made by another model, or have no stamp",
     "they were made with other options, labels or inputs",
-    "their pictures have changed, or are not in this folder",
+    "their images have changed, or are not in this folder",
 )
 """What it means if a stamp differs first in each of its parts."""
 
 
 @dataclass(frozen=True)
 class Stamper:
-    """A stamp is `MODEL-OPTIONS-PICTURE`: digests of content, and never of a path or a time."""
+    """A stamp is `MODEL-OPTIONS-IMAGE`: digests of content, and never of a path or a time."""
 
     prefix: str
 
@@ -33,8 +33,8 @@ class Stamper:
         parts = (model, (options, sorted(arrays)))
         return cls("".join(f"{_digest(repr(part).encode())}-" for part in parts))
 
-    def stamp(self, picture: Path) -> str:
-        with reading(picture) as file:
+    def stamp(self, image: Path) -> str:
+        with reading(image) as file:
             return self.prefix + hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
 
 

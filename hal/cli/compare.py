@@ -15,10 +15,10 @@ from hal.comparison.report import by_series
 from hal.comparison.reproducer import reproducer_files
 from hal.core.device import Device
 from hal.core.errors import ArgumentError
-from hal.core.text import plain
-from hal.core.writing import check_apart, check_writable, with_ending
+from hal.files.writing import check_apart, check_writable, with_ending
 from hal.importer.importing import import_model
 from hal.plugin import selection
+from hal.terminal.text import plain
 
 _OTHER_FAULTS_SHOWN = 10
 

@@ -13,9 +13,9 @@ from hal.cli.output import finite, print_json, print_table, working
 from hal.core.device import DeviceInfo
 from hal.core.dtypes import Array
 from hal.core.errors import DeviceError, HalError
-from hal.core.text import quoted
 from hal.function.function import load
 from hal.plugin.selection import machine
+from hal.terminal.text import quoted
 
 _TOLERANCE = 1e-4  # Of the largest score.
 _TIMING_SECONDS = 0.25

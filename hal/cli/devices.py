@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from hal.cli.output import print_json, print_table
 from hal.core.errors import DeviceError
-from hal.core.text import quoted
 from hal.plugin.selection import machine
+from hal.terminal.text import quoted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.batch.pictures import is_picture
-from hal.batch.preparation import PictureReader, Preparation
+from hal.batch.images import is_image
+from hal.batch.preparation import ImageReader, Preparation
 from hal.batch.samples import fixed_batch
-from hal.cli.picture_options import add_picture_arguments, preparation_from
+from hal.cli.image_options import add_image_arguments, preparation_from
 from hal.core.dtypes import PRECISIONS, Array
 from hal.core.errors import ArgumentError, DTypeError, FileError
-from hal.core.reading import read_arrays
-from hal.core.writing import archive_key
+from hal.files.reading import read_arrays
+from hal.files.writing import archive_key
 from hal.importer.field import Field
 from hal.importer.model import Model
 
@@ -26,10 +26,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a picture or a .npy file, with the input's name if the model has several, "
+        help="an image or a .npy file, with the input's name if the model has several, "
         "or a .npz file keyed by input name",
     )
-    add_picture_arguments(parser)
+    add_image_arguments(parser)
 
 
 def add_precision_argument(parser: argparse.ArgumentParser) -> None:
@@ -60,9 +60,9 @@ class Inputs:
         """All that the model and its inputs are read from, which no result may replace."""
         self.folders = [source for source in self._sources if source.path.is_dir()]
         if self._preparation != Preparation() and not (
-            self.folders or any(map(is_picture, self.paths))
+            self.folders or any(map(is_image, self.paths))
         ):
-            raise ArgumentError("--preset and the like prepare pictures, but no --input is one")
+            raise ArgumentError("--preset and the like prepare images, but no --input is one")
 
     def arrays(self) -> dict[str, Array]:
         """The inputs by name, but for those that come from folders."""
@@ -83,8 +83,8 @@ class Inputs:
         self._model.checked_values(arrays)
         return arrays
 
-    def reader(self, source: InputFile) -> PictureReader:
-        return PictureReader(self._field(source), self._preparation)
+    def reader(self, source: InputFile) -> ImageReader:
+        return ImageReader(self._field(source), self._preparation)
 
     def _parse(self, text: str) -> InputFile:
         """Both names and paths may hold `=`, so the reading whose file exists is the one."""
@@ -118,7 +118,7 @@ class Inputs:
         return self._fields[self._required[0]]
 
     def _read(self, source: InputFile) -> dict[str, Array]:
-        if is_picture(source.path):
+        if is_image(source.path):
             reader = self.reader(source)
             copies = fixed_batch(reader.field) or 1
             return {reader.field.name: np.stack([reader.read(source.path)] * copies)}

@@ -11,13 +11,13 @@ from hal.cli.output import print_json, print_table
 from hal.cli.plan_listing import listing, print_listing
 from hal.core.device import Device
 from hal.core.errors import HalError
-from hal.core.text import plain
 from hal.function.executor import Executor, layouts_of
 from hal.function.random_inputs import MissingInputError, completed
 from hal.function.unsupported import unsupported
 from hal.importer.file import ModelFile
 from hal.importer.importing import field_of, import_model
 from hal.plugin import selection
+from hal.terminal.text import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from hal.core.reading import reading
+from hal.files.reading import reading
 
 # A bracket alone proves nothing, since a line may be a label such as [PAD] or {.
 _BEGINS_A_LIST_OR_OBJECT = r"""\s*(\[\s*["'\[{]|\{\s*(["']|\d+\s*:))"""

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hal.core.errors import CompileError, DeviceError
-from hal.core.text import plain, quoted
+from hal.terminal.text import plain, quoted
 
 JSON_VERSION = 1
 

@@ -5,8 +5,8 @@ from typing import Any
 from hal.cli.output import print_table
 from hal.core.expression import describe
 from hal.core.symbol import Symbol
-from hal.core.text import plain
 from hal.runtime.plan import Plan
+from hal.terminal.text import plain
 
 
 def listing(plan: Plan) -> dict[str, Any]:

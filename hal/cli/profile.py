@@ -10,7 +10,7 @@ from typing import Any
 from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
 from hal.cli.output import print_json, print_table, working
 from hal.core.integers import as_integer
-from hal.core.writing import check_destinations, replacing
+from hal.files.writing import check_destinations, replacing
 from hal.function.profiling import Timing, profile
 from hal.importer.importing import import_model
 from hal.plugin import selection

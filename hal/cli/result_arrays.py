@@ -1,4 +1,4 @@
-"""A folder of results, with a .npz file for each picture. Its zip comment is its stamp."""
+"""A folder of results, with a .npz file for each image. Its zip comment is its stamp."""
 
 import zipfile
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from hal.batch.folder import Result
 from hal.batch.stamps import Resumption
 from hal.cli.output import say, working
-from hal.core.writing import check_apart, check_writable, make_folder, with_ending, write_arrays
+from hal.files.writing import check_apart, check_writable, make_folder, with_ending, write_arrays
 
 
 def prepare_folder(

@@ -14,15 +14,15 @@ from typing import BinaryIO
 from hal.batch.stamps import Resumption
 from hal.cli.output import say, working
 from hal.core.errors import ArgumentError, FileError
-from hal.core.reading import reading
-from hal.core.writing import inherit, open_stream, replaceable, replacing, with_ending, writing
+from hal.files.reading import reading
+from hal.files.writing import inherit, open_stream, replaceable, replacing, with_ending, writing
 
 
 @contextmanager
 def writing_lines(
     path: Path, files: Sequence[str], resumption: Resumption | None
 ) -> Iterator[Callable[[str, bytes], None]]:
-    """A function that writes a picture's line at once. With no line, nothing is touched."""
+    """A function that writes an image's line at once. With no line, nothing is touched."""
     with writing(path), ExitStack() as stack:
         if target := replaceable(path):
             lines = _Lines(target, stack)

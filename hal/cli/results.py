@@ -1,4 +1,4 @@
-"""Where the results for a folder's pictures go, each as it comes."""
+"""Where the results for a folder's images go, each as it comes."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +15,8 @@ from hal.cli.result_arrays import prepare_folder, save
 from hal.cli.result_lines import writing_lines
 from hal.cli.summaries import Ranking, are_scores, number_text, summarise, top_text
 from hal.core.errors import ArgumentError
-from hal.core.text import plain
-from hal.core.writing import check_destinations, writing
+from hal.files.writing import check_destinations, writing
+from hal.terminal.text import plain
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def writing_results(
 ) -> Iterator[Callable[[Result], None]]:
     """A function that writes one result. No earlier result is touched before the first.
 
-    On entry, `resumption` learns which pictures need none.
+    On entry, `resumption` learns which images need none.
     """
     if output is None:
         line = _json_line if as_json else _text_line
@@ -42,7 +42,7 @@ def writing_results(
             yield lambda result: write(result.file, f"{_json_line(result, ranking)}\n".encode())
     elif _is_file(output):
         raise ArgumentError(
-            f"for a folder of pictures, --output is a .jsonl file or a folder, not {output}"
+            f"for a folder of images, --output is a .jsonl file or a folder, not {output}"
         )
     elif ranking.is_asked_for:
         raise ArgumentError("a folder of results holds whole arrays; --top needs a .jsonl file")

@@ -1,4 +1,4 @@
-"""Evaluate an ONNX model on arrays, on a picture, or on a folder of pictures."""
+"""Evaluate an ONNX model on arrays, on an image, or on a folder of images."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from hal.cli.run_folder import run_folder
 from hal.cli.summaries import DEFAULT_TOP, Ranking, are_scores, number_text, summarise, top_text
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
-from hal.core.text import plain
-from hal.core.writing import check_destinations, write_arrays
+from hal.files.writing import check_destinations, write_arrays
 from hal.function.function import Function
 from hal.importer.importing import import_model
 from hal.plugin import selection
+from hal.terminal.text import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="write a .npz file keyed by output name; for a folder of pictures, a .jsonl file, "
+        help="write a .npz file keyed by output name; for a folder of images, a .jsonl file, "
         "or a folder with a .npz file for each",
     )
     parser.add_argument("--device", help="such as cpu or reference; see `hal devices`")
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels", type=Path, metavar="FILE", help="the classes' names: a line for each, or JSON"
     )
-    folder = parser.add_argument_group("when an --input is a folder of pictures")
+    folder = parser.add_argument_group("when an --input is a folder of images")
     folder.add_argument(
         "--batch-size",
         type=int,

@@ -1,12 +1,12 @@
-"""`hal run` on a folder of pictures."""
+"""`hal run` on a folder of images."""
 
 import argparse
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from hal.batch.cluster import run_on_cluster
-from hal.batch.folder import FolderJob, PictureOutcome, Skipped, in_groups, run_here
-from hal.batch.pictures import list_pictures
+from hal.batch.folder import FolderJob, ImageOutcome, Skipped, in_groups, run_here
+from hal.batch.images import list_images
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
 from hal.batch.stamps import Resumption, Stamper
@@ -15,10 +15,10 @@ from hal.cli.output import print_json, say
 from hal.cli.results import writing_results
 from hal.cli.summaries import Ranking
 from hal.core.errors import ArgumentError
-from hal.core.progress import tracked
-from hal.core.text import plain
 from hal.function.function import Function
 from hal.importer.model import Model
+from hal.terminal.progress import tracked
+from hal.terminal.text import plain
 
 
 def run_folder(
@@ -28,13 +28,13 @@ def run_folder(
     inputs: Inputs,
     ranking: Ranking,
 ) -> int:
-    """1 if a picture was skipped. With a scheduler, `function` is asked only for shapes."""
+    """1 if an image was skipped. With a scheduler, `function` is asked only for shapes."""
     if arguments.resume and not arguments.output:
         raise ArgumentError("--resume needs the --output that holds the results so far")
     resident = ResidentModel.of(arguments.model, model, arguments.device)
     job = _job(inputs, arguments.batch_size, resident, ranking)
     _check(job, model, ranking)
-    files = list_pictures(job.folder)
+    files = list_images(job.folder)
     resumption = Resumption(job.stamper, job.folder, files) if arguments.resume else None
     sources = [arguments.labels, *inputs.files]
     skipped = []
@@ -43,7 +43,7 @@ def run_folder(
     ) as write:
         kept = resumption.kept if resumption else set()
         if resumption:
-            say(f"{len(kept)} of {len(files)} pictures have their results already")
+            say(f"{len(kept)} of {len(files)} images have their results already")
         # Whole batches, as a run from the start has them, since a batch's size may change bits.
         batches = in_groups(files, job.batch_size)
         due = [file for batch in batches if not kept.issuperset(batch) for file in batch]
@@ -63,7 +63,7 @@ def run_folder(
     if arguments.json and arguments.output:
         print_json(pictures=len(files), skipped=skipped)
     if skipped:
-        say(f"skipped {len(skipped)} of {len(files)} pictures")
+        say(f"skipped {len(skipped)} of {len(files)} images")
     return 1 if skipped else 0
 
 
@@ -76,14 +76,14 @@ def _job(
     reader = inputs.reader(source)
     size = choose_batch_size([reader.field], batch_size)
     if reader.shape is None and batch_size not in (None, 1):
-        raise ArgumentError("a batch needs pictures of one size; give --crop, or --resize WxH")
+        raise ArgumentError("a batch needs images of one size; give --crop, or --resize WxH")
     others, options = inputs.arrays(), (model.precision, reader.field.name, reader.steps, ranking)
     stamper = Stamper.of(model.fingerprint, options, others)
     return FolderJob(source.path, reader, size if reader.shape else 1, others, stamper)
 
 
 def _check(job: FolderJob, model: Model, ranking: Ranking) -> None:
-    """Find what can be found before any picture is read."""
+    """Find what can be found before any image is read."""
     field = job.reader.field
     model.checked_values(job.others)
     if shape := job.reader.shape:
@@ -97,7 +97,7 @@ def _outcomes(
     function: Function,
     resident: ResidentModel,
     scheduler: str | None,
-) -> Generator[PictureOutcome]:
+) -> Generator[ImageOutcome]:
     if scheduler is None or not files:
         return run_here(job, files, function)
     return run_on_cluster(job, files, resident, scheduler=scheduler, notify=say)

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import asdict
 
 from hal.cli.output import print_json, print_table
-from hal.core.text import plain, quoted
 from hal.plugin import selection
+from hal.terminal.text import plain, quoted
 from hal.validation.outcomes import SKIPPED, VERDICTS, Validation
 from hal.validation.suite import validate
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="check only this operator's kernels, such as conv2d; it may be repeated",
     )
     parser.add_argument(
-        "--full", action="store_true", help="pose each case in every dtype and more memory layouts"
+        "--full", action="store_true", help="run each case in every dtype and more memory layouts"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the cases' random values")
 

@@ -11,8 +11,8 @@ import numpy as np
 from hal.comparison.layers import Method
 from hal.core.dtypes import Array, as_dtype
 from hal.core.errors import DTypeError, FileError
-from hal.core.reading import read_arrays
-from hal.core.writing import write_arrays
+from hal.files.reading import read_arrays
+from hal.files.writing import write_arrays
 from hal.importer.digest import digest
 from hal.importer.model import Model
 

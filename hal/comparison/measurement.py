@@ -8,8 +8,8 @@ import numpy as np
 
 from hal.core.dtypes import Array
 from hal.core.integers import ceil_div
-from hal.core.text import plain
 from hal.graph.graph import Origin
+from hal.terminal.text import plain
 from hal.validation.expectation import Expectation, gaps
 from hal.validation.experiment import worst_index
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hal.comparison.measurement import Measurement
-from hal.core.text import plain
-from hal.core.writing import replacing
+from hal.files.writing import replacing
+from hal.terminal.text import plain
 
 _MAPS_SHOWN = 6
 

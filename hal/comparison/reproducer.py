@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from hal.comparison.layers import Layer
 from hal.core.dtypes import Array
 from hal.core.symbol import Symbol
-from hal.core.writing import make_folder, replacing, write_arrays
+from hal.files.writing import make_folder, replacing, write_arrays
 
 
 def reproducer_files(folder: Path) -> tuple[Path, Path]:

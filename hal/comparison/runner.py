@@ -15,13 +15,13 @@ from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import FileError
 from hal.core.guard import Guard, blaming
-from hal.core.progress import tracked
 from hal.core.symbol import Symbol
 from hal.function.compiling import Signature, compile_model
 from hal.function.executor import Executor
 from hal.graph.constants import Constants
 from hal.importer.model import Model
 from hal.runtime.instance import Instance
+from hal.terminal.progress import tracked
 from hal.validation.expectation import Expectation, Values, expect
 
 T = TypeVar("T")

@@ -26,7 +26,7 @@ class Uniform:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A small problem, which `hal.validate` poses in several dtypes and memory layouts."""
+    """A small problem, which `hal.validate` runs in several dtypes and memory layouts."""
 
     name: str
     """The one thing that sets it apart, such as "dilation". A failure is reported under this."""
@@ -35,6 +35,6 @@ class Case:
     """A shape stands for seeded random values. An array is used as it is, in its own dtype."""
     _: KW_ONLY
     dtypes: Sequence[DTypeLike] | None = None
-    """Those that it is always posed in, where it would take turns. `full` adds all the others."""
+    """Those that it is always run in, where it would take turns. `full` adds all the others."""
     fused: bool = False
     """Whether a residual and an activation follow it as an epilogue, which takes only floats."""

@@ -98,7 +98,7 @@ class Device(ABC):
     prefers_channels_last = False
     """Whether a plan should store images as NHWC."""
     cache_bytes: int | None = None
-    """If given, a plan takes a large batch in slices, so that a step's tensors fit this."""
+    """If given, a plan takes a large batch in micro-batches, so that a step's tensors fit this."""
     dlpack_device: tuple[int, int] | None = None
     """DLPack's device type and number, if tensors can be shared."""
     optimal_thread_count = 1

@@ -73,7 +73,7 @@ class TimedOutError(HalError, TimeoutError):
 
 
 @contextmanager
-def holding(what: str) -> Iterator[None]:
+def allocating(what: str) -> Iterator[None]:
     """Meanwhile, the host's running out of memory is an `OutOfMemoryError`."""
     try:
         yield

@@ -181,7 +181,7 @@ def unbound(name: str) -> int:
 def _parts(whole: object) -> Sequence[Any]:
     if isinstance(whole, tuple):
         return whole
-    return [getattr(whole, name) for name in _field_names(type(whole))]
+    return [getattr(whole, name) for name in _field_names(cast(Hashable, type(whole)))]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -197,7 +197,8 @@ def _rebuilt(whole: Any, change: Callable[[Any], Any]) -> Any:
         return whole
     if isinstance(whole, tuple):
         return getattr(whole, "_make", tuple)(new)
-    return dataclasses.replace(whole, **dict(zip(_field_names(type(whole)), new, strict=True)))
+    names = _field_names(cast(Hashable, type(whole)))
+    return dataclasses.replace(whole, **dict(zip(names, new, strict=True)))
 
 
 _SIGNS = {"floordiv": " // ", "mod": " % ", "mul": " * "}

@@ -8,7 +8,7 @@ import traceback
 from types import TracebackType
 
 from hal.core.errors import CompileError, DeviceError, HalError, OutOfMemoryError
-from hal.core.text import plain
+from hal.terminal.text import plain
 
 
 class Guard:

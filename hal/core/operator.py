@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hal.core.case import Case
 from hal.core.dtypes import Array, widened
-from hal.core.errors import ArgumentError, holding
+from hal.core.errors import ArgumentError, allocating
 from hal.core.geometry import Border
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
@@ -103,7 +103,7 @@ class Operator(ABC):
 
     def exact(self, *inputs: Array) -> tuple[Array, ...]:
         """Run the reference on host arrays, and leave its floats as float64."""
-        with holding(f"the reference of {self.name}"), np.errstate(all="ignore"):
+        with allocating(f"the reference of {self.name}"), np.errstate(all="ignore"):
             return _as_tuple(self.reference(*map(widened, inputs)))
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hal.core.errors import ArgumentError, FileError
-from hal.core.writing import check_destinations, replacing
 from hal.extension.abi import get_include
+from hal.files.writing import check_destinations, replacing
 from hal.kernels.tools import C_COMPILER, Tool
 from hal.plugin.selection import machine
 

@@ -10,7 +10,7 @@ import numpy as np
 from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
 from hal.core.dtypes import Array, Precision
-from hal.core.errors import ArgumentError, StateError, holding
+from hal.core.errors import ArgumentError, StateError, allocating
 from hal.core.layout import Layout
 from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
@@ -159,7 +159,7 @@ class Function(Closeable):
 
     def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
         """`collect` gets a plan whose run has started. If anything raises, the state stays."""
-        with self._state.turn, holding("an evaluation"):
+        with self._state.turn, allocating("an evaluation"):
             feeds = {**self._state.values, **given}
             self._state.check_fed(feeds)
             with self._executor.acquire(feeds) as plan:
@@ -211,7 +211,7 @@ def load(
     """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
 
     `precision` trades a float32 model's accuracy for speed on a GPU. With "tf32", convolutions may
-    round their factors. With "float16", they store their images and filters as such.
+    round their operands. With "float16", they store their images and filters as such.
 
     With `fallback`, a node that the device has no kernel for runs on `cpu`. A warning is logged,
     and the function's `placement` lists it.

@@ -44,7 +44,7 @@ class Concrete:
 
     def _storage(self, storage: Storage) -> Storage:
         if not storage.is_constant and storage not in self._storages:
-            contents = storage.formula and self._sizes[storage.formula]
+            contents = self._sizes[storage.formula] if storage.formula else None
             self._storages[storage] = Storage(self._sizes.concrete(storage.nbytes), contents)
             self.originals[self._storages[storage]] = storage
         return self._storages.get(storage, storage)

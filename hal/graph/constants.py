@@ -7,7 +7,7 @@ import numpy as np
 
 from hal.core.device import Device
 from hal.core.dtypes import Array
-from hal.core.errors import holding
+from hal.core.errors import allocating
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.pool import Allocation
@@ -28,7 +28,7 @@ class Constants:
         """The constant of `layout`'s shape and dtype that `recipe` identifies."""
         storage = self._folded.get(recipe)
         if storage is None:
-            with holding("a constant"), np.errstate(all="ignore"):
+            with allocating("a constant"), np.errstate(all="ignore"):
                 value = np.asarray(compute(), layout.dtype)
                 storage = self._folded[recipe] = Symbol.constant(value).storage
         return Symbol(storage, Layout.dense(layout.shape, layout.dtype))

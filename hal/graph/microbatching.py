@@ -1,7 +1,7 @@
-"""Taking a large batch through its large layers a few pictures at a time.
+"""Taking a large batch through its large layers a few images at a time.
 
-What one step writes is then still in cache when the next one reads it, and each slice reuses the
-memory of the one before. Layers that have more weights than pixels take the batch whole.
+What one step writes is then still in cache when the next one reads it, and each micro-batch reuses
+the memory of the one before. Layers that have more weights than pixels take the batch whole.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from hal.ops.pooling import AveragePool2d, MaxPool2d
 from hal.ops.reduction import Reduction
 from hal.ops.resize import Resample
 
-_MOST_SLICES = 256  # Each repeats the steps, and a model can give itself any batch.
+_MOST_MICROBATCHES = 256  # Each repeats the steps, and a model can give itself any batch.
 
 
 def in_microbatches(graph: Graph, cache_bytes: int) -> Graph:
@@ -33,13 +33,13 @@ def in_microbatches(graph: Graph, cache_bytes: int) -> Graph:
             continue
         first, end = large[0], large[-1] + 1
         fitting = cache_bytes * batch // max(map(_variable_bytes, run[first:end]))
-        size = max(fitting, ceil_div(batch, _MOST_SLICES))
-        steps += [*run[:first], *_sliced(run[first:end], batch, size, readers), *run[end:]]
+        size = max(fitting, ceil_div(batch, _MOST_MICROBATCHES))
+        steps += [*run[:first], *_microbatches(run[first:end], batch, size, readers), *run[end:]]
     return replace(graph, steps=steps)
 
 
 def _batch_of(step: Step) -> int:
-    """The number of pictures if there are several, and the step takes each by itself. Else 0."""
+    """The number of images if there are several, and the step takes each by itself. Else 0."""
     y, (x, *others) = step.outputs[0], step.inputs or [None]
     if x is None or len(step.outputs) > 1 or not y.ndim or y.shape[0] < 2:
         return 0
@@ -57,9 +57,9 @@ def _batch_of(step: Step) -> int:
         case _:
             return 0
     aligned += [one for one in step.epilogue_reads if _spans_batch(one, y)]
-    # So a slice takes its part of each variable, and all of each constant.
+    # So a micro-batch takes its part of each variable, and all of each constant.
     variables = [one for one in step.reads if not one.storage.is_on_host]
-    is_separable = variables == aligned and all(map(_is_by_picture, (*aligned, y)))
+    is_separable = variables == aligned and all(map(_is_by_image, (*aligned, y)))
     return y.shape[0] if is_separable else 0
 
 
@@ -67,7 +67,7 @@ def _spans_batch(x: Symbol, result: Symbol) -> bool:
     return x.ndim == result.ndim and x.shape[0] == result.shape[0]
 
 
-def _is_by_picture(x: Symbol) -> bool:
+def _is_by_image(x: Symbol) -> bool:
     """Whether each index of the first axis keeps to its own share of the storage."""
     share = x.layout.byte_strides[0]
     return 0 < x[0].layout.bounds[1] <= share and share * x.shape[0] == x.storage.nbytes
@@ -82,7 +82,7 @@ def _is_large(step: Step, batch: int, cache_bytes: int) -> bool:
     return _variable_bytes(step) > max(cache_bytes, weights * batch)
 
 
-def _sliced(
+def _microbatches(
     run: Sequence[Step], batch: int, size: int, readers: Counter[Storage]
 ) -> Iterator[Step]:
     inside = Counter(x.storage for step in run for x in step.reads)
@@ -90,17 +90,17 @@ def _sliced(
         y.storage for step in run for y in step.outputs if inside[y.storage] == readers[y.storage]
     ]
     for start in range(0, batch, size):
-        pictures = slice(start, min(start + size, batch))
+        images = slice(start, min(start + size, batch))
         own = {one: Storage(one.nbytes // batch * size) for one in private}
-        yield from (_part(step, pictures, own) for step in run)
+        yield from (_part(step, images, own) for step in run)
 
 
-def _part(step: Step, pictures: slice, own: dict[Storage, Storage]) -> Step:
-    """`own` has the slice's storage for each result that only its run of steps reads."""
+def _part(step: Step, images: slice, own: dict[Storage, Storage]) -> Step:
+    """`own` has the micro-batch's storage for each result that only its run of steps reads."""
 
     def part(x: Symbol) -> Symbol:
         if x.storage in own:
-            return Symbol(own[x.storage], x[: pictures.stop - pictures.start].layout)
-        return x[pictures] if not x.storage.is_on_host else x
+            return Symbol(own[x.storage], x[: images.stop - images.start].layout)
+        return x[images] if not x.storage.is_on_host else x
 
     return replace(step.with_symbols(part), whole=step)

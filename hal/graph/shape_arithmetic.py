@@ -37,7 +37,7 @@ _MOVING = ("concat", "gather", "pad")
 
 def fold_integers(op: Operator, inputs: Sequence[Symbol], result: Layout) -> Symbol | None:
     """The result for small tensors that are known before a run, if it is exact in integers."""
-    if any(x.dtype.kind == "f" for x in (*inputs, result)):
+    if result.dtype.kind == "f" or any(x.dtype.kind == "f" for x in inputs):
         return None
     given = [integers_in(x) or () for x in inputs]
     if op.name in _BY_ELEMENT:
@@ -45,7 +45,7 @@ def fold_integers(op: Operator, inputs: Sequence[Symbol], result: Layout) -> Sym
         numbers = [_BY_ELEMENT[op.name](*map(operator.getitem, given, at)) for at in places]
     elif op.name in _MOVING:
         # The operator moves each element's place in one long list. Indices are no such elements.
-        listed, tokens = [0], []
+        listed, tokens = [0], list[Array]()
         for x, own in zip(inputs, given, strict=True):
             is_index = op.name == "gather" and tokens
             if is_index and x.value is None:

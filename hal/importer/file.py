@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError, FileError, ModelError
 from hal.core.onnx_rule import OnnxRule
-from hal.core.reading import as_pointer
+from hal.files.reading import as_pointer
 from hal.graph import limits
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from hal.core.dtypes import Array, Precision, as_precision
-from hal.core.errors import ModelError, UnsupportedError, holding
+from hal.core.errors import ModelError, UnsupportedError, allocating
 from hal.core.onnx_rule import OnnxRule, onnx_dtype
 from hal.core.symbol import Symbol
 from hal.graph.limits import check_shape
@@ -19,7 +19,7 @@ from hal.importer.ordering import running_order
 from hal.importer.weights import Weights
 
 
-@holding("the model")
+@allocating("the model")
 def import_model(
     source: ModelSource | ModelFile,
     rules: Mapping[Kind, OnnxRule],

@@ -11,7 +11,7 @@ from hal.core.errors import (
     ModelError,
     StateError,
     UnsupportedError,
-    holding,
+    allocating,
 )
 from hal.core.expression import deferred, is_concrete, specialized
 from hal.core.guard import Guard, blaming
@@ -104,7 +104,7 @@ class _Tracer(GraphBuilder):
         inputs = tuple(symbols[name] if name else None for name in node.inputs)
         self.nodes, self._node, self._inputs = (node,), node, inputs
         traced = OnnxNode(node.opset, node.attributes, inputs, self, len(node.outputs))
-        with holding("its tables"), np.errstate(all="ignore"):
+        with allocating("its tables"), np.errstate(all="ignore"):
             lowered = node.rule.lower(traced)
         self.nodes = ()
         outputs = lowered if isinstance(lowered, tuple) else (lowered,)

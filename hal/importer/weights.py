@@ -11,7 +11,7 @@ import onnx
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
 from hal.core.onnx_rule import onnx_dtype
-from hal.core.reading import reading
+from hal.files.reading import reading
 from hal.graph.limits import MOST_REREADS
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -223,7 +223,7 @@ def _scalar(member: str, value: np.generic, given: object) -> _Parameter:
         member=f"{c_type.value} {member};",
         initializer=f"({c_type.value})HAL_VALUES.{member}.value",
         slots=f"HAL_SLOT({c_type.element}) {member};",
-        words=(given if isinstance(given, Extent) else word,),
+        words=(cast(int, given) if isinstance(given, Extent) else word,),
     )
 
 

@@ -83,7 +83,7 @@ class Conv2d(Operator):
     dilation: Pair = 1
     groups: int = 1
     precision: Literal["float32", "tf32"] = "float32"
-    """With tf32, a kernel may round float32 factors to 11 significant bits."""
+    """With tf32, a kernel may round float32 operands to 11 significant bits."""
 
     def geometry(self, w_shape: tuple[int, ...]) -> FilterGeometry:
         return FilterGeometry.of(
@@ -136,8 +136,8 @@ class Conv2d(Operator):
         # Many libraries store the sum, and add the bias afterwards.
         early = sum(rounding.stored(rounding.exact - one[:, None, None]) for one in bias)
         is_rounded = self.precision == "tf32" and rounding.dtype == np.float32
-        factors = _TF32_PRODUCT_ERROR * magnitude if is_rounded else 0
-        return np.asarray(rounding.summed(magnitude, math.prod(w.shape[1:]) + 1) + early + factors)
+        operands = _TF32_PRODUCT_ERROR * magnitude if is_rounded else 0
+        return np.asarray(rounding.summed(magnitude, math.prod(w.shape[1:]) + 1) + early + operands)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
@@ -274,7 +274,7 @@ def conv2d(
     """Images (N, C, H, W) under filters (M, C / groups, kh, kw), as in PyTorch and ONNX.
 
     The device picks the algorithm unless one is named; "im2col" and "direct" always exist.
-    `precision="tf32"` allows it to round float32 factors to 11 significant bits.
+    `precision="tf32"` allows it to round float32 operands to 11 significant bits.
     """
     return run_now(
         "conv2d",

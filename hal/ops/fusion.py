@@ -54,7 +54,7 @@ class ElementwiseFusion(Fusion):
         yield Case("a value with two readers", silu, [CASE_SHAPE])
         terms = (Term(Less(), (0, 1)), Term(Where(), (2, 0, 1)), Term(Cast(to="int8"), (3,)))
         typed = cls(terms=terms, results=(3, 4), dtypes=(None, as_dtype("int8")))
-        inputs = [Uniform(CASE_SHAPE, -200, 200), (3, 1)]
+        inputs = (Uniform(CASE_SHAPE, -200, 200), (3, 1))
         yield Case("several dtypes and results", typed, inputs, dtypes=["float32"])
 
 
@@ -91,5 +91,5 @@ class RowFusion(Fusion):
         yield Case("softmax", softmax(2), [(2, 3, 301)])
         yield Case("softmax of all", softmax(0, 1), [(5, 7)], dtypes=single)
         yield Case("two axes and results", moments(0, 2), [(3, 71, 5), (1, 71, 1)], dtypes=single)
-        long = [Uniform((2, 9001), 99, 101), (2, 1)]
+        long = (Uniform((2, 9001), 99, 101), (2, 1))
         yield Case("long rows", moments(1), long, dtypes=single)

@@ -52,4 +52,4 @@ def _number(node: OnnxNode, position: int) -> Any:
 
 
 def _progression(dtype: DType, start: float, delta: float, count: int) -> Array:
-    return (start + delta * np.arange(count, dtype=compute_type([dtype]))).astype(dtype)
+    return np.asarray(start + delta * np.arange(count, dtype=compute_type([dtype]))).astype(dtype)

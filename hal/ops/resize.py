@@ -122,7 +122,7 @@ def _scaled(extent: int, scale: float) -> int:
 def _rounded_product(extent: int, scale: float) -> int:
     """In float32, as in ONNX Runtime: 10 times 0.7 is 7, and not 6."""
     with np.errstate(over="ignore"):
-        return int(min(np.float32(extent) * np.float32(scale), 2.0**62))
+        return int(min(float(np.float32(extent) * np.float32(scale)), 2.0**62))
 
 
 def _meant(scale: float) -> Fraction:

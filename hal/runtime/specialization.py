@@ -23,7 +23,7 @@ class Specialization:
             for number, nbytes in enumerate(variant.scratch)
         }
         """Who needs how many bytes of which slot."""
-        words: list[int] = []
+        words: list[int | Expression] = []
 
         def placed(some: Sequence[int]) -> slice:
             words.extend(some)

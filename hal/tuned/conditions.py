@@ -22,7 +22,7 @@ def needs_elements(problem: Problem[Any]) -> str | None:
 
 def needs_float_matrices(problem: Problem[Matmul]) -> str | None:
     if problem.out.dtype.kind != "f" or min(tensor.ndim for tensor in problem.inputs) < 2:
-        return "the factors are not matrices of floats"
+        return "the operands are not matrices of floats"
     return needs_elements(problem)
 
 

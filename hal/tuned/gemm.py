@@ -23,7 +23,7 @@ from hal.ops.linear import Matmul
 from hal.tuned import winograd_passes
 from hal.tuned.conditions import allows_unproven, needs_elements, needs_float_matrices
 from hal.tuned.operands import (
-    Factors,
+    Operands,
     fixed_columns,
     pack_conv2d,
     pack_depthwise,
@@ -35,7 +35,7 @@ from hal.tuned.winograd import WINOGRAD, Winograd
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductScheme:
+class GemmScheme:
     """A way for one work-group to compute a tile of a matrix product.
 
     `source` has the entry point `product`, written in the terms of product.h, which makes it serve
@@ -88,20 +88,20 @@ class ProductScheme:
         ]
 
     def _matmul(self, problem: Problem[Matmul]) -> Kernel:
-        factors = pack_matmul(problem, self._panel(problem.out.dtype, fixed_columns(problem)))
-        return self._multiply(factors, problem.out, problem.epilogue)
+        operands = pack_matmul(problem, self._panel(problem.out.dtype, fixed_columns(problem)))
+        return self._multiply(operands, problem.out, problem.epilogue)
 
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
-        factors = pack_conv2d(problem, self._filter_panel(problem))
-        return self.convolve(problem, factors, problem.out, with_bias_fused(problem))
+        operands = pack_conv2d(problem, self._filter_panel(problem))
+        return self.convolve(problem, operands, problem.out, with_bias_fused(problem))
 
     def _winograd(self, method: Winograd, problem: Problem[Conv2d]) -> Kernel:
         return winograd_passes.conv2d(method, self._multiply, self._filter_panel(problem), problem)
 
     def _split(self, problem: Problem[Conv2d]) -> Kernel:
         parts = count_parts(problem, self._tiles(problem))
-        factors = pack_conv2d(problem, self._filter_panel(problem), parts)
-        return sum_parts(problem, parts, partial(self.convolve, problem, factors))
+        operands = pack_conv2d(problem, self._filter_panel(problem), parts)
+        return sum_parts(problem, parts, partial(self.convolve, problem, operands))
 
     def _suits_split(self, problem: Problem[Conv2d]) -> bool:
         return allows_unproven(problem.device) and needs_parts(problem, self._tiles(problem))
@@ -111,8 +111,8 @@ class ProductScheme:
         panels = ceil_div(filters, self._filter_panel(problem))
         return panels * ceil_div(batch * height * width, self.tile_rows)
 
-    def _multiply(self, factors: Factors, out: Tensor, epilogue: Sequence[Stage] = ()) -> Kernel:
-        panel = factors.inputs["packed"].shape[-1]
+    def _multiply(self, operands: Operands, out: Tensor, epilogue: Sequence[Stage] = ()) -> Kernel:
+        panel = operands.inputs["packed"].shape[-1]
 
         def loops(part: Window) -> Window:
             *stack, rows, columns = part
@@ -121,17 +121,17 @@ class ProductScheme:
 
         return SourceKernel(
             self._source("matmul.h", panel),
-            Binding(inputs=factors.inputs, outputs={"out": out}, may_narrow=True),
+            Binding(inputs=operands.inputs, outputs={"out": out}, may_narrow=True),
             epilogue=epilogue,
             window=Window.over(out.shape, (*[1] * (out.ndim - 1), panel)),
             loops=loops,
-            setup=factors.packing,
+            setup=operands.packing,
         )
 
     def convolve(
         self,
         problem: Problem[Conv2d],
-        factors: Factors,
+        factors: Operands,
         out: Tensor,
         epilogue: Sequence[Stage] = (),
     ) -> Kernel:
@@ -180,7 +180,7 @@ def _points(axes: Sequence[Axis]) -> int:
     return math.prod(axis.end - axis.start for axis in axes)
 
 
-TILED = ProductScheme(
+TILED = GemmScheme(
     name="tiled",
     source=read_source("hal.tuned", "source/tiled_product.c"),
     tile_rows=64,
@@ -191,15 +191,15 @@ TILED_LOCAL_BYTES = 16 * (68 * 8 + 256) + 64 * 256  # Both slabs and the results
 
 
 def depthwise(problem: Problem[Conv2d]) -> Kernel:
-    factors, packing = pack_depthwise(problem)
+    operands, packing = pack_depthwise(problem)
     geometry = problem.operator.geometry(problem.inputs[1].shape)
     scalars, constants = geometry.split_arguments("filter_size")
     body = Body(
         source=read_source("hal.tuned", "source/depthwise.c"),
         index=("image", "channel", "row", "column"),
-        inputs=tuple(factors),
+        inputs=tuple(operands),
         scalars=scalars,
         constants=constants,
     )
-    inputs, epilogue = list(factors.values()), with_bias_fused(problem)
+    inputs, epilogue = list(operands.values()), with_bias_fused(problem)
     return bind_body(body, inputs, problem.outputs, epilogue=epilogue, setup=packing)

@@ -15,9 +15,9 @@ from hal.tuned.packing import pack_panels
 _ALIGNED_CHANNELS = 16  # A cache line of floats.
 
 
-class Factors(NamedTuple):
+class Operands(NamedTuple):
     inputs: dict[str, Tensor]
-    """The first factor, and the second as `packed`."""
+    """The first operand, and the second as `packed`."""
     packing: list[Kernel]
     """What must run before each use of `packed`."""
 
@@ -27,7 +27,7 @@ def fixed_columns(problem: Problem[Matmul]) -> int | None:
     return problem.out.shape[-1] if problem.inputs[1].is_frozen else None
 
 
-def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
+def pack_matmul(problem: Problem[Matmul], panel: int) -> Operands:
     """`a` is (stack..., rows, depth) and `packed` is (stack..., panels, depth, panel)."""
     (a, b), stack = problem.inputs, problem.out.shape[:-2]
     packed, packing = pack_panels(b, panel, outer=b.ndim - 2, scratch=problem.scratch)
@@ -35,14 +35,14 @@ def pack_matmul(problem: Problem[Matmul], panel: int) -> Factors:
         "a": a.broadcast_to((*stack, *a.shape[-2:])),
         "packed": packed.broadcast_to((*stack, *packed.shape[-3:])),
     }
-    return Factors(inputs, packing)
+    return Operands(inputs, packing)
 
 
-def pack_conv2d(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
+def pack_conv2d(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Operands:
     """`x` is as given, and `packed` is (groups, panels, kh, kw, channels, panel)."""
     filters = filters_by_group(problem, parts).transpose(0, 3, 4, 2, 1)
     packed, packing = pack_panels(filters, panel, outer=1)
-    return Factors({"x": problem.inputs[0], "packed": packed}, packing)
+    return Operands({"x": problem.inputs[0], "packed": packed}, packing)
 
 
 def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
@@ -56,12 +56,12 @@ def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
     return w.reshape(problem.operator.groups, -1, *w.shape[1:])
 
 
-def pack_depthwise(problem: Problem[Conv2d]) -> Factors:
+def pack_depthwise(problem: Problem[Conv2d]) -> Operands:
     """`x` is as given, and `packed` is (1, kh, kw, channels or a few more)."""
     x, w, *_ = problem.inputs
     width = ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
     packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), width)
-    return Factors({"x": x, "packed": packed}, packing)
+    return Operands({"x": x, "packed": packed}, packing)
 
 
 def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:

@@ -174,7 +174,7 @@ class RowWriter:
         return [source.declared(k, known[k]) if k in known else source.term(k) for k in needed]
 
     def _stash_among(self, outputs: Sequence[Tensor]) -> dict[int, str]:
-        """A costly value that the last pass needs again waits in the only output that spans rows."""
+        """A costly value that the last pass needs again waits in the only full output."""
         last, source = max(self._depths), self.source
         wide = [n for n, (_, k) in enumerate(self._results) if not self._of_row[k]]
         if len(wide) != 1 or self._depths[self._results[wide[0]][1]] < last or self._has_epilogue:

@@ -1,8 +1,8 @@
 """Winograd's convolution, which takes fewer multiplications for 3x3 filters.
 
-A square of outputs needs a patch of inputs that is two pixels wider. Both that patch and the filter
+A tile of outputs needs a patch of inputs that is two pixels wider. Both that patch and the filter
 are transformed to as many *planes* as it has pixels. In each plane the sum over the channels is a
-matrix product, and a last transform turns the planes into the square.
+matrix product, and a last transform turns the planes into the tile.
 """
 
 import math
@@ -25,10 +25,10 @@ from hal.ops.convolution import Conv2d
 from hal.plugin.config import flag
 from hal.tuned.conditions import allows_unproven, needs_elements
 from hal.tuned.learnt import are_learnt
-from hal.tuned.operands import Factors
+from hal.tuned.operands import Operands
 from hal.tuned.packing import packed_once
 
-# Beside infinity. For squares of 4 these lose a quarter as much to rounding as the usual 1 and 2,
+# Beside infinity. For tiles of 4 these lose a quarter as much to rounding as the usual 1 and 2,
 # and are as exact in binary. winograd.h has them too.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
 # Fewer would not repay the transforms, nor keep their rounding within a plain sum's tolerance.
@@ -40,7 +40,7 @@ _CACHED_WEIGHTS = 1 << 16  # As many stay in cache, even when they are transform
 
 @dataclass(frozen=True)
 class Winograd:
-    """F(square x square, 3x3)."""
+    """F(m x m, 3x3), whose tiles have a side of `square`."""
 
     square: Literal[2, 4]
 
@@ -81,9 +81,9 @@ class Winograd:
         return needs_elements(problem)
 
     def _suits(self, problem: Problem[Conv2d]) -> bool:
-        """Whether this square is the cheapest way for filters that its rounding cannot harm.
+        """Whether this tile is the cheapest way for filters that its rounding cannot harm.
 
-        The batch has no say, so that a picture's bits do not depend on it.
+        The batch has no say, so that an image's bits do not depend on it.
         """
         w, (height, width) = problem.inputs[1], problem.out.shape[2:]
         if self._declines(problem) or not allows_unproven(problem.device):
@@ -92,11 +92,11 @@ class Winograd:
         is_cheapest = computed(_cheapest_tile, height, width, w.size) == self.square
         return is_cheapest and flag("HAL_WINOGRAD", default=True) and are_learnt(w)
 
-    def pack(self, problem: Problem[Conv2d], panel: int) -> Factors:
+    def pack(self, problem: Problem[Conv2d], panel: int) -> Operands:
         """`x` and `w` are as given, and `packed` is (panels, planes, channels, panel)."""
         x, w, *_ = problem.inputs
         packed, packing = packed_once(w, (self, panel), lambda: self._packer(w, panel))
-        return Factors({"x": x, "w": w, "packed": packed}, packing)
+        return Operands({"x": x, "w": w, "packed": packed}, packing)
 
     def _packer(self, w: Tensor, panel: int) -> Kernel:
         (filters, channels, *_), real = w.shape, compute_type([w.dtype])

@@ -15,24 +15,24 @@ from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
-from hal.tuned.operands import Factors, with_bias_fused
+from hal.tuned.operands import Operands, with_bias_fused
 from hal.tuned.winograd import Winograd
 
-Multiply: TypeAlias = Callable[[Factors, Tensor], Kernel]
-"""The kernel of a stack of products, from factors as `pack_matmul` gives them, and the output."""
+Multiply: TypeAlias = Callable[[Operands, Tensor], Kernel]
+"""The kernel of a stack of products, from operands as `pack_matmul` gives them, and the output."""
 
 _MOST_PLANE_BYTES = 1 << 28
 
 
 def conv2d(method: Winograd, multiply: Multiply, panel: int, problem: Problem[Conv2d]) -> Kernel:
-    (x, w, *_), out, square = problem.inputs, problem.out, method.square
+    (x, w, *_), out, side = problem.inputs, problem.out, method.square
     (batch, filters, *image), channels, real = out.shape, x.shape[1], compute_type([x.dtype])
-    squares = (batch, *(ceil_div(extent, square) for extent in image))
-    layouts = [Layout.dense((method.planes, *squares, last), real) for last in (channels, filters)]
+    tiles = (batch, *(ceil_div(extent, side) for extent in image))
+    layouts = [Layout.dense((method.planes, *tiles, last), real) for last in (channels, filters)]
     if max(one.nbytes for one in layouts) > min(_MOST_PLANE_BYTES, problem.device.largest_buffer):
         raise UnsupportedError("its planes would take too much memory")
     patches, products = problem.scratch(*layouts)
-    factors, packing = method.pack(problem, panel)
+    operands, packing = method.pack(problem, panel)
     scalars = {"pad": problem.operator.geometry(w.shape).pad_before}
 
     def source(entry: str, *, has_filters: bool) -> Source:
@@ -41,7 +41,7 @@ def conv2d(method: Winograd, multiply: Multiply, panel: int, problem: Problem[Co
 
     def loops(part: Window) -> Window:
         images, rows, columns, lanes = (part[axis] for axis in CHANNELS_LAST)
-        counted = (Axis(one.start // square, ceil_div(one.end, square)) for one in (rows, columns))
+        counted = (Axis(one.start // side, ceil_div(one.end, side)) for one in (rows, columns))
         return Window(images, *counted, lanes)
 
     transform = SourceKernel(
@@ -49,15 +49,15 @@ def conv2d(method: Winograd, multiply: Multiply, panel: int, problem: Problem[Co
         Binding(inputs={"x": x}, outputs={"out": patches}, scalars=scalars, may_narrow=True),
         loops=(1, 2, 3, 4),
     )
-    by_plane = factors["packed"].transpose(1, 0, 2, 3)
+    by_plane = operands["packed"].transpose(1, 0, 2, 3)
     matrices = {"a": patches.reshape(method.planes, -1, channels), "packed": by_plane}
-    product = multiply(Factors(matrices, packing), products.reshape(method.planes, -1, filters))
+    product = multiply(Operands(matrices, packing), products.reshape(method.planes, -1, filters))
     inputs = {"x": x, "w": w, "products": products}
     return SourceKernel(
-        source("winograd_squares", has_filters=True),
+        source("winograd_tiles", has_filters=True),
         Binding(inputs=inputs, outputs={"out": out}, scalars=scalars, may_narrow=True),
         epilogue=with_bias_fused(problem),
-        window=Window.over(out.shape, (1, 1, square, square)),
+        window=Window.over(out.shape, (1, 1, side, side)),
         loops=loops,
         setup=[transform, product],
     )

@@ -7,9 +7,9 @@ from functools import partial
 from hal.core.device import Device
 from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.integers import as_integer
-from hal.core.progress import tracked
 from hal.kernels.signature import as_names
 from hal.plugin import selection
+from hal.terminal.progress import tracked
 from hal.validation.contracts import CONTRACTS, FOR_FLOAT16, FOR_KERNELS, Contract
 from hal.validation.outcomes import SKIPPED, Check, Fault, Validation, require
 from hal.validation.trials import trials_of
@@ -58,7 +58,7 @@ class Suite:
             try:
                 for candidate in (one for one in device.candidates if one.operator == name):
                     subject = f"{name}.{candidate.name}"
-                    posed = [
+                    own = [
                         Check(
                             spec,
                             subject,
@@ -69,8 +69,8 @@ class Suite:
                         )
                         for trial in trials_of(known[name], candidate, full=self.full)
                     ]
-                    kernels.setdefault(subject, []).extend(posed)
-                    checks += posed or [_excuse(spec, subject, f"{name} declares no cases")]
+                    kernels.setdefault(subject, []).extend(own)
+                    checks += own or [_excuse(spec, subject, f"{name} declares no cases")]
             except Exception as error:  # Cases are a plugin's code.
                 checks.append(Check(spec, name, "any case", partial(_raise, error)))
             if not any(one.operator == name for one in device.candidates):
@@ -96,7 +96,7 @@ def validate(
 ) -> Validation:
     """Check a device's contracts, and each of its kernels against the float64 reference.
 
-    `operators` narrows that to the kernels of those. `full` poses each case in every dtype and in
+    `operators` narrows that to the kernels of those. `full` runs each case in every dtype and in
     more memory layouts. `progress` shows a bar, if stderr is a terminal.
     """
     checks = Suite(device, operators=operators, full=full, seed=seed).checks()

@@ -1,4 +1,4 @@
-"""An operator's cases, each posed in some dtypes and memory layouts."""
+"""An operator's cases, each run in some dtypes and memory layouts."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
         print(f"{device.info.spec}, {name}, batch {len(images)}: {distance:.1e}")
         assert distance <= 1e-4
         assert top_five(ours) == top_five(theirs)
-    # Different pictures give different scores, so agreeing on them means something.
+    # Different images give different scores, so agreeing on them means something.
     assert np.abs(ours[0] - ours[2]).max() > 0.01 * np.abs(ours).max()
     is_trained = name != "mobilenetv2" and os.environ.get("HF_HUB_OFFLINE") != "1"
     assert not is_trained or top_five(ours)[0] == EGYPTIAN_CAT

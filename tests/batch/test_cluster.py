@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import hal
 from hal.cli import main
-from photos import read_results, save_classifier, save_pictures, scores
+from photos import read_results, save_classifier, save_images, scores
 
 
 @pytest.fixture
@@ -42,8 +42,8 @@ def test_cluster_gives_the_local_results_though_a_worker_dies(
 ):
     monkeypatch.chdir(tmp_path)  # Which is not the workers' folder.
     save_classifier("net.onnx")
-    samples = save_pictures("photos", 1000)
-    Path("photos/0333 broken.png").write_text("not a picture")
+    samples = save_images("photos", 1000)
+    Path("photos/0333 broken.png").write_text("not an image")
     command = ["run", "net.onnx", "--input", "photos", "--device", "cpu", "--output"]
     on_cluster = ["--scheduler", client.scheduler.address]
     assert main([*command, "here.jsonl"]) == 1
@@ -61,7 +61,7 @@ def test_cluster_gives_the_local_results_though_a_worker_dies(
     Path("resumed.jsonl.partial").write_text(whole[: len(whole) * 9 // 10])
     Path("photos/0100.png.fatal").touch()
     assert main([*command, "resumed.jsonl", "--resume", *on_cluster]) == 1
-    Path("photos/0100.png.fatal").unlink()  # No worker has read that picture again.
+    Path("photos/0100.png.fatal").unlink()  # No worker has read that image again.
     assert Path("resumed.jsonl").read_text() == whole
 
     Path("photos/0500.png.fatal").touch()

@@ -12,7 +12,7 @@ import hal
 from hal.batch import preparation
 from hal.cli import main
 from models import model, node
-from photos import read_results, save_classifier, save_pictures, scores
+from photos import read_results, save_classifier, save_images, scores
 
 NAMES = [f"{number:04}.png" for number in range(11)]
 
@@ -22,7 +22,7 @@ def samples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAL_DEVICE", "reference")
     save_classifier("net.onnx")
-    return save_pictures("photos", len(NAMES))
+    return save_images("photos", len(NAMES))
 
 
 def run(arguments="", model="net.onnx"):
@@ -47,7 +47,7 @@ def before_each_batch(monkeypatch, action):
     ("batch", "options", "sizes"),
     [(1, "", [1] * 11), (4, "", [4, 4, 4]), ("n", "", [8, 3]), ("n", "--batch-size 5", [5, 5, 1])],
 )
-def test_each_picture_gets_its_own_result_in_order(monkeypatch, samples, batch, options, sizes):
+def test_each_image_gets_its_own_result_in_order(monkeypatch, samples, batch, options, sizes):
     save_classifier("net.onnx", batch)
     evaluated = []
     before_each_batch(monkeypatch, lambda x: evaluated.append(len(x)))
@@ -69,7 +69,7 @@ def test_top_stands_in_for_the_scores(capsys, samples):
 
 
 @pytest.mark.parametrize("batch", [1, 4, "n"])
-def test_unreadable_pictures_are_reported_and_skipped(capsys, samples, batch):
+def test_unreadable_images_are_reported_and_skipped(capsys, samples, batch):
     save_classifier("net.onnx", batch)
     Path("photos", NAMES[0]).write_text("<html>")
     Path("photos", NAMES[5]).write_bytes(Path("photos", NAMES[5]).read_bytes()[:80])
@@ -79,13 +79,13 @@ def test_unreadable_pictures_are_reported_and_skipped(capsys, samples, batch):
     captured, skipped = capsys.readouterr(), [NAMES[0], NAMES[5], "gone.jpg", "square.png"]
     *causes, total = captured.err.splitlines()
     assert all(name in cause for name, cause in zip(skipped, causes, strict=True))
-    assert total == "hal: skipped 4 of 13 pictures"
+    assert total == "hal: skipped 4 of 13 images"
     assert json.loads(captured.out) == {"version": 1, "pictures": 13, "skipped": skipped}
     expected = np.delete(scores(samples), [0, 5], axis=0)
     np.testing.assert_allclose(values(read_results("r.jsonl")), expected, atol=1e-5)
 
 
-def test_outputs_need_not_be_scores_nor_pictures_of_one_size():
+def test_outputs_need_not_be_scores_nor_images_of_one_size():
     nodes = [node("Div", "x k"), node("ReduceMax", "x", "peak", keepdims=0)]
     onnx.save(model(nodes, {"x": ["n", 1, "h", "w"], "k": []}, "y peak"), "map.onnx")
     np.save("k.npy", 0.0)
@@ -143,7 +143,7 @@ def test_a_run_that_ends_early_keeps_the_old_results_and_its_own(monkeypatch, ca
 
 
 def test_reading_runs_only_a_few_batches_ahead(monkeypatch):
-    save_pictures("photos", 40)
+    save_images("photos", 40)
     decode, decoded, leads = preparation.decode, [], []
 
     def counted(path, **options):
@@ -161,7 +161,7 @@ def test_reading_runs_only_a_few_batches_ahead(monkeypatch):
     ("arguments", "message"),
     [
         ("net.onnx --input photos --device tpu", "not present"),
-        ("net.onnx --input empty", "holds no picture"),
+        ("net.onnx --input empty", "holds no image"),
         ("net.onnx --input photoz", "photoz: No such file"),
         ("net.onnx --input photos --input empty", "only one --input can be a folder"),
         ("net.onnx --input photos --input photos/0000.png", "a second time"),
@@ -173,7 +173,7 @@ def test_reading_runs_only_a_few_batches_ahead(monkeypatch):
         ("net.onnx --input photos --output arrays --top 1", "--top needs a .jsonl file"),
         ("net.onnx --input photos --scheduler nonsense://x", "cannot run on the cluster"),
         ("four.onnx --input photos --batch-size 2", "fixed batch of 4"),
-        ("any.onnx --input photos --batch-size 2", "pictures of one size"),
+        ("any.onnx --input photos --batch-size 2", "images of one size"),
         ("any.onnx --input photos --top 2", "no output is a row of floats"),
         ("sum.onnx --input photos", "needs a batch size of 1"),
         ("two.onnx --input x=photos", "'k' is missing"),

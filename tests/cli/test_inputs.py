@@ -10,7 +10,7 @@ from PIL import Image
 
 from hal.cli import main
 from models import model, node
-from photos import save_classifier, save_pictures, scores
+from photos import save_classifier, save_images, scores
 
 X = np.float32([[3, -1, 9, 0, 4, 1]])
 
@@ -53,9 +53,9 @@ def test_float64_is_converted():
 
 
 @pytest.mark.parametrize(("batch", "rows"), [("batch", 1), (3, 3)])
-def test_a_picture_is_an_input(batch, rows):
+def test_an_image_is_an_input(batch, rows):
     save_classifier("net.onnx", batch)
-    expected = scores(save_pictures(".", 1) * 2 - 1)
+    expected = scores(save_images(".", 1) * 2 - 1)
     Path("0000.png").rename("Cat.PNG")
     y = output_of("net.onnx", "--input", "Cat.PNG", "--mean", "0.5", "--std", "0.5,0.5,0.5")
     np.testing.assert_allclose(y, expected.repeat(rows, axis=0), atol=1e-5)
@@ -147,7 +147,7 @@ def test_a_git_lfs_pointer_is_named(capsys, command):
 
 
 @pytest.mark.parametrize("option", ["--resize=0", "--crop=4x", "--std=0", "--mean=1,nan"])
-def test_bad_picture_options_are_usage_errors(capsys, option):
+def test_bad_image_options_are_usage_errors(capsys, option):
     with pytest.raises(SystemExit, match="2"):
         main(["run", "net.onnx", option])
     assert f"argument {option.partition('=')[0]}: " in capsys.readouterr().err

@@ -12,7 +12,7 @@ from onnx import helper
 
 from hal.cli import main
 from models import model
-from photos import save_pictures
+from photos import save_images
 
 NAME = "\x1b[2J\x9b0m\r\nFORGED [/b][link=x]:cat:{0} \u202e<script>';"
 SHOWN = r"\x1b[2J\x9b0m\r\nFORGED [/b][link=x]:cat:{0} \u202e<script>';"
@@ -63,7 +63,7 @@ def spoil(path):
 
 
 def test_names_stay_text_in_every_command(printed, tmp_path):
-    np.save("x.npy", x := save_pictures("photos", 1))
+    np.save("x.npy", x := save_images("photos", 1))
     Path("photos/0000.png").rename("photos/\x1b[2J\nFORGED [b]\u202e.png")
     assert printed("inspect odd.onnx").count(SHOWN) == 7
     assert SHOWN in printed("run odd.onnx --input x.npy")

@@ -11,7 +11,7 @@ import pytest
 
 import hal
 from hal.cli import compare, main, profile
-from photos import save_classifier, save_pictures
+from photos import save_classifier, save_images
 
 COMMANDS = [
     "run net.onnx --input photos/0000.png --output y.npz",
@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAL_DEVICE", "reference")
     save_classifier("net.onnx")
-    save_pictures("photos", 2)
+    save_images("photos", 2)
     hal.compare("net.onnx", "reference").save("recorded.npz")
 
 
@@ -121,7 +121,7 @@ def test_so_is_a_missing_folder(capsys, command):
 
 
 @pytest.mark.usefixtures("no_work")
-def test_so_is_the_last_pictures_archive(capsys):
+def test_so_is_the_last_images_archive(capsys):
     Path("arrays/0001.png.npz").mkdir(parents=True)
     assert main(["run", "net.onnx", "--input", "photos", "--output", "arrays"]) == 2
     assert "0001.png.npz: it is a folder" in capsys.readouterr().err

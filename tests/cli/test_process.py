@@ -10,7 +10,7 @@ import pytest
 
 import hal
 from hal.cli import main
-from photos import read_results, save_classifier, save_pictures
+from photos import read_results, save_classifier, save_images
 
 RUN = "run net.onnx --input photos"
 GOOD = ["0000.png", "0002.png", "0003.png"]
@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAL_DEVICE", "reference")
     save_classifier("net.onnx")
-    save_pictures("photos", 4)
+    save_images("photos", 4)
     Path("photos/0001.png").write_text("<html>")
 
 

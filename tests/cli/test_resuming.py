@@ -11,7 +11,7 @@ from PIL import Image
 import hal
 from hal.cli import main
 from models import model, node
-from photos import WEIGHTS, read_results, save_classifier, save_pictures
+from photos import WEIGHTS, read_results, save_classifier, save_images
 
 LONG = "é" * 123  # With an ending of six letters, 252 bytes.
 PARTIAL = Path("r.jsonl.partial")
@@ -23,7 +23,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAL_DEVICE", "reference")
     save_classifier("net.onnx")
-    save_pictures("photos", 7)
+    save_images("photos", 7)
     evaluate = hal.Function.evaluate
 
     def command(options, until=None, start="net.onnx --input photos"):
@@ -67,7 +67,7 @@ def test_a_run_goes_on_however_often_it_is_cut_short(run, capsys, output):
         assert run(f"{output} --resume", until=0) == (130 if batches else 0)
         assert run(f"{output} --resume", until=2) == code
         assert run.batches == batches
-    assert "hal: 4 of 7 pictures have their results already" in capsys.readouterr().err
+    assert "hal: 4 of 7 images have their results already" in capsys.readouterr().err
     assert_as_from_the_start(run, output)
 
 
@@ -100,7 +100,7 @@ def test_a_torn_archive_is_made_again(run):
 
 
 @pytest.mark.parametrize("until", [3, None])
-def test_pictures_may_be_added_removed_and_changed(run, output, until):
+def test_images_may_be_added_removed_and_changed(run, output, until):
     run(output, until)
     Path("photos/0000.png").rename("photos/0000 new.png")
     Path("arrays/0000.png.npz").unlink(missing_ok=True)
@@ -111,7 +111,7 @@ def test_pictures_may_be_added_removed_and_changed(run, output, until):
     assert_as_from_the_start(run, output)
 
 
-def test_a_skipped_picture_is_tried_and_reported_again(run, capsys, output):
+def test_a_skipped_image_is_tried_and_reported_again(run, capsys, output):
     Path("photos/0001.png").write_text("<html>")
     run(output, until=2)
     assert run(f"{output} --resume --json") == 1
@@ -135,12 +135,12 @@ def test_the_folder_the_model_and_the_device_may_move(run):
         ("tuned.onnx --input photos", "made by another model"),
         ("net.onnx --input photos --bgr", "made with other options"),
         ("net.onnx --input photos --precision float16", "made with other options"),
-        ("net.onnx --input others", "their pictures have changed"),
+        ("net.onnx --input others", "their images have changed"),
     ],
 )
 def test_another_runs_results_are_refused_and_kept(run, capsys, output, start, cause):
     save_classifier("tuned.onnx", weights=np.nextafter(WEIGHTS, 0))
-    save_pictures("others", 8)
+    save_images("others", 8)
     run(output, until=2)
     before = files_in(".")
     assert (run(f"{output} --resume", start=start), run.batches) == (2, [])
@@ -203,7 +203,7 @@ def test_what_cannot_be_resumed_is_refused(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
-def test_long_names_of_pictures_get_results_of_their_own(run, capsys):
+def test_long_names_of_images_get_results_of_their_own(run, capsys):
     for number in range(2):
         Path(f"photos/000{number}.png").rename(f"photos/{LONG}{number:02}.png")
     assert run("arrays") == 0

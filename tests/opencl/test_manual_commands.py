@@ -15,7 +15,7 @@ from PIL import Image
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 from manual import snippets
 from models import model, node
-from photos import save_pictures
+from photos import save_images
 
 # The README's first block installs and tests, as tests/acceptance and CI itself do.
 SCRIPTS = {
@@ -34,7 +34,7 @@ def files(tmp_path, monkeypatch):
         np.save(name, np.ones(shape))
     Path("classes.txt").write_text("\n".join("abcdefghij"))
     Image.new("RGB", (300, 200), "orange").save("cat.jpg")
-    save_pictures("photos", 2)
+    save_images("photos", 2)
 
 
 @pytest.mark.parametrize("page", SCRIPTS)

@@ -122,7 +122,7 @@ def test_can_be_switched_off(monkeypatch):
         chosen(cpu, LEARNT)
 
 
-def test_a_pictures_bits_do_not_depend_on_its_batch(random):
+def test_an_images_bits_do_not_depend_on_its_batch(random):
     weights = {"w": sample(random, (128, 128, 3, 3))}
     proto = model([node("Conv", "x w", pads=[1] * 4)], {"x": ["n", 128, 7, 7]}, weights=weights)
     function, x = hal.load(proto, "cpu"), sample(random, (9, 128, 7, 7))

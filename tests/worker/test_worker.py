@@ -199,7 +199,7 @@ def test_forked_child_does_not_wait_for_its_parents_worker(tmp_path):
 
 
 @pytest.mark.slow_on_pocl
-def test_prefetch_example_classifies_in_order_and_reports_a_bad_picture(compiling_device, tmp_path):
+def test_prefetch_example_classifies_in_order_and_reports_a_bad_image(compiling_device, tmp_path):
     brightest = [node("GlobalAveragePool", "x", "mean"), node("Flatten", "mean")]
     onnx.save(model(brightest, {"x": ["batch", 3, 224, 224]}), tmp_path / "colour.onnx")
     names = [f"{number}.png" for number in range(30)]
@@ -211,7 +211,7 @@ def test_prefetch_example_classifies_in_order_and_reports_a_bad_picture(compilin
     assert done.stdout.splitlines() == [f"{n}.png: {n % 3}" for n in range(30)], done.stderr
     assert "classify: 100% done" in done.stderr
 
-    (tmp_path / "20.png").write_text("not a picture")
+    (tmp_path / "20.png").write_text("not an image")
     done = run_python(tmp_path, *command, HAL_DEVICE=compiling_device.info.spec)
     assert done.returncode == 1
     assert "20.png" in done.stderr.splitlines()[-1]

@@ -1,7 +1,7 @@
 """The tuned kernels that the `cpu` device offers."""
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
-from hal_cpu import movement, products, reduction, winograd
+from hal_cpu import gemm, movement, reduction, winograd
 
 CANDIDATES = (
     Candidate(operator="im2col", name="runs", build=movement.im2col, declines=needs_elements),
@@ -23,7 +23,7 @@ CANDIDATES = (
     Candidate(
         operator="matmul",
         name="gemm",
-        build=products.matmul,
+        build=gemm.matmul,
         declines=needs_float_matrices,
         fuses=True,
     ),
@@ -31,7 +31,7 @@ CANDIDATES = (
         operator="conv2d",
         name="gemm",
         algorithm="im2col",
-        build=products.conv2d,
+        build=gemm.conv2d,
         declines=needs_elements,
         fuses=True,
     ),
@@ -39,7 +39,7 @@ CANDIDATES = (
         operator="conv2d",
         name="depthwise",
         priority=110,
-        build=products.depthwise,
+        build=gemm.depthwise,
         declines=needs_depthwise,
         fuses=True,
     ),

@@ -26,9 +26,9 @@ class Vectors:
     nbytes: int
     count: int
     spare: int = 1
-    """How many the micro-kernel must leave for elements of its left factor."""
+    """How many the micro-kernel must leave for elements of its left operand."""
     pointers: int = 8
-    """For how many rows of that factor there are integer registers."""
+    """For how many rows of that operand there are integer registers."""
 
     @classmethod
     def of(cls, compiler: Compiler) -> Vectors:

@@ -18,8 +18,8 @@ from hal_cpu.sharing import share_pixels
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 
-_MOST_CHANNELS = 4096  # One square's planes then fit a thread's scratch memory, even in float64.
-_MOST_SQUARES = 32
+_MOST_CHANNELS = 4096  # One tile's planes then fit a thread's scratch memory, even in float64.
+_MOST_TILES = 32
 
 
 def candidates() -> Iterator[Candidate]:
@@ -32,21 +32,21 @@ def _build(method: Winograd, problem: Problem[Conv2d]) -> hal.Kernel:
     if x.shape[1] > _MOST_CHANNELS:
         raise hal.UnsupportedError(f"it has over {_MOST_CHANNELS} channels")
     tiling = Tiling.choose(cpu, out.dtype, out.shape[1])
-    factors, packing = method.pack(problem, tiling.panel)
+    operands, packing = method.pack(problem, tiling.panel)
     # Filters that fit the cache must not be pushed out by planes. Others are read again for each
-    # group of squares, which should then be large.
-    is_cached = factors["packed"].nbytes < cpu.level2_bytes * 2 // 3
-    together = 2 * tiling.tile_rows if is_cached else _MOST_SQUARES
+    # group of tiles, which should then be large.
+    is_cached = operands["packed"].nbytes < cpu.level2_bytes * 2 // 3
+    together = 2 * tiling.tile_rows if is_cached else _MOST_TILES
     pad = problem.operator.geometry(w.shape).pad_before
     defines = {
         **tiling.defines,
         "MOST_CHANNELS": _MOST_CHANNELS,
-        "MOST_SQUARES": _MOST_SQUARES,
+        "MOST_TILES": _MOST_TILES,
         "CHANNELS_LAST": int(is_channels_last(x)),
     }
     return SourceKernel(
         tuned_source(cpu, "winograd", ["pixels.h", "tile.h"], defines, method.header("vector")),
-        Binding(inputs=factors, outputs={"out": out}, scalars={"pad": pad, "together": together}),
+        Binding(inputs=operands, outputs={"out": out}, scalars={"pad": pad, "together": together}),
         epilogue=with_bias_fused(problem),
         window=hal.Window.over(out.shape, (1, tiling.panel, method.square, method.square)),
         loops=lambda part: share_pixels(cpu.threads, part),

@@ -11,9 +11,9 @@ import hal
 from hal.backend import (
     Candidate,
     Conv2d,
-    Factors,
+    GemmScheme,
+    Operands,
     Problem,
-    ProductScheme,
     ceil_div,
     count_parts,
     filters_by_group,
@@ -74,18 +74,18 @@ class TensorCores:
         return self._in_tiles(problem, _TILES[-1])
 
     def _in_tiles(self, problem: Problem[Conv2d], tile: tuple[int, int]) -> hal.Kernel:
-        factors, scheme = _pack(problem, tile[1]), self._scheme(problem, tile)
-        return scheme.convolve(problem, factors, problem.out, with_bias_fused(problem))
+        operands, scheme = _pack(problem, tile[1]), self._scheme(problem, tile)
+        return scheme.convolve(problem, operands, problem.out, with_bias_fused(problem))
 
     def _split(self, problem: Problem[Conv2d]) -> hal.Kernel:
         tile, chunk = _TILES[-1], _CHUNK_BYTES // problem.out.dtype.itemsize
         parts = count_parts(problem, _count(problem, tile), chunk)
-        factors, scheme = _pack(problem, tile[1], parts), self._scheme(problem, tile)
-        return sum_parts(problem, parts, partial(scheme.convolve, problem, factors))
+        operands, scheme = _pack(problem, tile[1], parts), self._scheme(problem, tile)
+        return sum_parts(problem, parts, partial(scheme.convolve, problem, operands))
 
-    def _scheme(self, problem: Problem[Conv2d], tile: tuple[int, int]) -> ProductScheme:
+    def _scheme(self, problem: Problem[Conv2d], tile: tuple[int, int]) -> GemmScheme:
         rows, filters = tile
-        return ProductScheme(
+        return GemmScheme(
             name="tensor",
             source=f"{self.instructions}\n{read_source('hal_cuda', 'source/tensor_product.c')}",
             tile_rows=rows,
@@ -133,7 +133,7 @@ def _larger_tiles(problem: Problem[Conv2d]) -> list[tuple[int, int]]:
     ]
 
 
-def _pack(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
+def _pack(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Operands:
     """As `pack_conv2d`, but in the filters' own dtype, and with each filter's weights together."""
     x, filters = problem.inputs[0], filters_by_group(problem, parts).transpose(0, 1, 3, 4, 2)
     groups, count, *patch = filters.shape
@@ -146,4 +146,4 @@ def _pack(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Factors:
 
     padded, packing = packed_once(filters, ("rows", panel), configure)
     packed = padded.reshape(groups, -1, panel, *patch).transpose(0, 1, 3, 4, 5, 2)
-    return Factors({"x": x, "packed": packed}, packing)
+    return Operands({"x": x, "packed": packed}, packing)

@@ -13,8 +13,8 @@ import hal
 from hal.backend import (
     Array,
     Candidate,
+    GemmScheme,
     Launch,
-    ProductScheme,
     Program,
     Registry,
     Replay,
@@ -110,7 +110,7 @@ class OpenClDevice(hal.Device):
         # 64-byte vectors come with 32 registers, and narrower ones may come with only 16.
         vector_bytes = 4 * min(max(self.native.native_vector_width_float, 4), 16)
         halvings = 2 if vector_bytes == 64 else 1
-        scheme = ProductScheme(
+        scheme = GemmScheme(
             name="vector",
             source=read_source("hal_opencl", "source/vector_product.cl"),
             tile_rows=6,

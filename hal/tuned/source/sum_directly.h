@@ -1,4 +1,4 @@
-// Winograd's transforms spread a NaN or an infinity over the whole square, and may overflow where
+// Winograd's transforms spread a NaN or an infinity over the whole tile, and may overflow where
 // the sum does not. So a result that is not finite is summed again, from `x` and the filters `w`.
 HAL_FUNCTION real sum_directly(const hal_arguments* args, const hal_index* point) {
   real sum = 0;

@@ -1,6 +1,7 @@
 // The transforms of Winograd's F(SQUARE x SQUARE, 3x3), along one axis and in place. `lanes` is
 // `real` or a vector of it. winograd.py has the interpolation points.
 
+// SQUARE is the side of a tile.
 enum { PATCH = SQUARE + 2, PLANES = PATCH * PATCH };
 
 #if SQUARE == 2

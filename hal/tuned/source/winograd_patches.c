@@ -1,5 +1,5 @@
 // The first pass of Winograd's convolution, after winograd.h. A work-item transforms one channel of
-// one square's patch. `out` is (plane, image, row of squares, column of squares, channel).
+// one tile's patch. `out` is (plane, image, row of tiles, column of tiles, channel).
 
 HAL_KERNEL(winograd_patches) {
   const hal_arguments args = HAL_ARGUMENTS;

@@ -1,4 +1,4 @@
-// Convolution as a product whose left factor is never stored whole: a row is an output pixel's
+// Convolution as a product whose left operand is never stored whole: a row is an output pixel's
 // patch, listed as (i, j, channel), and a column is a filter. `packed` is
 // (groups, panels, kh, kw, channels, PANEL). FETCH names one of the ways below to reach the
 // patches.

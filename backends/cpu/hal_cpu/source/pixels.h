@@ -7,7 +7,7 @@ typedef struct {
 } pixel;
 
 // Pixels are counted through the window's images, rows and columns, so that tiles stay full on
-// small images. With a `step` above 1, they are the corners of squares that cover the window.
+// small images. With a `step` above 1, they are the corners of tiles that cover the window.
 HAL_FUNCTION hal_index count_along(hal_axis axis, int step) {
   return (axis.end - axis.start + step - 1) / step;
 }

@@ -1,7 +1,7 @@
 // Winograd's convolution, after the core's winograd.h. `packed` is (panels, planes, channels,
 // PANEL).
 //
-// A few squares go through all three steps together, so that their planes never leave the cache.
+// A few tiles go through all three steps together, so that their planes never leave the cache.
 // Vectors run along the channels in the first transform, and along the filters in the last.
 
 enum { CACHE_LINE = 64 / sizeof(real) };
@@ -11,16 +11,16 @@ typedef struct {
   real planes[] ALIGNED;
 } workspace;
 
-// One value for each plane, square and channel or filter. A spare line keeps the planes from
+// One value for each plane, tile and channel or filter. A spare line keeps the planes from
 // competing for one set of the cache.
 typedef struct {
   real* data;
-  hal_index plane_pitch, square_pitch;
+  hal_index plane_pitch, tile_pitch;
 } planes;
 
-HAL_FUNCTION planes lay_out(real* data, hal_index squares, hal_index values) {
+HAL_FUNCTION planes lay_out(real* data, hal_index tiles, hal_index values) {
   const hal_index lines = (values + CACHE_LINE - 1) / CACHE_LINE;
-  return (planes){data, (squares * lines | 1) * CACHE_LINE, lines * CACHE_LINE};
+  return (planes){data, (tiles * lines | 1) * CACHE_LINE, lines * CACHE_LINE};
 }
 
 // The last vector ends with the last channel, and so may overlap the one before.
@@ -58,18 +58,18 @@ HAL_FUNCTION void take_patch(const hal_arguments* args, pixel corner, real* to,
   transform_patch(under, x->shape[1], x->stride[1], to, plane_pitch);
 }
 
-HAL_FUNCTION void multiply_planes(planes patches, hal_index squares, const hal_index* offsets,
+HAL_FUNCTION void multiply_planes(planes patches, hal_index tiles, const hal_index* offsets,
                                   const real* b, hal_index channels, planes products) {
-  const tiling tiles = tiling_of(squares);
+  const tiling bands = tiling_of(tiles);
   for (int plane = 0; plane < PLANES; ++plane, b += channels * PANEL) {
-    for (int tile = 0, done = 0, height; tile < tiles.count; ++tile, done += height) {
-      height = height_of(tiles, tile);
+    for (int band = 0, done = 0, height; band < bands.count; ++band, done += height) {
+      height = height_of(bands, band);
       const real* rows[TILE_ROWS];
       UNROLLED (i, TILE_ROWS)
-        rows[i] = patches.data + plane * patches.plane_pitch + (done + i) * patches.square_pitch;
+        rows[i] = patches.data + plane * patches.plane_pitch + (done + i) * patches.tile_pitch;
       multiply_tile(height, rows, offsets, b, channels, 0,
                     products.data + plane * products.plane_pitch + done * PANEL,
-                    (const char*)(b + channels * PANEL) + tile * tiles.pace * channels, tiles.pace);
+                    (const char*)(b + channels * PANEL) + band * bands.pace * channels, bands.pace);
     }
   }
 }
@@ -110,8 +110,8 @@ static __attribute__((noinline, cold)) void mend(hal_arguments args, pixel at, h
   }
 }
 
-HAL_FUNCTION void finish_square(const hal_arguments* args, const hal_axis* axes, pixel at,
-                                hal_index first, const real* from, hal_index plane_pitch) {
+HAL_FUNCTION void finish_tile(const hal_arguments* args, const hal_axis* axes, pixel at,
+                              hal_index first, const real* from, hal_index plane_pitch) {
   real sums[SQUARE][SQUARE][PANEL] ALIGNED;
   const bool is_finite = transform_products(from, plane_pitch, sums);
   const hal_index run = min(axes[COLUMNS].end - at.column, SQUARE);
@@ -136,20 +136,20 @@ HAL_KERNEL(winograd) {
   const hal_index room = (SCRATCH_BYTES - sizeof(workspace)) / sizeof(real) / PLANES;
   const hal_index together = min(args.together, room / (channels + PANEL + 4 * CACHE_LINE));
 
-  for (hal_index done = 0, squares; done < total; done += squares) {
-    squares = next_piece(total - done, together);
-    pixel corners[MOST_SQUARES];
-    list_pixels(corners, window.axes, SQUARE, done, squares);
-    const planes patches = lay_out(work->planes, squares, channels);
-    const planes products = lay_out(patches.data + PLANES * patches.plane_pitch, squares, PANEL);
-    for (hal_index k = 0; k < squares; ++k)
-      take_patch(&args, corners[k], patches.data + k * patches.square_pitch, patches.plane_pitch);
+  for (hal_index done = 0, tiles; done < total; done += tiles) {
+    tiles = next_piece(total - done, together);
+    pixel corners[MOST_TILES];
+    list_pixels(corners, window.axes, SQUARE, done, tiles);
+    const planes patches = lay_out(work->planes, tiles, channels);
+    const planes products = lay_out(patches.data + PLANES * patches.plane_pitch, tiles, PANEL);
+    for (hal_index k = 0; k < tiles; ++k)
+      take_patch(&args, corners[k], patches.data + k * patches.tile_pitch, patches.plane_pitch);
     for (hal_index first = filters.start; first < filters.end; first += PANEL) {
       const real* b = args.packed.data + first * PLANES * channels;
-      multiply_planes(patches, squares, work->offsets, b, channels, products);
-      for (hal_index k = 0; k < squares; ++k) {
-        finish_square(&args, window.axes, corners[k], first, products.data + k * PANEL,
-                      products.plane_pitch);
+      multiply_planes(patches, tiles, work->offsets, b, channels, products);
+      for (hal_index k = 0; k < tiles; ++k) {
+        finish_tile(&args, window.axes, corners[k], first, products.data + k * PANEL,
+                    products.plane_pitch);
       }
     }
   }

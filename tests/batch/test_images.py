@@ -8,9 +8,9 @@ import pytest
 from PIL import ExifTags, Image
 
 import hal
-from hal.batch import pictures
-from hal.batch.pictures import decode, list_pictures
-from hal.batch.preparation import PictureReader, Preparation, Size
+from hal.batch import images
+from hal.batch.images import decode, list_images
+from hal.batch.preparation import ImageReader, Preparation, Size
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
 ANY_SIZE = ("batch", 3, "height", "width")
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def read(path="plain.png", shape=ANY_SIZE, dtype="float32", **steps):
-    reader = PictureReader(hal.Field("x", np.dtype(dtype), shape), Preparation(**steps))
+    reader = ImageReader(hal.Field("x", np.dtype(dtype), shape), Preparation(**steps))
     sample = reader.read(Path(path))
     assert sample.dtype == dtype
     assert reader.shape in (None, sample.shape)
@@ -89,7 +89,7 @@ def test_exif_orientation_is_applied_once(suffix, orientation):
 @pytest.mark.filterwarnings("ignore:::PIL")
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 @pytest.mark.parametrize("damage", DAMAGED_EXIF)
-def test_damaged_exif_costs_neither_the_picture_nor_its_orientation(suffix, damage):
+def test_damaged_exif_costs_neither_the_image_nor_its_orientation(suffix, damage):
     assert_turned(suffix, *DAMAGED_EXIF[damage])
 
 
@@ -104,16 +104,16 @@ def test_a_phones_200_megapixels_are_within_the_limit(mode, name):
 
 @pytest.mark.filterwarnings("ignore:::PIL")
 @pytest.mark.parametrize("side", [2**14 + 1, 60_000])
-def test_a_picture_past_the_limit_is_refused_by_its_header(side):
+def test_an_image_past_the_limit_is_refused_by_its_header(side):
     Path("huge.ppm").write_text(f"P6 {side} {side} 255 ")
     with pytest.raises(hal.HalError, match=r"huge\.ppm: it has more than 268,435,456 pixels"):
         read("huge.ppm", resize=8)
 
 
-def test_only_a_large_picture_makes_other_threads_wait(monkeypatch):
-    monkeypatch.setattr(pictures, "_one_large_picture", lock := threading.Lock())
+def test_only_a_large_image_makes_other_threads_wait(monkeypatch):
+    monkeypatch.setattr(images, "_one_large_image", lock := threading.Lock())
     for large, waits in [(24, False), (23, True)]:
-        monkeypatch.setattr(pictures, "_LARGE_PIXELS", large)
+        monkeypatch.setattr(images, "_LARGE_PIXELS", large)
         with decode(Path("plain.png"), grey=False):
             assert lock.locked() == waits
         assert not lock.locked()
@@ -160,9 +160,9 @@ def test_values_are_reordered_then_scaled_then_normalised():
 
 
 def test_the_preset_resizes_crops_and_normalises_as_for_imagenet(random):
-    picture = Image.fromarray(random.integers(256, size=(300, 451, 3), dtype=np.uint8))
-    picture.save("photo.bmp")
-    centre = picture.resize((384, 256), Image.Resampling.BILINEAR).crop((80, 16, 304, 240))
+    image = Image.fromarray(random.integers(256, size=(300, 451, 3), dtype=np.uint8))
+    image.save("photo.bmp")
+    centre = image.resize((384, 256), Image.Resampling.BILINEAR).crop((80, 16, 304, 240))
     sample = read("photo.bmp", preset="imagenet").transpose(1, 2, 0)
     restored = (sample * [0.229, 0.224, 0.225] + [0.485, 0.456, 0.406]) * 255
     np.testing.assert_allclose(restored, np.asarray(centre), atol=1.01)
@@ -192,11 +192,11 @@ def test_a_crop_alone_keeps_the_centres_pixels():
     ("options", "message"),
     [
         ({"shape": (1, 3, 8, 8)}, r"plain.png is 6x4, but .* \(1, 3, 8, 8\).*--resize"),
-        ({"shape": (1, 3, 8, 8), "resize": 7}, "resized picture is 7x7, .* too small"),
-        ({"shape": (1, 3, 8, 8), "crop": Size(2, 2)}, "cropped picture is 2x2, but"),
+        ({"shape": (1, 3, 8, 8), "resize": 7}, "resized image is 7x7, .* too small"),
+        ({"shape": (1, 3, 8, 8), "crop": Size(2, 2)}, "cropped image is 2x2, but"),
         ({"crop": Size(5, 5)}, "plain.png is 6x4, which is too small"),
         ({"resize": 10**6}, "more than 268435456 pixels"),
-        ({"shape": (1, 6)}, "no batch of pictures"),
+        ({"shape": (1, 6)}, "no batch of images"),
         ({"shape": (1, 1, 8, 8), "preset": "imagenet"}, "the mean has 3 values"),
         ({"dtype": "uint8", "preset": "imagenet"}, "cannot be normalised"),
         ({"dtype": "int64"}, "takes int64"),
@@ -228,5 +228,5 @@ def test_a_folder_is_listed_in_order_with_subfolders_and_links(tmp_path):
         path.touch()
     Path("photos/linked").symlink_to(tmp_path / "elsewhere")
     Path("photos/b/loop").symlink_to(os.pardir)
-    listed = list_pictures(Path("photos"))
+    listed = list_images(Path("photos"))
     assert listed == ["a.Png", "b/2.JPG", "c.png/1.gif", "linked/3.jpg", "phone.heic"]

@@ -1,4 +1,4 @@
-"""Large batches, which a device with a cache takes a few pictures at a time."""
+"""Large batches, which a device with a cache takes a few images at a time."""
 
 import json
 
@@ -12,7 +12,7 @@ from hal.cli import main
 from models import model, node, onnx_runtime
 
 SHAPE = (5, 4, 6, 6)
-PICTURE_BYTES = 4 * 4 * 6 * 6
+IMAGE_BYTES = 4 * 4 * 6 * 6
 
 
 def network(random, middle):
@@ -38,7 +38,7 @@ def network(random, middle):
 
 @pytest.fixture
 def small_cache(monkeypatch):
-    monkeypatch.setattr(hal.device("cpu"), "cache_bytes", 6 * PICTURE_BYTES)
+    monkeypatch.setattr(hal.device("cpu"), "cache_bytes", 6 * IMAGE_BYTES)
 
 
 @pytest.mark.usefixtures("small_cache")
@@ -48,7 +48,7 @@ def small_cache(monkeypatch):
         [node("GlobalAveragePool", "b", "mean"), node("Mul", "b mean", "m")],
         [node("Concat", "b b", "two", axis=1), node("Split", "two", "m n", axis=1)],
         [node("Transpose", "b", "m", perm=[0, 1, 3, 2])],
-        # In these, a picture needs others, or a constant of its own.
+        # In these, an image needs others, or a constant of its own.
         [node("ReduceMean", "b", "mean", axes=[0]), node("Sub", "b mean", "m")],
         [node("Gather", "b order", "m")],
         [node("Slice", "b start end zero start", "m")],

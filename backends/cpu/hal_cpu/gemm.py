@@ -37,7 +37,10 @@ def matmul(problem: Problem[Matmul]) -> hal.Kernel:
     tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or usual)
     defines = tiling.defines
     if packs:
-        operands, packing = {"a": a.broadcast_to((*stack, *a.shape[-2:])), "b": b}, []
+        operands, packing = (
+            {"a": a.broadcast_to((*stack, *a.shape[-2:])), "b": b},
+            list[hal.Kernel](),
+        )
         defines |= {"DEEPEST_PACKED": _DEEPEST_PACKED}
     else:
         operands, packing = pack_matmul(problem, tiling.panel)
@@ -56,13 +59,13 @@ def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
     geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
     per_group = out.shape[1] // groups
     tiling = Tiling.choose(cpu, out.dtype, per_group)
-    factors, packing = pack_conv2d(problem, tiling.panel)
+    operands, packing = pack_conv2d(problem, tiling.panel)
     fetch = _way_to_fetch(x, w.shape[1], geometry, tiling)
     scalars, constants = geometry.split_arguments(*["stride"] * (fetch == "by_entry"))
     headers = ["patches.h", "pixels.h", "tile.h", "gemm.h"]
     return SourceKernel(
         tuned_source(cpu, "conv2d", headers, {**tiling.defines, "FETCH": fetch}),
-        Binding(inputs=factors, outputs={"out": out}, scalars=scalars, constants=constants),
+        Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
         epilogue=with_bias_fused(problem),
         window=hal.Window.over(out.shape, (1, tiling.panel if groups == 1 else per_group, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),
@@ -84,13 +87,13 @@ def _way_to_fetch(x: hal.Tensor, channels: int, geometry: FilterGeometry, tiling
 def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
     geometry, (height, width) = problem.operator.geometry(w.shape), w.shape[2:]
-    factors, packing = pack_depthwise(problem)
+    operands, packing = pack_depthwise(problem)
     has_vectors = is_channels_last(x) and x.shape[1] >= cpu.vectors.lanes(x.dtype)
     if not has_vectors or max(height, width) > _LARGEST_UNROLLED:
         scalars, constants = geometry.split_arguments("stride")
         return SourceKernel(
             tuned_source(cpu, "depthwise_planes", ["patches.h"]),
-            Binding(inputs=factors, outputs={"out": out}, scalars=scalars, constants=constants),
+            Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
             epilogue=with_bias_fused(problem),
             setup=packing,
         )
@@ -98,7 +101,7 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     defines = {"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "STEP": step}
     return SourceKernel(
         tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], defines),
-        Binding(inputs=factors, outputs={"out": out}, scalars=geometry.arguments),
+        Binding(inputs=operands, outputs={"out": out}, scalars=geometry.arguments),
         epilogue=with_bias_fused(problem),
         window=hal.Window.over(out.shape, (1, _CHANNEL_STEP, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),

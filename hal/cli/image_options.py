@@ -1,4 +1,4 @@
-"""The options that say how a picture becomes a model's input."""
+"""The options that say how an image becomes a model's input."""
 
 import argparse
 import math
@@ -8,8 +8,8 @@ from dataclasses import fields
 from hal.batch.preparation import Preparation, Size
 
 
-def add_picture_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("preparing pictures, in this order").add_argument
+def add_image_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("preparing images, in this order").add_argument
     add(
         "--preset",
         choices=["imagenet"],

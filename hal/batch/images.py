@@ -1,4 +1,4 @@
-"""Finding picture files, and decoding them as a viewer would show them."""
+"""Finding image files, and decoding them as a viewer would show them."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from hal.batch.orientation import upright_turn
 from hal.core.errors import FileError
 from hal.core.locks import Lock
-from hal.core.reading import reading
+from hal.files.reading import reading
 
 # Not all that Pillow opens: some formats hold no pixels, and EPS starts Ghostscript.
 _FORMATS = {
@@ -26,7 +26,7 @@ _FORMATS = {
     "TIFF": [".tif", ".tiff"],
     "WEBP": [".webp"],
 }
-_UNREADABLE = [".heic", ".heif", ".jxl"]  # Pictures all the same, so skipping one is reported.
+_UNREADABLE = [".heic", ".heif", ".jxl"]  # Images all the same, so skipping one is reported.
 _SUFFIXES = frozenset(_UNREADABLE).union(*_FORMATS.values())
 
 MOST_PIXELS = 2**28  # 1 GiB once decoded, and 3 GiB as float32. A phone's photograph has 200e6.
@@ -34,24 +34,24 @@ _TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels, which is the limit"
 # Pillow's own limit is the whole process's. It warns above it, and refuses twice as much.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 _LARGE_PIXELS = 2**26
-_one_large_picture = Lock()
+_one_large_image = Lock()
 
 _JPEG_START = b"\xff\xd8"
 _JFIF_AT_72_DPI = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x01\x00\x48\x00\x48\x00\x00"
 
 
-def is_picture(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def list_pictures(folder: Path) -> list[str]:
-    """The pictures in a folder and below it, relative to it and in order. Hidden ones are not."""
+def list_images(folder: Path) -> list[str]:
+    """The images in a folder and below it, relative to it and in order. Hidden ones are not."""
     try:
         names = list(_walk(folder, "", ancestors=()))
     except OSError as error:
         raise FileError(f"cannot read {error.filename}: {error.strerror}") from error
     if not names:
-        raise FileError(f"{folder} holds no picture: no name in it ends in .jpg, .png or the like")
+        raise FileError(f"{folder} holds no image: no name in it ends in .jpg, .png or the like")
     return names
 
 
@@ -63,7 +63,7 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
     for name in names:
         if (path := folder / name).is_dir():
             yield from _walk(path, f"{prefix}{name}/", (*ancestors, real))
-        elif is_picture(path):
+        elif is_image(path):
             yield prefix + name
 
 
@@ -72,21 +72,21 @@ def decode(path: Path, *, grey: bool) -> Iterator[Image.Image]:
     """The first frame, upright and opaque, with values from 0 to 255. It is freed at the end.
 
     Its mode is L if `grey` and otherwise RGB, except that 16-bit grey keeps its precision as F.
-    Threads take turns with large pictures, so that a folder of them needs the memory of one.
+    Threads take turns with large images, so that a folder of them needs the memory of one.
     """
     with ExitStack() as stack:
         with reading(path) as file:
-            picture = _opened(file)
-            if (pixels := picture.width * picture.height) > MOST_PIXELS:
+            image = _opened(file)
+            if (pixels := image.width * image.height) > MOST_PIXELS:
                 raise ValueError(_TOO_LARGE)
             if pixels > _LARGE_PIXELS:
-                stack.enter_context(_one_large_picture)
-            picture.load()
-            turn = upright_turn(picture)
-            picture = _flattened(picture, grey)
+                stack.enter_context(_one_large_image)
+            image.load()
+            turn = upright_turn(image)
+            image = _flattened(image, grey)
             if turn is not None:
-                picture = picture.transpose(turn)
-        yield stack.enter_context(closing(picture))
+                image = image.transpose(turn)
+        yield stack.enter_context(closing(image))
 
 
 def _opened(file: io.BufferedReader) -> Image.Image:
@@ -104,14 +104,14 @@ def _opened(file: io.BufferedReader) -> Image.Image:
     raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}")
 
 
-def _flattened(picture: Image.Image, grey: bool) -> Image.Image:
+def _flattened(image: Image.Image, grey: bool) -> Image.Image:
     # `convert` would clip these at 255. Pillow opens a 16-bit PGM file as 32-bit integers.
-    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
-        return Image.fromarray(np.asarray(picture, np.float32) / (65535 / 255))
-    if picture.mode in ("I", "F"):
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return Image.fromarray(np.asarray(image, np.float32) / (65535 / 255))
+    if image.mode in ("I", "F"):
         raise ValueError("signed and 32-bit pixels have no agreed white; scale them in a .npy file")
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    colour = picture if picture.mode == "RGB" else picture.convert("RGB")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    colour = image if image.mode == "RGB" else image.convert("RGB")
     return colour.convert("L") if grey else colour
