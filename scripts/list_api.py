@@ -64,7 +64,7 @@ def _members(kind: type) -> Iterator[str]:
         ]
         written = re.findall(r"^    def (__\w+__)", source, re.MULTILINE)
         for name in (*vars(base), *inspect.get_annotations(base), *stored):
-            is_special = name in written and not re.search("init|repr|del", name)
+            is_special = name in written and not re.search("init|new|repr|del", name)
             if (is_special or name[0] != "_") and f"{kind.__name__}.{name}" not in _INTERNAL:
                 value = getattr(kind, name, None)
                 is_abstract = name in getattr(kind, "__abstractmethods__", ())

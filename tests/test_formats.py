@@ -31,7 +31,7 @@ MANIFEST = """{
 }"""
 MEASUREMENT = (
     "label nodes node_numbers is_fused shape device kernel baseline baseline_kernel excess index "
-    "value baseline_value exact tolerance error drift"
+    "value baseline_value exact tolerance error drift rewrites"
 )
 FIELD, SUMMARY, TOP = "name dtype shape", "name dtype shape min mean max top", "index value label"
 KEYS = {
@@ -62,7 +62,7 @@ KEYS = {
         "outputs": SUMMARY,
         "outputs top": TOP,
     },
-    "run net.onnx --input photos --output r.jsonl": {"": "version images skipped"},
+    "run net.onnx --input photos --output r.jsonl": {"": "version pictures skipped"},
     "profile net.onnx --rounds 1": {
         "": "version device evaluation_seconds steps",
         "steps": "nodes operators kernel shape seconds gflops share",

@@ -118,7 +118,7 @@ def test_evaluations_with_changing_shapes_leave_nothing_behind(device):
     function = hal.load(model(nodes, {"x": [1, 2, "h", "w"]}, weights=weights), device)
 
     def after(heights):
-        for height in [*heights, *range(2, 10)]:  # The same plans are kept at the end.
+        for height in [130, *heights, *range(2, 20)]:  # The same arena and plans are kept.
             function.evaluate({"x": np.ones((1, 2, height, 5), np.float32)})
         nbytes = in_use(device)
         kinds = (hal.Block, hal.Event, hal.Kernel, hal.Layout, hal.Queue, Symbol)

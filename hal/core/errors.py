@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 
 class HalError(Exception):
@@ -38,6 +39,10 @@ class CompileError(HalError, RuntimeError):
 
 class OutOfMemoryError(HalError, MemoryError):
     """The device cannot hold an allocation. It stays usable."""
+
+    def __new__(cls, *arguments: object) -> Self:
+        # Dask's workers unpickle it by this, and Python refuses `MemoryError.__new__` here.
+        return Exception.__new__(cls, *arguments)
 
 
 class UnsupportedError(HalError, NotImplementedError):

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hal.core.guard import Guard, blaming
+from hal.core.problem import Candidate
 from hal.core.symbol import Storage
 from hal.graph.epilogues import with_epilogue
 from hal.graph.fused_steps import fused_step
@@ -20,10 +22,10 @@ _GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
 _HALF = np.dtype(np.float16)
 
 
-def fuse(graph: Graph, offered: Collection[str]) -> Graph:
-    """`offered` names the operators that the device has kernels for. No other is fused."""
+def fuse(graph: Graph, candidates: Sequence[Candidate], spec: str) -> Graph:
+    """`candidates` are the device's, the preferred first."""
     units: dict[Step | Region, None] = {}
-    for unit in _grouped(graph, offered):
+    for unit in _grouped(graph, _fusible_operators(candidates), spec):
         rest: Step | Region | None = unit
         if isinstance(unit, Region) and (found := with_epilogue(unit, graph, units)):
             producer, step, rest = found
@@ -36,7 +38,14 @@ def fuse(graph: Graph, offered: Collection[str]) -> Graph:
     return replace(graph, steps=steps)
 
 
-def _grouped(graph: Graph, offered: Collection[str]) -> Iterator[Step | Region]:
+def _fusible_operators(candidates: Sequence[Candidate]) -> set[str]:
+    """Those that have a kernel, unless a plugin has put one of its own before that."""
+    plainest = {one.operator: one for one in candidates}
+    taken = {x.operator for x in candidates if not x.symbolic and x is not plainest[x.operator]}
+    return plainest.keys() - taken
+
+
+def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step | Region]:
     """Each step joins the regions that it reads from, and the whole takes that step's place.
 
     So a region is closed by the first reader that does not join it, and there can be no cycle.
@@ -49,7 +58,8 @@ def _grouped(graph: Graph, offered: Collection[str]) -> Iterator[Step | Region]:
             growing.pop(member.output.storage, None)
 
     for position, step in enumerate(graph.steps):
-        own = Region.of(position, step) if _is_fusible(step, offered) else None
+        with blaming(step.label), Guard(spec):
+            own = Region.of(position, step) if _is_fusible(step, offered) else None
         for x in step.inputs:
             if earlier := growing.get(x.storage):
                 close(earlier)

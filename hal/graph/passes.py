@@ -24,5 +24,5 @@ def optimize(graph: Graph, constants: Constants, precision: Precision = "float32
     for delegate in (one for one in offered if isinstance(one, Delegate)):
         graph = delegated(graph, delegate, builder, spec)
     graph = lower_precision(graph, constants, precision)
-    graph = fuse(graph, {candidate.operator for candidate in device.candidates})
+    graph = fuse(graph, device.candidates, spec)
     return graph if device.cache_bytes is None else in_microbatches(graph, device.cache_bytes)

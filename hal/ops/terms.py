@@ -11,6 +11,7 @@ import numpy as np
 from hal.core.dtypes import Array, DType
 from hal.core.layout import Layout
 from hal.core.operator import Operator
+from hal.ops.elementwise import Cast
 
 T = TypeVar("T")
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -46,8 +47,25 @@ class Composite(Operator):
         return tuple(layouts[k] for k in self.results)
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
-        values = self.values(inputs, lambda operator, given: operator.exact(*given)[0])
+        values = self.values(inputs, _exact)
         return tuple(values[k] for k in self.results)
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        """Each value is rounded to its own dtype, as on a device: a floor may follow."""
+        given = list(map(Layout.like, inputs))
+        computed = [
+            x.astype(one.dtype) for x, one in zip(inputs, self.layouts(given), strict=False)
+        ]
+        values = self.values(computed, lambda operator, own: operator.evaluate(*own)[0])
+        pairs = zip(self.results, self.output_layouts(given), strict=True)
+        with np.errstate(over="ignore"):
+            return tuple(values[k].astype(layout.dtype) for k, layout in pairs)
+
+
+def _exact(operator: Operator, inputs: list[Array]) -> Array:
+    (result,) = operator.exact(*inputs)
+    is_float = isinstance(operator, Cast) and np.dtype(operator.to).kind == "f"
+    return result.astype(float) if is_float else result
 
 
 def at_least_single(layout: Layout) -> Layout:

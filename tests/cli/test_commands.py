@@ -164,7 +164,7 @@ def test_demo_exits_1_when_a_device_disagrees(capsys, monkeypatch):
 
 
 def test_demo_reports_a_kernel_that_raises(capsys, monkeypatch):
-    monkeypatch.setattr(type(hal.device("cpu")), "record", lambda *_: 1 / 0)
+    monkeypatch.setattr(type(hal.device("cpu")), "record_template", lambda *_: 1 / 0)
     assert main(["demo", "--device", "cpu"]) == 1
     assert "cpu:0 raised ZeroDivisionError" in capsys.readouterr().err
 

@@ -102,3 +102,8 @@ def test_precision_keeps_pooled_squares_in_float32(device):
 def test_a_cast_to_float16_still_rounds(device):
     proto = parsed("a = Add(x, one) b = Cast<to = 10>(a) c = Cast<to = 1>(b) y = Sub(c, one)", [2])
     assert hal.load(proto, device).evaluate({"x": [2048, 1e5]})["y"].tolist() == [2047, np.inf]
+
+
+def test_each_fused_value_is_rounded_to_float32(device):
+    proto = parsed("a = Mul(x, most) y = Floor(a)", [1], "{t} most = {{0.7}}")
+    assert hal.load(proto, device).evaluate({"x": [10]})["y"].tolist() == [7]

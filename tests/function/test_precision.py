@@ -41,7 +41,7 @@ def test_float16_keeps_the_models_interface_and_its_statistics_in_float32(device
         assert_close(y, expected[name], 2e-3)
     dtypes = {step.operator.name: step.outputs[0].dtype for step in steps(function, feeds)}
     assert dtypes["conv2d"] == dtypes["max_pool2d"] == np.float16
-    assert dtypes["reduce_mean"] == np.float32
+    assert dtypes["hal_row_fusion"] == np.float16  # The next convolution's image.
     assert function.read("c").dtype == np.float32
 
 

@@ -47,6 +47,7 @@ NETWORK = model(
         node("Sub", "c b", name="fourth"),
     ],
     {"x": [2]},
+    "y b",
 )
 FIRST, SECOND = 'node "first" (Neg): ', 'node "second" (Softsign): '
 SQUARE = np.eye(2, dtype=np.float32)
@@ -140,6 +141,7 @@ def test_error_has_its_cause_and_leaves_the_function_usable(minimal, spoil, caus
         function.evaluate(FEEDS)
     assert caught.value.__cause__ is cause
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    assert type(kind.__new__(kind)) is kind  # As tblib unpickles it, for Dask.
     program.launch = launch
     assert function.evaluate(FEEDS)["y"].tolist() == [-1, -2]
 

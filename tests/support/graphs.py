@@ -132,10 +132,13 @@ class _Network:
 
     def standardise(self, x):
         shape, floor = self.shapes[x], self.stored(np.asarray(0.5, self.dtype))
+        known = len(self.shapes)
         centred = self.add("Sub", [x, self.reduce(x)], shape)
         variance = self.reduce(self.add("Mul", [centred, centred], shape))
         spread = self.add("Sqrt", [self.add("Add", [variance, floor], None)], None)
-        return self.add("Div", [centred, spread], shape)
+        for name in list(self.shapes)[known:]:  # Their means would be nothing but rounding.
+            del self.shapes[name]
+        return self.add("Add", [self.add("Div", [centred, spread], None), floor], shape)
 
     def attend(self, x):
         *stack, rows, _ = self.shapes[x]
