@@ -12,13 +12,20 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
+from hal.core.locks import Lock
+
 T = TypeVar("T")
+_SHALLOW = 24  # Deeper expressions are neither evaluated by recursion nor spelt out.
 
 
 class Expression(ABC):
     """It is immutable and hashed by identity. Equal expressions are the same object."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "depth", "operands")
+
+    def __init__(self, operands: Iterable[Expression] = ()) -> None:
+        self.operands = tuple(operands)
+        self.depth: int = 1 + max((one.depth for one in self.operands), default=0)
 
     @abstractmethod
     def evaluate(self, sizes: Sizes) -> Any: ...
@@ -35,6 +42,7 @@ class Formula(Expression):
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.function, self.arguments, self.serial = function, arguments, next(_serials)
         self._places = [k for k, one in enumerate(arguments) if isinstance(one, Expression)]
+        super().__init__(arguments[place] for place in self._places)
 
     def evaluate(self, sizes: Sizes) -> Any:
         arguments = list(self.arguments)
@@ -43,10 +51,17 @@ class Formula(Expression):
         return self.function(*arguments)
 
     def describe(self) -> str:
-        name, words = self.function.__name__.strip("_"), list(map(describe, self.arguments))
+        name = self.function.__name__.strip("_")
+        if self.function is unbound:
+            return str(self.arguments[0])
+        if self.depth > _SHALLOW or not all(
+            isinstance(x, int | Expression) for x in self.arguments
+        ):
+            return f"{name}(...)"
+        words = list(map(describe, self.arguments))
         if name in _SIGNS:
-            return _SIGNS[name].join(f"({word})" if " " in word else word for word in words)
-        return words[0] if self.function is unbound else f"{name}({', '.join(words)})"
+            return _SIGNS[name].join(f"({x})" if " " in x or "*" in x else x for x in words)
+        return f"{name}({', '.join(words)})"
 
 
 class Guards(Expression):
@@ -56,6 +71,7 @@ class Guards(Expression):
 
     def __init__(self, expected: tuple[tuple[Expression, Any], ...]) -> None:
         self.expected = expected
+        super().__init__()
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[Expression, Any]]) -> Guards:
@@ -93,6 +109,12 @@ class Sizes(dict[Expression, Any]):
     """The value of every expression, for given values of the variables. Each is computed once."""
 
     def __missing__(self, expression: Expression) -> Any:
+        pending = [*expression.operands] if expression.depth > _SHALLOW else []
+        while pending:
+            if deep := [x for x in pending[-1].operands if x.depth > _SHALLOW and x not in self]:
+                pending += deep
+            elif (ready := pending.pop()) not in self:
+                self[ready] = ready.evaluate(self)
         value = self[expression] = expression.evaluate(self)
         return value
 
@@ -170,8 +192,9 @@ def describe(value: object) -> str:
 
 
 def interned(key: Hashable, make: Callable[[], T]) -> T:
-    found = _interned.get(key)
-    return cast(T, _interned.setdefault(key, make()) if found is None else found)
+    with _interning:
+        found = _interned.get(key)
+        return cast(T, _interned.setdefault(key, make()) if found is None else found)
 
 
 def unbound(name: str) -> int:
@@ -204,4 +227,5 @@ def _rebuilt(whole: Any, change: Callable[[Any], Any]) -> Any:
 _SIGNS = {"floordiv": " // ", "mod": " % ", "mul": " * "}
 _serials = itertools.count()
 _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_interning = Lock()
 _assuming: ContextVar[Assuming] = ContextVar("assuming")

@@ -223,6 +223,7 @@ class Extent(Expression):
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
+        super().__init__(itertools.chain(*terms))
 
     def evaluate(self, sizes: Sizes) -> int:
         total = 0

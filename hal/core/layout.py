@@ -148,9 +148,9 @@ class Layout:
         )
 
     def broadcast(self, shape: Shape) -> Layout:
-        if shape == self.shape:
+        if are_same(shape, self.shape):
             return self
-        if broadcast_shapes(self.shape, shape) != shape:
+        if not are_same(broadcast_shapes(self.shape, shape), shape):
             raise ShapeError(f"shape {self.shape} cannot be broadcast to {shape}")
         added = len(shape) - self.ndim
         strides = [
@@ -243,6 +243,18 @@ def spread(arguments: Sequence[int | Sequence[int]], name: str) -> tuple[int, ..
     return as_integers(arguments[0] if len(arguments) == 1 else arguments, name)
 
 
+def are_same(a: Shape, b: Shape) -> bool:
+    """Ranks and extents of 1 are compared first, which spares symbolic extents a guard."""
+    if len(a) != len(b):
+        return False
+    pairs = sorted(zip(a, b, strict=True), key=lambda pair: 1 not in map(_plain, pair))
+    return all(ours == theirs for ours, theirs in pairs)
+
+
+def _plain(extent: int) -> int | None:
+    return extent if type(extent) is int else None
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if (rank := max(map(len, shapes), default=0)) > _MAX_BROADCAST_RANK:
         raise ShapeError(f"cannot broadcast so many axes: the limit is {_MAX_BROADCAST_RANK}")
@@ -306,6 +318,6 @@ def _resolve_shape(wanted: Sequence[int], current: Shape) -> Shape:
     """`wanted`, with a -1 replaced by what is left of the elements."""
     size, known = math.prod(current), math.prod(extent for extent in wanted if extent != -1)
     shape = tuple(size // known if extent == -1 and known else extent for extent in wanted)
-    if math.prod(shape) != size or min(shape, default=0) < 0 or list(wanted).count(-1) > 1:
+    if math.prod(shape) != size or any(n < 0 for n in shape) or list(wanted).count(-1) > 1:
         raise ShapeError(f"shape {current} cannot be reshaped to {tuple(wanted)}")
     return shape

@@ -14,8 +14,9 @@ from hal.graph import limits
 from hal.graph.constants import Constants
 from hal.graph.graph import Origin, Step
 from hal.graph.shape_arithmetic import fold_integers
-from hal.ops.elementwise import Copy
+from hal.ops.elementwise import Cast, Copy
 from hal.ops.filters import Sliding
+from hal.ops.reduction import COMBINING
 
 _SMALL_FOLD, _FOLD_GROWTH = 2**20, 16
 _SMALL_TABLE = 256  # The host computes it for each new shape, and a device would be quicker.
@@ -32,6 +33,8 @@ class GraphBuilder:
 
     def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
         layouts = operator.output_layouts([symbol.layout for symbol in inputs])
+        if type(operator) in COMBINING and inputs[0].size == layouts[0].size != 0:
+            operator = Copy()  # Which can be fused.
         if operator.makes_images and self._channels_last:
             layouts = tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
         return self._fold_or_add(operator, inputs, layouts)
@@ -54,8 +57,10 @@ class GraphBuilder:
         if (work := _folding_work(operator, inputs, layouts)) is not None:
             if all(x.storage.is_constant for x in inputs):
                 self.reserve(work)
-                return self._folded(operator, inputs, layouts)
-            if work <= _SMALL_TABLE:
+                folded = self._folded(operator, inputs, layouts)
+                if not _overflows(operator, inputs, folded[0]):
+                    return folded
+            elif work <= _SMALL_TABLE:
                 self.reserve(work)
                 return _tabulated(operator, inputs, layouts)
         outputs = tuple(map(Symbol.variable, layouts))
@@ -74,6 +79,14 @@ class GraphBuilder:
             self._constants.fold((operator, inputs, k), layout, functools.partial(result, k))
             for k, layout in enumerate(layouts)
         )
+
+
+def _overflows(operator: Operator, inputs: Sequence[Symbol], result: Symbol) -> bool:
+    """Whether float16 cannot hold a constant that a fused kernel could."""
+    if result.dtype != np.float16 or isinstance(operator, Cast) or not inputs:
+        return False
+    is_infinite = [bool(np.isinf(np.asarray(x.value)).any()) for x in (result, *inputs)]
+    return is_infinite[0] and not any(is_infinite[1:])
 
 
 def _tabulated(

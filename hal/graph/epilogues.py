@@ -9,6 +9,7 @@ from hal.core.layout import Layout
 from hal.core.symbol import Symbol
 from hal.graph.fused_steps import fusion_of, live_outputs, origins, rewrites
 from hal.graph.graph import Fused, Graph, Step
+from hal.graph.precision import grows_fast
 from hal.graph.regions import Member, Region
 from hal.ops.reduction import Reduction
 
@@ -27,8 +28,9 @@ def with_epilogue(
         if len(outputs := live_outputs(taken, graph)) > 1:
             continue
         own, left = {one.step for one in taken}, {one.step for one in rest}
-        # The rest would have kept this value in float32.
-        if outputs[0].dtype == np.float16 and left.issuperset(graph.readers[outputs[0].storage]):
+        # Outside an epilogue, such a value can stay in float32.
+        is_inner = left.issuperset(graph.readers[outputs[0].storage])
+        if outputs[0].dtype == np.float16 and (is_inner or grows_fast(taken[-1].step)):
             continue
         for x in (x for member in taken for x in member.inputs):
             producer = graph.producers.get(x.storage)

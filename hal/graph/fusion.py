@@ -14,9 +14,8 @@ from hal.graph.fused_steps import fused_step
 from hal.graph.graph import Graph, Step
 from hal.graph.regions import Region
 from hal.ops.elementwise import Cast
-from hal.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
+from hal.ops.reduction import COMBINING
 
-_REDUCTIONS = (ReduceSum, ReduceMean, ReduceMax, ReduceMin)
 _MOST_TERMS, _MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
 _GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
 _HALF = np.dtype(np.float16)
@@ -79,9 +78,8 @@ def _is_fusible(step: Step, offered: Collection[str]) -> bool:
         return False
     if not all(x.size for x in (*step.inputs, *step.outputs)):
         return False
-    if type(operator) in _REDUCTIONS:
-        x = step.inputs[0]
-        return x.size != step.outputs[0].size and not x.layout.may_repeat
+    if type(operator) in COMBINING:
+        return not step.inputs[0].layout.may_repeat
     body = operator.portable(*(x.layout for x in step.inputs)) if operator.is_elementwise else None
     # A plugin's elementwise body may still ask for a shape, which a fused one does not have.
     return body is not None and body.index is None and not _GEOMETRY.search(body.source)

@@ -31,7 +31,7 @@ def _in_tf32(step: Step) -> Step:
     return replace(step, operator=replace(step.operator, precision="tf32"))
 
 
-def _grows_fast(step: Step) -> bool:
+def grows_fast(step: Step) -> bool:
     """As the squares in a normalisation do, which pass float16's range long before the result."""
     is_square = isinstance(step.operator, Mul) and len({x.storage for x in step.inputs}) == 1
     return is_square or isinstance(step.operator, Pow | Exp)
@@ -73,8 +73,9 @@ class _Halver:
         return isinstance(operator, Conv2d) or (
             carries
             and not isinstance(operator, Cast | BatchNorm)
-            and not _grows_fast(step)
-            and all(x.storage.is_on_host or x.storage in self._halved for x in step.inputs)
+            and not grows_fast(step)
+            and {x.storage in self._halved for x in step.inputs if not x.storage.is_on_host}
+            == {True}
         )
 
     def _halve(self, result: Symbol) -> Symbol:

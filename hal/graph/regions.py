@@ -160,5 +160,8 @@ def _union(first: Region, second: Region) -> Region | None:
     for member in members:
         if any(written.get(x.storage, x.layout) != x.layout for x in member.inputs):
             return None
+        # What is only repeated along a row would pass for a value of the row.
+        if all(map(whole.is_of_row, member.inputs)) and not whole.is_of_row(member.output):
+            return None
         written[member.output.storage] = member.output.layout
     return whole

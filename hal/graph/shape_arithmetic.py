@@ -10,6 +10,7 @@ from hal.core.dtypes import Array, limits
 from hal.core.layout import Layout
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol, integers_in, shape_tensor
+from hal.ops.arithmetic import Mod
 
 
 def _quotient(a: int, b: int) -> int:
@@ -24,6 +25,7 @@ _BY_ELEMENT: dict[str, Callable[..., Any]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": _quotient,
+    "mod": lambda a, b: a % b if b else 0,
     "maximum": max,
     "minimum": min,
     "equal": operator.eq,
@@ -40,7 +42,7 @@ def fold_integers(op: Operator, inputs: Sequence[Symbol], result: Layout) -> Sym
     if result.dtype.kind == "f" or any(x.dtype.kind == "f" for x in inputs):
         return None
     given = [integers_in(x) or () for x in inputs]
-    if op.name in _BY_ELEMENT:
+    if op.name in _BY_ELEMENT and op != Mod(truncates=True):
         places = np.broadcast(*(_numbered(x, 0) for x in inputs))
         numbers = [_BY_ELEMENT[op.name](*map(operator.getitem, given, at)) for at in places]
     elif op.name in _MOVING:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array, DType, as_dtype, limits
 from hal.core.errors import ArgumentError
-from hal.core.layout import Layout, broadcast_shapes
+from hal.core.layout import Layout, are_same, broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
@@ -42,7 +42,7 @@ class Elementwise(Operator):
             raise ArgumentError(f"{self.name} takes {', '.join(self.inputs)}; it got {len(inputs)}")
         self.check_dtypes(*inputs)
         shape = broadcast_shapes(*(layout.shape for layout in inputs))
-        order = next((layout.order for layout in inputs if layout.shape == shape), None)
+        order = next((layout.order for layout in inputs if are_same(layout.shape, shape)), None)
         return Layout.dense(shape, self.result_dtype(*inputs), order)
 
     def check_dtypes(self, *inputs: Layout) -> None:

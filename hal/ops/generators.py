@@ -7,9 +7,11 @@ import numpy as np
 
 from hal.core.dtypes import Array, DType, compute_type
 from hal.core.errors import ModelError
+from hal.core.expression import formula
+from hal.core.extent import computed
 from hal.core.integers import ceil_div
 from hal.core.onnx_rule import OnnxNode, onnx_rule
-from hal.core.symbol import Symbol, shape_tensor, table
+from hal.core.symbol import Symbol, formula_for, shape_tensor, table
 from hal.ops.checks import require_dtype
 
 
@@ -37,18 +39,25 @@ def _range(node: OnnxNode) -> Symbol:
         raise ModelError("start, limit and delta must each be one number")
     dtype = node.input(0).dtype
     start, limit, delta = (_number(node, position) for position in range(3))
-    if not delta or (dtype.kind == "f" and not math.isfinite((limit - start) / delta)):
-        raise ModelError(f"there is no range from {start} to {limit} in steps of {delta}")
-    is_float = dtype.kind == "f"
-    count = math.ceil((limit - start) / delta) if is_float else ceil_div(limit - start, delta)
+    is_plain = dtype.kind == "i" and delta
+    count = ceil_div(limit - start, delta) if is_plain else computed(_count, start, limit, delta)
     node.graph.reserve(4 * (count := max(0, count)))
     return table([count], dtype, _progression, dtype, start, delta, count)
 
 
 def _number(node: OnnxNode, position: int) -> Any:
-    if node.input(position).dtype.kind == "i":
+    if (x := node.input(position)).dtype.kind == "i":
         return (node.integers("range", position) or ())[0]
+    if x.storage.formula:
+        return formula(np.ndarray.item, formula_for(x))
     return node.known(position).item()
+
+
+def _count(start: Any, limit: Any, delta: Any) -> int:
+    if not delta or not math.isfinite((limit - start) / delta):
+        raise ModelError(f"there is no range from {start} to {limit} in steps of {delta}")
+    is_float = isinstance(delta, float)
+    return math.ceil((limit - start) / delta) if is_float else ceil_div(limit - start, delta)
 
 
 def _progression(dtype: DType, start: float, delta: float, count: int) -> Array:

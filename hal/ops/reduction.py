@@ -112,6 +112,10 @@ class ReduceMin(Reduction):
         return np.asarray(x.min(self.reduced(x.ndim), keepdims=True, initial=limits(x.dtype)[1]))
 
 
+COMBINING = (ReduceSum, ReduceMean, ReduceMax, ReduceMin)
+"""The reductions that only combine their elements, and so can be fused and split."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ArgMax(Operator):
     """Where the largest element along an axis lies. NaN is larger than any number."""

@@ -15,7 +15,7 @@ from hal.core.problem import Candidate, Problem
 from hal.core.tensor import Tensor
 from hal.kernels.portable import bind_body
 from hal.ops.fusion import RowFusion
-from hal.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum, Reduction
+from hal.ops.reduction import COMBINING, ReduceMean, ReduceSum, Reduction
 from hal.ops.terms import Term
 from hal.tuned import rows
 from hal.tuned.conditions import allows_unproven, needs_elements
@@ -32,7 +32,7 @@ def candidates(device: Device) -> Iterator[Candidate]:
     has_groups = device.work_groups is not None and device.work_groups.span == 1
     if has_groups:
         yield replace(fused, name="groups", priority=101, build=rows.in_groups, suits=_groups_suit)
-    for kind in (ReduceSum, ReduceMean, ReduceMax, ReduceMin):
+    for kind in COMBINING:
         long = [Uniform((2, _FEWEST_PARTS * _PART + 5), 0.5, 1)]
         yield Candidate(
             operator=kind.name,

@@ -107,3 +107,38 @@ def test_a_cast_to_float16_still_rounds(device):
 def test_each_fused_value_is_rounded_to_float32(device):
     proto = parsed("a = Mul(x, most) y = Floor(a)", [1], "{t} most = {{0.7}}")
     assert hal.load(proto, device).evaluate({"x": [10]})["y"].tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = ReduceSum(wide, last)",
+        "p = Mul(x, wide) a = ReduceSum(p, last) b = ReduceSum(wide, last) y = Div(a, b)",
+        "p = Add(x, wide) s = Softmax(p) t = Transpose(s) g = MatMul(s, t) y = MatMul(g, wide)",
+    ],
+)
+def test_a_value_that_is_repeated_along_a_row_counts_each_time(device, random, ending):
+    body = f"""shape = Shape(x) top = Slice(x, start, end, last) e = Expand(top, shape)
+        wide = Exp(e) {ending}"""
+    constants = "int64[1] start = {{0}}, int64[1] end = {{1}}, int64[1] last = {{-1}}"
+    proto, feeds = parsed(body, (3, 4), constants), {"x": sample(random, (3, 4))}
+    assert_close(hal.load(proto, device).evaluate(feeds)["y"], onnx_runtime(proto, feeds)["y"])
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("s = Mul(x, x) m = ReduceMean<axes = [1]>(s) y = Sqrt(m)", [100, 700]),
+        ("s = Mul(w, w) m = ReduceMean(s) r = Sqrt(m) y = Add(x, r)", [600, 1200]),
+        (
+            """t = MatMul(x, row) s = Mul(t, t) a = ReduceMean<axes = [0]>(s)
+            b = ReduceMin<axes = [1]>(s) c = Min(a, b) y = Sqrt(c)""",
+            [100, 100, 500, 500],
+        ),
+    ],
+    ids=["an axis of one", "a constant", "two reductions"],
+)
+def test_float16_squares_overflow_nowhere(device, body, expected):
+    proto = in_float16(parsed(body, (2, 1), "{t}[2] w = {{100, 700}}, {t}[1, 2] row = {{1, 1}}"))
+    y = hal.load(proto, device).evaluate({"x": [[100], [700]]})["y"]
+    assert_close(y.ravel(), expected)

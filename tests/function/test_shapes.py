@@ -3,13 +3,14 @@
 import gc
 
 import numpy as np
+import onnx
 import pytest
 
 import hal
 from arrays import assert_close, sample
 from hal.function import executor
 from memory import in_use
-from models import model, node, onnx_runtime
+from models import FLOAT, model, node, onnx_runtime
 
 WIDTH, HEADS = 24, 3
 
@@ -118,3 +119,33 @@ def test_memory_stays_flat_over_many_shapes(random):
     early, late = held_after([ones.shape, *shapes[:3000]]), held_after(shapes[3000:])
     assert late[0] == early[0]
     assert late[1] < early[1] + 100
+
+
+def test_precision_leaves_arithmetic_on_a_mask_in_float32(device):
+    ones = onnx.numpy_helper.from_array(np.float32([1]))
+    nodes = [node("Shape", "x", "s"), node("ConstantOfShape", "s", "mask", value=ones)]
+    nodes += [node("Sub", "one mask", "hidden"), node("Mul", "hidden low", "bias")]
+    weights = {"one": np.float32(1), "low": np.float32(-1e9)}
+    proto = model([*nodes, node("Add", "x bias")], {"x": ["n"]}, weights=weights)
+    y = hal.load(proto, device, precision="float16").evaluate({"x": [1, 2]})["y"]
+    assert y.tolist() == [1, 2]
+
+
+def test_a_long_chain_on_a_shape_and_a_range_of_floats_serve_every_size(monkeypatch):
+    nodes = [node("Size", "x", "size"), node("Cast", "size", "t0", to=FLOAT)]
+    nodes += [node("Add", f"t{k} zero", f"t{k + 1}") for k in range(600)]
+    nodes += [node("Range", "zero t600 one", "positions"), node("Add", "x positions")]
+    proto = model(nodes, {"x": ["n"]}, weights={"zero": np.float32(0), "one": np.float32(1)})
+    function = hal.load(proto, "reference")
+    assert function.evaluate({"x": [5, 5]})["y"].tolist() == [5, 6]
+    monkeypatch.setattr(executor, "compile_model", None)
+    assert function.evaluate({"x": [5, 5, 5]})["y"].tolist() == [5, 6, 7]
+
+
+def test_no_order_among_extents_is_assumed(encoder, random, monkeypatch):
+    function = hal.load(encoder, "reference")
+    function.evaluate({"x": sample(random, (2, 9, WIDTH))})
+    monkeypatch.setattr(executor, "compile_model", None)
+    for sizes in [(9, 2), (HEADS, HEADS), (WIDTH, 5), (30, WIDTH)]:
+        feeds = {"x": sample(random, (*sizes, WIDTH))}
+        assert_close(function.evaluate(feeds)["y"], onnx_runtime(encoder, feeds)["y"])
