@@ -17,7 +17,7 @@ from processes import run_script
 
 def test_every_snippet_is_of_a_kind_that_is_tested():
     kinds = {kind for page in PAGES for kind, _ in BLOCK.findall(page.read_text())}
-    assert kinds == {"python", "py", "sh", "toml", "json"}
+    assert kinds == {"python", "py", "sh", "toml", "json", "mermaid"}  # The last is a diagram.
 
 
 @pytest.mark.parametrize("page", snippets("python"))

@@ -81,7 +81,8 @@ def _tile(node: OnnxNode) -> Symbol:
         raise ShapeError(f"repeats {repeats} do not fit the shape {x.shape}")
     pairs = list(zip(repeats, x.shape, strict=True))
     repeated = x[(None, slice(None)) * x.ndim].broadcast_to(list(itertools.chain(*pairs)))
-    return node.graph.reshape(repeated, list(map(math.prod, pairs)))
+    long = repeated[tuple(0 if extent == 1 else slice(None) for extent in repeated.shape)]
+    return node.graph.reshape(long, list(map(math.prod, pairs)))
 
 
 @onnx_rule("Slice")

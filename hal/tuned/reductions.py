@@ -106,7 +106,7 @@ def _in_two_stages(problem: Problem[Reduction]) -> Kernel:
         rest = (*before, slice(count * _PART, None))
         stages.append((kind(axes=axes), x[rest], partial[(*before, slice(count, None))]))
     stages.append((kind(axes=(axis,)), partial, problem.out))
-    kernels = [_plainly(*stage) for stage in stages]
+    kernels = [_stage(*stage) for stage in stages]
     if is_mean:
         length = math.prod(x.shape[k] for k in axes)
         body = Body(source="out = x / (real)length;", inputs=("x",), scalars={"length": length})
@@ -114,5 +114,5 @@ def _in_two_stages(problem: Problem[Reduction]) -> Kernel:
     return Passes(kernels, problem.outputs)
 
 
-def _plainly(operator: Reduction, x: Tensor, out: Tensor) -> Kernel:
-    return dispatch.build(Problem(operator, (x,), (out,)), None)
+def _stage(operator: Reduction, x: Tensor, out: Tensor) -> Kernel:
+    return dispatch.build(_as_fusion(Problem(operator, (x,), (out,))), None)

@@ -196,7 +196,7 @@ def test_option_that_is_a_switch_takes_no_tensor(device):
         hal.ops.im2col(x, 1, bias=x)
 
 
-@pytest.mark.parametrize("image", [(1 << 20, 1), (1, 1 << 20), (1024, 1024)])
+@pytest.mark.parametrize("image", [(1 << 20, 1), (1, 1 << 20), (1, 65_537), (1024, 1024)])
 def test_long_mean_keeps_its_accuracy(device, image):
     x = device.tensor(np.full((2, *image), 1.1, "float32"))
     x[1, 0, 0].write(np.float32(np.inf))

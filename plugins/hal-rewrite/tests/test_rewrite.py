@@ -29,8 +29,8 @@ DENSE = """dense (float[n, 4] x, float[4, 4] w) => (float[4, 4] y) {
 @pytest.mark.parametrize(
     ("text", "steps"),
     [
-        (PADDED % 0, [("conv2d", ["padding folding"])]),
-        (PADDED % 1, [("pad", []), ("conv2d", [])]),
+        (PADDED % 0, [("conv2d", ["padding folding", "fusion"])]),
+        (PADDED % 1, [("pad", []), ("conv2d", ["fusion"])]),
         (DENSE, [("hal_subgraph", ["blas", "fusion"])]),
     ],
     ids=["zeros", "ones", "dense"],
@@ -51,4 +51,4 @@ def test_the_plan_changes_and_the_results_do_not(text, steps, tmp_path):
     onnx.save(model, path := tmp_path / "model.onnx")
     command = [sys.executable, "-m", "hal", "inspect", path, "--device=cpu", "--plan", "--json"]
     plan = json.loads(subprocess.check_output(command))["plan"]
-    assert [(one["operator"], one["rewrites"]) for one in plan["steps"] if one["nodes"]] == steps
+    assert [(one["operator"], one["rewrites"]) for one in plan["steps"]] == steps
