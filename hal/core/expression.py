@@ -6,19 +6,19 @@ import dataclasses
 import functools
 import itertools
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from hal.core.locks import Lock
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _SHALLOW = 24  # Deeper expressions are neither evaluated by recursion nor spelt out.
 
 
-class Expression(ABC):
+class Expression:
     """It is immutable and hashed by identity. Equal expressions are the same object."""
 
     __slots__ = ("__weakref__", "depth", "operands")
@@ -27,11 +27,11 @@ class Expression(ABC):
         self.operands = tuple(operands)
         self.depth: int = 1 + max((one.depth for one in self.operands), default=0)
 
-    @abstractmethod
-    def evaluate(self, sizes: Sizes) -> Any: ...
+    def evaluate(self, sizes: Sizes) -> Any:
+        raise NotImplementedError
 
-    @abstractmethod
-    def describe(self) -> str: ...
+    def describe(self) -> str:
+        raise NotImplementedError
 
 
 class Formula(Expression):
@@ -86,7 +86,7 @@ class Guards(Expression):
                 case _:
                     kept[expression] = (expression, value)
         expected = tuple(kept.values())
-        return interned((cls, expected), lambda: cls(expected))
+        return interned(("guards", expected), lambda: cls(expected))
 
     def evaluate(self, sizes: Sizes) -> bool:
         return all(sizes[expression] == value for expression, value in self.expected)
@@ -134,6 +134,7 @@ class Assuming:
     def __init__(self, sizes: Sizes) -> None:
         self.sizes = sizes
         self.asked: dict[Expression, Any] = {}
+        self.results: dict[Hashable, Any] = {}
 
     def __enter__(self) -> Assuming:
         self._token = _assuming.set(self)
@@ -176,15 +177,41 @@ def hint(value: T) -> T:
     return cast(T, _assuming.get().sizes[value]) if isinstance(value, Expression) else value
 
 
+def memoized(function: Callable[P, T]) -> Callable[P, T]:
+    """For a pure function of positional arguments, which a model's layers call alike many times.
+
+    Results are kept within one `Assuming`, which has the guards of the first call.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **_: P.kwargs) -> T:
+        if (assuming := _assuming.get(None)) is None:
+            return function(*arguments, **_)
+        key = (function, *arguments)
+        try:
+            result = assuming.results.get(key, key)
+        except TypeError:  # A plugin's operator may have a list among its options.
+            return function(*arguments, **_)
+        if result is key:
+            result = assuming.results[key] = function(*arguments, **_)
+        return result  # type: ignore[no-any-return]
+
+    return call
+
+
 def is_assuming() -> bool:
     return _assuming.get(None) is not None
 
 
 def is_concrete(whole: object) -> bool:
     """Whether there is no expression in a value, a tuple or a dataclass."""
-    if type(whole) is int:
-        return True
-    return not isinstance(whole, Expression) and all(map(is_concrete, _parts(whole)))
+    pending = [whole]
+    for one in pending:
+        if type(one) is not int:
+            if isinstance(one, Expression):
+                return False
+            pending += _parts(one)
+    return True
 
 
 def describe(value: object) -> str:

@@ -54,7 +54,10 @@ class HostDevice(Device):
         return int(handle.ctypes.data)
 
     def adopt(self, array: Array) -> Tensor:
-        return self._share(array).freeze()
+        if array.ndim != 1 or not (array.flags.c_contiguous and array.flags.aligned):
+            return self._share(array).freeze()
+        block = self.borrow_block(array.view(np.uint8), array.nbytes)
+        return Tensor(block, Layout.dense(array.shape, array.dtype)).freeze()
 
     def from_dlpack(self, source: Any) -> Tensor:
         try:

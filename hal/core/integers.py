@@ -8,6 +8,8 @@ import numpy as np
 from hal.core.errors import ArgumentError, BoundsError
 from hal.core.extent import Extent
 
+_INT = frozenset([int])
+
 
 def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
     try:
@@ -21,8 +23,15 @@ def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def as_integers(values: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
+    if are_plain(values) and (minimum is None or min(values, default=minimum) >= minimum):
+        return tuple(values)
     several = values if isinstance(values, tuple | list) or np.iterable(values) else (values,)
     return tuple(as_integer(value, name, minimum) for value in several)
+
+
+def are_plain(values: object) -> bool:
+    """Whether it is a tuple or a list of Python's own integers."""
+    return isinstance(values, tuple | list) and _INT.issuperset(map(type, values))
 
 
 def as_axis(axis: Any, rank: int) -> int:

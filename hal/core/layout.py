@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from numpy.typing import DTypeLike
 from hal.core.caching import cached_property
 from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, ShapeError
-from hal.core.integers import as_axis, as_integer, as_integers, ceil_div
+from hal.core.integers import are_plain, as_axis, as_integer, as_integers, ceil_div
 
 Shape: TypeAlias = tuple[int, ...]
 _Subscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
@@ -49,14 +50,8 @@ class Layout:
     ) -> Layout:
         """A layout without gaps. `order` lists the axes from slowest to fastest; C by default."""
         shape, dtype = as_integers(shape, "an extent", minimum=0), as_dtype(dtype)
-        order = range(len(shape)) if order is None else _as_permutation(order, len(shape))
-        strides, stride = [0] * len(shape), 1
-        for axis in reversed(order):
-            strides[axis] = stride
-            stride *= max(shape[axis], 1)
-        if stride * dtype.itemsize > _MAX_BYTES:
-            raise ShapeError(f"a {dtype} tensor of shape {shape} is too large to address")
-        return cls(shape, dtype, tuple(strides))
+        axes = range(len(shape)) if order is None else _as_permutation(order, len(shape))
+        return (_plain_dense if are_plain(shape) else _dense)(shape, dtype, axes)
 
     @classmethod
     def like(cls, array: Array) -> Layout:
@@ -236,6 +231,19 @@ class Strided:
     def __getitem__(self, index: Index) -> Self:
         """A view, by NumPy's basic indexing: integers, slices, `None` and `...`."""
         return self.with_layout(self.layout.indexed(index))
+
+
+def _dense(shape: Shape, dtype: DType, order: Sequence[int]) -> Layout:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    if stride * dtype.itemsize > _MAX_BYTES:
+        raise ShapeError(f"a {dtype} tensor of shape {shape} is too large to address")
+    return Layout(shape, dtype, tuple(strides))
+
+
+_plain_dense = functools.lru_cache(maxsize=256)(_dense)
 
 
 def spread(arguments: Sequence[int | Sequence[int]], name: str) -> tuple[int, ...]:

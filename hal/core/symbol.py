@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hal.core.dtypes import Array, DType, as_dtype
-from hal.core.expression import Formula, deferred, formula, is_concrete
+from hal.core.expression import Formula, deferred, formula, is_concrete, memoized
 from hal.core.extent import computed
-from hal.core.layout import Layout, Strided
+from hal.core.layout import Index, Layout, Strided
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,13 @@ class Symbol(Strided):
 
     def with_layout(self, layout: Layout) -> Symbol:
         return Symbol(self.storage, layout)
+
+    def __getitem__(self, index: Index) -> Symbol:
+        parts = index if isinstance(index, tuple) else (index,)
+        key = [":" if type(part) is slice and part == slice(None) else part for part in parts]
+        if not all(part is None or part is ... or type(part) in (int, str) for part in key):
+            return super().__getitem__(index)
+        return Symbol(self.storage, _indexed(self.layout, *key))
 
     @property
     def value(self) -> Array | None:
@@ -99,6 +107,11 @@ def formula_for(x: Symbol) -> Formula:
     layout = x.layout
     numbers = (layout.offset, *layout.shape, *layout.element_strides)
     return formula(_strided, flat, layout.dtype, *numbers)
+
+
+@memoized
+def _indexed(layout: Layout, *parts: Any) -> Layout:
+    return layout.indexed(tuple(slice(None) if part == ":" else part for part in parts))
 
 
 def _strided(flat: Array, dtype: DType, offset: int, *numbers: int) -> Array:

@@ -14,6 +14,7 @@ from hal.core.dtypes import Array, as_array, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UnsupportedError
 from hal.core.guard import Guard
 from hal.core.layout import Layout, Strided, spread
+from hal.core.weight_log import note_reading
 
 if TYPE_CHECKING:
     from hal.core.device import Device
@@ -72,6 +73,7 @@ class Tensor(Strided):
 
     def numpy(self) -> Array:
         """A copy on the host, with the axes in the same order in memory."""
+        note_reading()
         start, end = self.bounds
         memory = np.empty(end - start, np.uint8)
         if self.size:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hal.core.dtypes import Array
-from hal.core.expression import is_concrete
+from hal.core.expression import is_concrete, memoized
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol, formula_for, table
@@ -32,11 +32,10 @@ class GraphBuilder:
         self._constants, self._budget, self._channels_last = constants, budget, channels_last
 
     def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
-        layouts = operator.output_layouts([symbol.layout for symbol in inputs])
+        given = tuple([symbol.layout for symbol in inputs])
+        layouts = _result_layouts(operator, given, self._channels_last)
         if type(operator) in COMBINING and inputs[0].size == layouts[0].size != 0:
             operator = Copy()  # Which can be fused.
-        if operator.makes_images and self._channels_last:
-            layouts = tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
         return self._fold_or_add(operator, inputs, layouts)
 
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
@@ -70,15 +69,27 @@ class GraphBuilder:
     def _folded(
         self, operator: Operator, inputs: tuple[Symbol, ...], layouts: Sequence[Layout]
     ) -> tuple[Symbol, ...]:
-        results = functools.cache(lambda: operator.evaluate(*(np.asarray(x.value) for x in inputs)))
+        results: list[Array] = []
 
         def result(number: int) -> Array:
-            return results()[number]
+            if not results:
+                results.extend(operator.exact(*(np.asarray(x.value) for x in inputs)))
+            return results[number]
 
         return tuple(
             self._constants.fold((operator, inputs, k), layout, functools.partial(result, k))
             for k, layout in enumerate(layouts)
         )
+
+
+@memoized
+def _result_layouts(
+    operator: Operator, inputs: tuple[Layout, ...], channels_last: bool
+) -> tuple[Layout, ...]:
+    layouts = operator.output_layouts(inputs)
+    if operator.makes_images and channels_last:
+        return tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
+    return layouts
 
 
 def _overflows(operator: Operator, inputs: Sequence[Symbol], result: Symbol) -> bool:
@@ -115,9 +126,17 @@ def _folding_work(
     slides = operator.makes_images or isinstance(operator, Sliding)
     if slides or not all(x.storage.is_on_host for x in inputs):
         return None
-    given = [x.layout for x in inputs]
-    if not is_concrete((operator, *given, *layouts)):
+    work = _reference_work(operator, tuple([x.layout for x in inputs]), tuple(layouts))
+    if work is None or work <= _SMALL_FOLD:
+        return work
+    return work if work <= _FOLD_GROWTH * limits.stored_elements(inputs) else None
+
+
+@memoized
+def _reference_work(
+    operator: Operator, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
+) -> int | None:
+    if not is_concrete((operator, *inputs, *outputs)):
         return None
-    work = sum(limits.volume(one.shape) for one in (*given, *layouts))
-    work += operator.operations(*given) or 0
-    return work if work <= max(_SMALL_FOLD, _FOLD_GROWTH * limits.stored_elements(inputs)) else None
+    work = sum(limits.volume(one.shape) for one in (*inputs, *outputs))
+    return work + (operator.operations(*inputs) or 0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hal.core.expression import memoized
 from hal.core.layout import Layout
 from hal.core.symbol import Symbol
 from hal.graph.fused_steps import fusion_of, live_outputs, origins, rewrites
@@ -89,13 +90,18 @@ def _extended(
 
 def _over_result(x: Symbol, stated: Symbol, read: Layout, result: Layout) -> Symbol | None:
     """A view of the region's as one with the result's shape: the model's own, if that is it."""
-    in_order = x.layout.transposed(read.order).reshaped([result.shape[k] for k in result.order])
-    if in_order is None:
+    if (layout := _rearranged(x.layout, read, result)) is None:
         return None
-    layout = in_order.transposed([result.order.index(axis) for axis in range(result.ndim)])
     return stated if _is_broadcast_of(stated.layout, layout) else x.with_layout(layout)
 
 
+@memoized
+def _rearranged(layout: Layout, read: Layout, result: Layout) -> Layout | None:
+    in_order = layout.transposed(read.order).reshaped([result.shape[k] for k in result.order])
+    return in_order and in_order.transposed([result.order.index(k) for k in range(result.ndim)])
+
+
+@memoized
 def _is_broadcast_of(small: Layout, whole: Layout) -> bool:
     if (added := whole.ndim - small.ndim) < 0:
         return False

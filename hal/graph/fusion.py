@@ -6,7 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from hal.core.expression import memoized
 from hal.core.guard import Guard, blaming
+from hal.core.layout import Layout
+from hal.core.operator import Operator
 from hal.core.problem import Candidate
 from hal.core.symbol import Storage
 from hal.graph.epilogues import with_epilogue
@@ -76,11 +79,16 @@ def _is_fusible(step: Step, offered: Collection[str]) -> bool:
     operator = step.operator
     if operator.name not in offered or len(step.outputs) > 1 or not step.inputs:
         return False
-    if not all(x.size for x in (*step.inputs, *step.outputs)):
+    return _takes(operator, tuple([x.layout for x in (*step.inputs, *step.outputs)]))
+
+
+@memoized
+def _takes(operator: Operator, layouts: tuple[Layout, ...]) -> bool:
+    if not all(layout.size for layout in layouts):
         return False
     if type(operator) in COMBINING:
-        return not step.inputs[0].layout.may_repeat
-    body = operator.portable(*(x.layout for x in step.inputs)) if operator.is_elementwise else None
+        return not layouts[0].may_repeat
+    body = operator.portable(*layouts[:-1]) if operator.is_elementwise else None
     # A plugin's elementwise body may still ask for a shape, which a fused one does not have.
     return body is not None and body.index is None and not _GEOMETRY.search(body.source)
 
@@ -98,7 +106,7 @@ def _rounds(step: Step) -> bool:
 
 def _is_small(region: Region) -> bool:
     written = {member.output.storage for member in region.members}
-    inputs = {x for x in region.symbols if x.storage not in written}
+    inputs = {(x.storage, id(x.layout)) for x in region.symbols if x.storage not in written}
     return len(region.members) <= _MOST_TERMS and len(inputs) <= _MOST_INPUTS
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from hal.core.caching import cached_property
+from hal.core.expression import memoized
 from hal.core.layout import Layout, Shape
 from hal.core.symbol import Storage, Symbol
 from hal.graph.graph import Step
@@ -37,23 +39,25 @@ class Region:
         is_reduction = isinstance(operator, Reduction)
         shape = step.inputs[0].shape if is_reduction else output.shape
         reduced = operator.reduced(len(shape)) if isinstance(operator, Reduction) else ()
-        inputs = tuple(x.broadcast_to(shape) for x in step.inputs)
-        member = Member(position, step, inputs, output.broadcast_to(shape))
-        long = [axis for axis, extent in enumerate(shape) if extent != 1]
-        whole = cls(shape, frozenset(reduced), (member,))
-        return whole.over([shape[axis] for axis in long], [(axis, 1) for axis in long])
+        long, sources = _long_axes(shape)
+        *inputs, output = [
+            Symbol(x.storage, _spread(x.layout, shape, long, sources))
+            for x in (*step.inputs, output)
+        ]
+        axes = frozenset(k for k, (axis, _) in enumerate(sources) if axis in reduced)
+        return cls(long, axes, (Member(position, step, tuple(inputs), output),))
 
-    @property
-    def symbols(self) -> Iterator[Symbol]:
-        return (x for member in self.members for x in (*member.inputs, member.output))
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        return [x for member in self.members for x in (*member.inputs, member.output)]
 
     def over(self, shape: Sequence[int], sources: Sequence[_Source]) -> Region:
         """The same work in another index space."""
 
+        shape, sources = tuple(shape), tuple(sources)
+
         def moved(x: Symbol) -> Symbol:
-            old = x.layout.element_strides
-            strides = tuple([old[one[0]] * one[1] if one else 0 for one in sources])
-            return Symbol(x.storage, Layout(tuple(shape), x.dtype, strides, x.layout.offset))
+            return Symbol(x.storage, _moved(x.layout, shape, sources))
 
         reduced = frozenset(k for k, one in enumerate(sources) if one and one[0] in self.reduced)
         members = tuple(
@@ -66,8 +70,11 @@ class Region:
         """Both in one index space, found by laying a tensor that they share over itself."""
         theirs = {x.storage: x for x in other.symbols}
         shared = {x.storage: (x, theirs[x.storage]) for x in self.symbols if x.storage in theirs}
-        for pair in shared.values():
-            aligned = _aligned((self, other), [x.layout for x in pair])
+        for ours, own in shared.values():
+            is_aligned = ours.layout is own.layout and all(own.layout.element_strides)
+            aligned = (
+                (self, other) if is_aligned else _aligned((self, other), (ours.layout, own.layout))
+            )
             if aligned and (whole := _union(*aligned)):
                 return whole
         return None
@@ -96,6 +103,30 @@ class Region:
             shape.append(extent)
             axes.append(axis)
         return self.over(shape, [(axis, 1) for axis in axes])
+
+
+@memoized
+def _long_axes(shape: Shape) -> tuple[Shape, tuple[tuple[int, int], ...]]:
+    axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+    return tuple(shape[axis] for axis in axes), tuple((axis, 1) for axis in axes)
+
+
+@memoized
+def _spread(layout: Layout, whole: Shape, shape: Shape, sources: tuple[_Source, ...]) -> Layout:
+    return _moved(layout.broadcast(whole), shape, sources)
+
+
+@memoized
+def _moved(layout: Layout, shape: Shape, sources: tuple[_Source, ...]) -> Layout:
+    old = layout.element_strides
+    strides = tuple([old[one[0]] * one[1] if one else 0 for one in sources])
+    return _canonical(Layout(shape, layout.dtype, strides, layout.offset))
+
+
+@memoized
+def _canonical(layout: Layout) -> Layout:
+    """So that views which are equal at all sizes are one object."""
+    return layout
 
 
 def _aligned(regions: Sequence[Region], layouts: Sequence[Layout]) -> list[Region] | None:
@@ -155,13 +186,15 @@ def _union(first: Region, second: Region) -> Region | None:
     if first.reduced and second.reduced and first.reduced != second.reduced:
         return None
     members = tuple(sorted(first.members + second.members, key=lambda one: one.position))
-    whole = replace(first, reduced=first.reduced | second.reduced, members=members)
+    whole = Region(first.shape, first.reduced | second.reduced, members)
     written: dict[Storage, Layout] = {}
     for member in members:
-        if any(written.get(x.storage, x.layout) != x.layout for x in member.inputs):
-            return None
+        for x in member.inputs:
+            if (stored := written.get(x.storage, x.layout)) is not x.layout and stored != x.layout:
+                return None
         # What is only repeated along a row would pass for a value of the row.
-        if all(map(whole.is_of_row, member.inputs)) and not whole.is_of_row(member.output):
+        is_repeated = whole.reduced and all(map(whole.is_of_row, member.inputs))
+        if is_repeated and not whole.is_of_row(member.output):
             return None
         written[member.output.storage] = member.output.layout
     return whole

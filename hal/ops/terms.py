@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from hal.core.dtypes import Array, DType
+from hal.core.expression import memoized
 from hal.core.layout import Layout
 from hal.core.operator import Operator
 from hal.ops.elementwise import Cast
@@ -40,7 +41,7 @@ class Composite(Operator):
 
     def layouts(self, inputs: Sequence[Layout]) -> list[Layout]:
         """Of all its values."""
-        return self.values(inputs, lambda operator, given: operator.output_layouts(given)[0])
+        return self.values(inputs, lambda operator, given: _result(operator, *given))
 
     def infer(self, *inputs: Layout) -> tuple[Layout, ...]:
         layouts = self.layouts(inputs)
@@ -60,6 +61,11 @@ class Composite(Operator):
         pairs = zip(self.results, self.output_layouts(given), strict=True)
         with np.errstate(over="ignore"):
             return tuple(values[k].astype(layout.dtype) for k, layout in pairs)
+
+
+@memoized
+def _result(operator: Operator, *inputs: Layout) -> Layout:
+    return operator.output_layouts(inputs)[0]
 
 
 def _exact(operator: Operator, inputs: list[Array]) -> Array:

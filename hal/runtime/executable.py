@@ -8,8 +8,9 @@ from hal.core.symbol import formula_for
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
 from hal.runtime.fallback import Fallback
-from hal.runtime.lowering import Variant, lower
+from hal.runtime.lowering import Variant
 from hal.runtime.memory import MemoryPlan
+from hal.runtime.repetition import Lowerer
 from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
 
@@ -51,7 +52,8 @@ class Executable:
             found = self._found(sizes)
             missing = [k for k, one in enumerate(found) if one is None]
             # Compilers run outside the GIL, so the programs compile side by side.
-            side_by_side([partial(self._add, number, sizes, found) for number in missing])
+            lowerer = Lowerer(self.memory.slots, self.constants, sizes)
+            side_by_side([partial(self._add, number, lowerer, found) for number in missing])
             new = Specialization(list(filter(None, found)), self.labels)
             self._specializations = (new, *self._specializations)[:_KEPT]
         return new
@@ -59,7 +61,7 @@ class Executable:
     def _found(self, sizes: Sizes) -> list[Variant | None]:
         return [next((x for x in own if sizes[x.guards]), None) for own in self._variants]
 
-    def _add(self, number: int, sizes: Sizes, found: list[Variant | None]) -> None:
-        variant = lower(self.graph.steps[number], self.memory.slots, self.constants, sizes)
+    def _add(self, number: int, lowerer: Lowerer, found: list[Variant | None]) -> None:
+        variant = lowerer.lower(self.graph.steps[number])
         self._variants[number] = (variant, *self._variants[number])[:_KEPT]
         found[number] = variant

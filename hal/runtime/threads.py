@@ -5,6 +5,7 @@ The conditions of `threading` are written in Python. An interrupt while a `Threa
 """
 
 import os
+import time
 from _thread import start_new_thread
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from typing import TypeVar
 from hal.core.locks import Lock
 
 T = TypeVar("T")
+_PATIENCE = 0.02  # Seconds. A compiler takes longer.
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -22,18 +24,24 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
 
-    def work() -> None:
+    own_jobs = 0
+
+    def take_one() -> None:
         with suppress(IndexError):
-            while not errors:
-                number, job = pending.popleft()
-                try:
-                    results[number] = job()
-                except BaseException as error:
-                    errors[number if isinstance(error, Exception) else -1] = error
+            number, job = pending.popleft()
+            try:
+                results[number] = job()
+            except BaseException as error:
+                errors[number if isinstance(error, Exception) else -1] = error
 
     def assist(busy: Lock) -> None:
-        with busy:
-            work()
+        """Only while the caller waits in one job. Quick ones would just fight over the GIL."""
+        while pending and not errors:
+            seen = own_jobs
+            time.sleep(_PATIENCE)
+            with busy:
+                while seen == own_jobs and pending and not errors:
+                    take_one()
 
     assistants = [Lock() for _ in range(min(len(jobs), os.cpu_count() or 1) - 1)]
     try:
@@ -41,7 +49,9 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
         with suppress(RuntimeError):
             for busy in assistants:
                 start_new_thread(assist, (busy,))
-        work()
+        while pending and not errors:
+            take_one()
+            own_jobs += 1
     finally:
         pending.clear()
         for busy in assistants:
@@ -51,6 +61,6 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
         if errors:
             raise errors[min(errors)]
         return [results[number] for number in range(len(jobs))]
-    finally:  # A thread that has yet to start must keep no memory alive.
+    finally:  # A thread that is still asleep must keep no memory alive.
         results.clear()
         errors.clear()

@@ -8,6 +8,7 @@ from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.operator import Body
 from hal.core.tensor import Tensor
+from hal.core.weight_log import note_packing
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 
@@ -23,6 +24,7 @@ def packed_once(
 
     def pack_now() -> Tensor:
         (kernel := configure()).run()
+        note_packing(source, form, kernel)
         return kernel.outputs[0]
 
     if source.is_frozen:

@@ -149,3 +149,16 @@ def test_no_order_among_extents_is_assumed(encoder, random, monkeypatch):
     for sizes in [(9, 2), (HEADS, HEADS), (WIDTH, 5), (30, WIDTH)]:
         feeds = {"x": sample(random, (*sizes, WIDTH))}
         assert_close(function.evaluate(feeds)["y"], onnx_runtime(encoder, feeds)["y"])
+
+
+def test_layers_that_are_alike_keep_their_own_weights_and_algorithms(compiling_device, random):
+    weights = {f"w{k}": sample(random, (16, 16, 3, 3)) / 12 for k in range(3)}
+    weights |= {"w3": np.ones((16, 16, 3, 3), "f")}
+    weights |= {f"w{k}": sample(random, (16, 16, 1, 1)) / 4 for k in range(4, 8)}
+    nodes = [node("Conv", f"t{k} w{k}", f"t{k + 1}", auto_pad="SAME_UPPER") for k in range(8)]
+    proto = model(nodes, {"t0": [1, 16, "h", 16]}, "t8", weights)
+    function, feeds = hal.load(proto, compiling_device), {"t0": sample(random, (1, 16, 16, 16))}
+    assert_close(function.evaluate(feeds)["t8"], onnx_runtime(proto, feeds)["t8"])
+    with function._executor.acquire(feeds) as plan:
+        for variant, kernel in zip(plan._chosen.variants, plan.kernels, strict=True):
+            assert [x.program for x in variant.launches] == [x.program for x in kernel.launches]

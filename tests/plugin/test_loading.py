@@ -213,3 +213,28 @@ def test_extension_comes_from_the_plugin_that_takes_it(install, tmp_path):
         opened(machine, "reference").load_extension(tmp_path / "other.txt")
     with pytest.raises(hal.FileError, match="does not exist"):
         cpu.load_extension(tmp_path / "missing.toy")
+
+
+def test_an_operator_may_have_a_list_among_its_options(install):
+    machine = install("""
+        from dataclasses import dataclass
+        from hal.backend import Body, Elementwise, OnnxRule
+
+        @dataclass(frozen=True, kw_only=True)
+        class Scale(Elementwise):
+            name = "scale"
+            gains: list
+
+            def portable(self, x):
+                return Body(source=f"out = x * {sum(self.gains)};", inputs=("x",))
+
+            def reference(self, x):
+                return x * sum(self.gains)
+
+        @hookimpl
+        def hal_operators():
+            rule = OnnxRule("Softsign", lambda node: node.apply(Scale(gains=[1, 2]), node.input(0)))
+            return [Scale, rule]
+    """)
+    proto = model([node("Softsign", "x", "t"), node("Abs", "t")], {"x": [2]})
+    assert hal.load(proto, opened(machine, "cpu")).evaluate({"x": [1, -2]})["y"].tolist() == [3, 6]
