@@ -39,7 +39,11 @@ class Concrete:
 
     def layout(self, layout: Layout) -> Layout:
         if (found := self._layouts.get(layout)) is None:
-            found = self._layouts[layout] = self._sizes.concrete(layout)
+            offset, *numbers = map(
+                self._sizes.concrete, (layout.offset, *layout.shape, *layout.element_strides)
+            )
+            shape, strides = tuple(numbers[: layout.ndim]), tuple(numbers[layout.ndim :])
+            found = self._layouts[layout] = Layout(shape, layout.dtype, strides, offset)
         return found
 
     def _storage(self, storage: Storage) -> Storage:

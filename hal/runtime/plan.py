@@ -39,13 +39,17 @@ class Plan:
         for check, values in executable.host_checks:
             with blaming(check.label), Assuming(sizes):
                 check.verify(sizes[values])
-        self._checks = [(check, self.tensor(check.symbol)) for check in executable.device_checks]
-        self._replay = self._recorded(chosen)
         self._inputs = {name: self.tensor(symbol) for name, symbol in graph.inputs.items()}
+        fed = dict(zip(graph.inputs.values(), self._inputs.values(), strict=True))
+        self._checks = [
+            (one, fed[one.symbol] if one.symbol in fed else self.tensor(one.symbol))
+            for one in executable.device_checks
+        ]
+        self._replay = self._recorded(chosen)
         self.outputs = {name: self.tensor(symbol) for name, symbol in graph.outputs.items()}
         self._uploaders = {
-            name: device.uploader(fed, self.queue) if fed.layout.is_contiguous else fed.write
-            for name, fed in self._inputs.items()
+            name: device.uploader(x, self.queue) if x.layout.is_contiguous else x.write
+            for name, x in self._inputs.items()
         }
         self._downloaders = {n: device.downloader(y, self.queue) for n, y in self.outputs.items()}
 
