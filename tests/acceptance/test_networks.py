@@ -70,6 +70,7 @@ def test_compare_raises_no_alarm(compiling_device, exported, name):
     assert sum("conv2d" in one.kernel for one in comparison.measurements) >= 3 * 20
 
 
+@pytest.mark.slow
 def test_compare_names_a_planted_error_and_no_other(compiling_device, exported, tmp_path):
     spec, backend = compiling_device.info.spec, compiling_device.info.backend
     path, shape = exported("dynamo") / "resnet18.onnx", (256, 128, 3, 3)

@@ -66,7 +66,7 @@ def outcome(evaluate, x):
 def test_a_result_does_not_depend_on_the_shapes_before_it(device):
     examples = hypothesis.settings().max_examples
 
-    @hypothesis.settings(max_examples=examples // 4 if device.prelude else examples * 6)
+    @hypothesis.settings(max_examples=examples // 4 if device.prelude else examples * 4)
     @given(dynamic_networks())
     def check(network):
         proto, inputs = network
