@@ -11,6 +11,7 @@ import pytest
 
 import hal
 from hal.backend import Symbol
+from hal.core.layout import _plain_dense
 from memory import in_use
 from models import model, node
 from processes import run_python, run_script
@@ -120,6 +121,7 @@ def test_evaluations_with_changing_shapes_leave_nothing_behind(device):
     def after(heights):
         for height in [130, *heights, *range(2, 20)]:  # The same arena and plans are kept.
             function.evaluate({"x": np.ones((1, 2, height, 5), np.float32)})
+        _plain_dense.cache_clear()  # It is bounded, and all functions share it.
         nbytes = in_use(device)
         kinds = (hal.Block, hal.Event, hal.Kernel, hal.Layout, hal.Queue, Symbol)
         alive = sum(issubclass(type(one), kinds) for one in gc.get_objects())

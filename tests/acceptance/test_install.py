@@ -55,6 +55,7 @@ def test_fresh_install_runs_the_demo_and_classifies(checkout, wheel, run, job, t
         assert results["logits"].argmax() == 285
 
 
+@pytest.mark.slow
 def test_the_minimal_backend_classifies(checkout, wheel, run, job):
     run("pip", "install", "--no-compile", wheel, checkout / "plugins/hal-minimal")
     result = json.loads(run("hal", *job, "--json", HAL_DEVICE="minimal"))

@@ -54,9 +54,8 @@ def test_photographs_are_classified_with_the_imagenet_preset(compiling_device, e
     assert best == [EGYPTIAN_CAT] * 2
 
 
-@pytest.mark.parametrize(
-    "name", [NETWORKS[0], *(pytest.param(name, marks=pytest.mark.slow) for name in NETWORKS[1:])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
 def test_compare_raises_no_alarm(compiling_device, exported, name):
     folder = exported("dynamo")
     baseline = "reference" if compiling_device.info.backend == "cpu" else "cpu"

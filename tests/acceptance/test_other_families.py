@@ -37,7 +37,9 @@ def programs_compiled(device, source, batches):
     return counts
 
 
-@pytest.mark.parametrize("name", PADDLE_OCR)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * ("rec" not in x)) for x in PADDLE_OCR]
+)
 def test_paddle_ocr_agrees_and_a_second_size_compiles_nothing(
     compiling_device, paddle, tmp_path_factory, name
 ):

@@ -43,7 +43,9 @@ def compiler(request):
     return CompilingDevice(info, hal.device("reference").registry)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["float16", "float32", pytest.param("float64", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(("name", "inputs", "options"), CASES)
 def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     tensors = list(map(compiler.tensor, arrays_for(inputs, dtype)))
