@@ -12,6 +12,8 @@ from hal.function import executor
 from memory import in_use
 from models import FLOAT, model, node, onnx_runtime
 
+pytestmark = pytest.mark.slow_on_pocl
+
 WIDTH, HEADS = 24, 3
 
 

@@ -32,7 +32,13 @@ def node_tests(device):
         return BackendTest(hal.onnx_backend.on(device)).test_cases["OnnxBackendNodeModelTest"]
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+@pytest.mark.parametrize(
+    "name",
+    [  # Compiling them all takes minutes.
+        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 4))
+        for number, name in enumerate(sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+    ],
+)
 def test_node_case(device, name):
     node_tests(device)(f"{name}_cpu").debug()
 

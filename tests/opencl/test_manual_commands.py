@@ -38,6 +38,7 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", SCRIPTS)
+@pytest.mark.slow
 def test_commands_succeed(page):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = ["bash", "-ec", SCRIPTS[page]]

@@ -13,6 +13,8 @@ from hal.cli import main
 from hal.graph import batch_norm, passes
 from models import model, node, onnx_runtime
 
+pytestmark = pytest.mark.slow_on_pocl
+
 
 @pytest.fixture
 def network(random):
