@@ -24,26 +24,26 @@ class Arena:
         self.blocks: dict[int, Block] = {}
         self.occupant: object = None
         """Stands for the plan whose tables are in their slots."""
-        self._capacities: dict[int, int] = {}
         self._recorders: WeakKeyDictionary[Specialization, Callable[[bytes], Replay] | None]
         self._recorders = WeakKeyDictionary()
 
     def lacking(self, needs: Mapping[int, int]) -> dict[int, int]:
-        return {slot: n for slot, n in needs.items() if n > self._capacities.get(slot, -1)}
+        blocks = self.blocks
+        return {slot: n for slot, n in needs.items() if slot not in blocks or n > blocks[slot].size}
 
     def grow(self, needs: Mapping[int, int], label: Callable[[int], str]) -> None:
         """No earlier plan can run afterwards."""
         device, self.occupant = self.queue.device, None
         self._recorders.clear()
         for slot, nbytes in needs.items():
+            before = self.blocks.pop(slot).size if slot in self.blocks else 0
             # Sizes that creep up, as a decoder's do, would otherwise move at each step.
-            ample = min(self._capacities.pop(slot, 0) * 5 // 4, device.largest_buffer)
-            self.blocks.pop(slot, None)
+            ample = min(before * 5 // 4, device.largest_buffer)
             with blaming(label(slot)):
-                self.blocks[slot] = block = device.new_block(max(nbytes, ample))
+                block = device.new_block(max(nbytes, ample))
             block.allocation.begin_write()
             block.allocation.use_on(self.queue)
-            self._capacities[slot] = block.size
+            self.blocks[slot] = block
 
     def launches(self, chosen: Specialization, table: bytes) -> list[list[Launch]]:
         """Of each step."""

@@ -51,8 +51,8 @@ class Executable:
         with self._lowering:
             found = self._found(sizes)
             missing = [k for k, one in enumerate(found) if one is None]
-            # Compilers run outside the GIL, so the programs compile side by side.
             lowerer = Lowerer(self.memory.slots, self.constants, sizes)
+            # Compilers run outside the GIL, so the programs compile side by side.
             side_by_side([partial(self._add, number, lowerer, found) for number in missing])
             new = Specialization(list(filter(None, found)), self.labels)
             self._specializations = (new, *self._specializations)[:_KEPT]
