@@ -1,6 +1,6 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
-from hal import backend, onnx_backend, ops
+from hal import array, backend, onnx_backend, ops
 from hal.batch.arrays import map_model
 from hal.comparison.compare import Comparison, compare
 from hal.comparison.measurement import Measurement
@@ -39,8 +39,15 @@ from hal.function.function import Function, load
 from hal.importer.field import Field, FieldType
 from hal.importer.file import ModelSource
 from hal.kernels.native import NativeKernel, native_kernel
-from hal.kernels.user import PortableKernel, portable_kernel
+from hal.kernels.user import (
+    PortableKernel,
+    group_kernel,
+    portable_kernel,
+    reduction_kernel,
+    scan_kernel,
+)
 from hal.plugin.selection import DeviceSpec, device, devices
+from hal.tracer.jit import jit
 from hal.validation.outcomes import Check, Outcome, Validation, Verdict
 from hal.validation.suite import Suite, validate
 from hal.validation.user import validate_kernel
@@ -101,18 +108,23 @@ __all__ = [
     "Worker",
     "WorkerContext",
     "WorkerLog",
+    "array",
     "backend",
     "build_extension",
     "compare",
     "device",
     "devices",
     "get_include",
+    "group_kernel",
+    "jit",
     "load",
     "map_model",
     "native_kernel",
     "onnx_backend",
     "ops",
     "portable_kernel",
+    "reduction_kernel",
+    "scan_kernel",
     "shutdown",
     "validate",
     "validate_kernel",

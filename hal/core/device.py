@@ -25,12 +25,13 @@ from hal.core.integers import as_integer
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.locks import Lock
-from hal.core.pool import MemoryStats, Pool
+from hal.core.pool import Allocation, MemoryStats, Pool
 from hal.core.problem import Candidate, Problem
-from hal.core.program import Launch, Program, Replay, note_failure
+from hal.core.program import Launch, Program, Replay, TableLaunch, note_failure
 from hal.core.queue import BlockingQueue, Queue
 from hal.core.registry import Registry
 from hal.core.tensor import Tensor
+from hal.core.trace import current_trace
 
 API_VERSION = 1
 """The version of the contract between hal and a backend. Earlier ones stay accepted."""
@@ -166,12 +167,10 @@ class Device(ABC):
         return replay
 
     def record_template(
-        self, launches: Sequence[tuple[Program, slice, slice, tuple[Any, ...]]]
-    ) -> Callable[[bytes], Replay] | None:
-        """Prepare launches for many sets of sizes, if that is quicker than recording them for each.
-
-        Each is a program, the places of its packed window and of its values, and its buffers. The
-        result takes the bytes in which those places lie.
+        self, launches: Sequence[TableLaunch]
+    ) -> Callable[[bytes, Queue], None] | None:
+        """Prepare launches whose arguments lie in a table, if launches block and buffers have an
+        `address`. The result runs them, and may get another table each time.
         """
         return None
 
@@ -189,6 +188,20 @@ class Device(ABC):
     def address(self, handle: Any) -> int | None:
         """A buffer's address, if buffers have one. It reveals overlap between borrowed buffers."""
         return None
+
+    def host_bytes(self, handle: Any) -> Array | None:
+        """A buffer as an array of bytes, if it is the host's memory."""
+        return None
+
+    def copy_from(self, source: Device, theirs: Any, offset: int, ours: Any, nbytes: int) -> None:
+        """Fill the start of a buffer from another device's, and return when the bytes are there."""
+        if (memory := self.host_bytes(ours)) is not None:
+            source.read(theirs, offset, memory[:nbytes])
+        elif (memory := source.host_bytes(theirs)) is not None:
+            self.write(ours, 0, memory[offset : offset + nbytes])
+        else:
+            source.read(theirs, offset, memory := np.empty(nbytes, np.uint8))
+            self.write(ours, 0, memory)
 
     def adopt(self, array: Array) -> Tensor:
         """A frozen tensor from an array that will never change, and whose memory it may share."""
@@ -213,6 +226,10 @@ class Device(ABC):
         nbytes = as_integer(nbytes, "nbytes", minimum=0)
         return Block(self.__pool.allocate(nbytes), 0, nbytes)
 
+    def allocator(self, nbytes: int) -> Callable[[], Allocation]:
+        """A quick source of buffers that work on the default queue will be the first to write."""
+        return self.__pool.allocator(nbytes, self.default_queue)
+
     def borrow_block(self, handle: Any, nbytes: int) -> Block:
         """A block over a native buffer from elsewhere, which `handle` must keep alive."""
         return Block(self.__pool.borrow(handle), 0, as_integer(nbytes, "nbytes", minimum=0))
@@ -225,7 +242,8 @@ class Device(ABC):
         order: Sequence[int] | None = None,
     ) -> Tensor:
         """An uninitialized tensor. `order` lists its axes from slowest to fastest in memory."""
-        return self.new_tensor(Layout.dense(shape, dtype, order))
+        layout = Layout.dense(shape, dtype, order)
+        return trace.empty(self, layout) if (trace := current_trace()) else self.new_tensor(layout)
 
     def new_tensor(self, layout: Layout) -> Tensor:
         """An uninitialized tensor with a dense layout."""
@@ -234,6 +252,8 @@ class Device(ABC):
     def tensor(self, array: ArrayLike) -> Tensor:
         """A dense copy of a host array, with its axes in the same order in memory."""
         array = as_array(array)
+        if trace := current_trace():
+            return trace.constant(self, array)
         tensor = self.new_tensor(Layout.like(array))
         tensor.write(array)
         return tensor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,13 @@ class NeedsTensors(Exception):  # noqa: N818
     """A problem has placeholders, and a candidate that might be chosen cannot take them."""
 
 
+class SelfBuilt(Operator):
+    """An operator that no plugin knows, and that has one kernel for all devices."""
+
+    @abstractmethod
+    def build(self, problem: Problem[Any]) -> Kernel: ...
+
+
 def make_problem(
     device: Device,
     name: str,
@@ -32,7 +40,7 @@ def make_problem(
     options: Mapping[str, Any],
 ) -> Problem[Operator]:
     """The problem that `Device.kernel` was asked for, with its outputs allocated if need be."""
-    operator = _make_operator(device, name, options)
+    operator = make_operator(device, name, options)
     given = tuple(tensor for tensor in inputs if tensor is not None)
     check_tensors(name, device, *inputs[: len(given)])
     if out is None:
@@ -44,6 +52,8 @@ def make_problem(
 
 def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
     """The kernel of the best candidate that takes a checked problem."""
+    if isinstance(problem.operator, SelfBuilt):
+        return problem.operator.build(problem)
     return build_first(problem, _candidates(problem, algorithm))
 
 
@@ -77,7 +87,7 @@ def _build_with(candidate: Candidate, problem: Problem[Operator]) -> Kernel:
     return Passes([candidate.build(replace(problem, epilogue=())), *stages], problem.outputs)
 
 
-def _make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Operator:
+def make_operator(device: Device, name: str, options: Mapping[str, Any]) -> Operator:
     operators = device.registry.operators
     if name not in operators:
         raise ArgumentError(f"there is no operator {name!r}; use {', '.join(sorted(operators))}")

@@ -53,11 +53,11 @@ class HostDevice(Device):
     def address(self, handle: Array) -> int:
         return int(handle.ctypes.data)
 
+    def host_bytes(self, handle: Array) -> Array:
+        return handle
+
     def adopt(self, array: Array) -> Tensor:
-        if array.ndim != 1 or not (array.flags.c_contiguous and array.flags.aligned):
-            return self._share(array).freeze()
-        block = self.borrow_block(array.view(np.uint8), array.nbytes)
-        return Tensor(block, Layout.dense(array.shape, array.dtype)).freeze()
+        return self._share(array).freeze()
 
     def from_dlpack(self, source: Any) -> Tensor:
         try:
@@ -84,7 +84,7 @@ class HostDevice(Device):
         start, end = tensor.bounds
         memory = _Memory(
             owner=tensor.allocation,
-            address=self.address(tensor.allocation.handle) + start,
+            address=tensor.allocation.address + start,
             nbytes=end - start,
             writable=tensor.allocation.writable,
         )
@@ -93,6 +93,9 @@ class HostDevice(Device):
     def _share(self, array: Array) -> Tensor:
         if not array.flags.aligned:
             raise ArgumentError("an unaligned array cannot be shared; copy with device.tensor()")
+        if array.ndim == 1 and array.flags.c_contiguous:  # As all constants are. It is quicker.
+            block = self.borrow_block(array.view(np.uint8), array.nbytes)
+            return Tensor(block, Layout.dense(array.shape, array.dtype))
         layout = Layout.of_foreign(array.shape, array.dtype, array.strides)
         start, nbytes = self.address(array) - layout.offset * array.itemsize, layout.bounds[1]
         memory = np.asarray(_Memory(array, start, nbytes, array.flags.writeable))

@@ -11,6 +11,7 @@ from hal.core.guard import Guard
 from hal.core.program import Launch
 from hal.core.queue import Queue, queue_for
 from hal.core.tensor import Tensor
+from hal.core.trace import refuse_in_trace
 from hal.core.window import Window
 
 
@@ -55,6 +56,9 @@ class Kernel(ABC):
 
     def run(self, window: Window | None = None, queue: Queue | None = None) -> None:
         """Enqueue the whole window or a part of it, by default on the device's default queue."""
+        refuse_in_trace(
+            f"{self.name} cannot run as a configured kernel", "call it with its tensors"
+        )
         window = self.window if window is None else self._checked(window)
         queue = queue_for(self.name, self.device, queue)
         if window.size:
@@ -88,6 +92,7 @@ class Passes(Kernel):
         self._kernels = [kernel for kernel in kernels if kernel.window.size]
 
     def claim(self, queue: Queue) -> None:
+        claim(self.inputs, (), queue)
         for kernel in self._kernels:
             kernel.claim(queue)
 

@@ -51,7 +51,7 @@ def overlaps(first: Tensor, second: Tensor) -> bool:
 
 
 def _base(tensor: Tensor) -> int | None:
-    return tensor.device.address(tensor.allocation.handle)
+    return tensor.allocation.address or None
 
 
 def _same_elements(first: Tensor, second: Tensor) -> bool:

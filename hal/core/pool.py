@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from hal.core.caching import cached_property
 from hal.core.errors import OutOfMemoryError, StateError
 from hal.core.guard import Guard
 from hal.core.integers import ceil_div
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hal.core.tensor import Tensor
 
 _SMALLEST_BUFFER = 256  # Never zero: OpenCL refuses empty buffers.
+_RETIRED_SEARCHED = 8
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,45 @@ class _Buffer:
     """Zero for borrowed memory, which is neither counted, cached nor freed."""
     queues: set[Queue] = field(default_factory=set)
     last_uses: list[Event] = field(default_factory=list)
+    address: int = 0
 
 
 class Allocation:
     """One buffer while it is in use. It returns to the pool with the last reference to this."""
 
+    initialized = False
+    writable = True
+    frozen = False
+    """Whether the contents never change. Borrowed read-only memory still can."""
+
     def __init__(self, pool: Pool, buffer: _Buffer) -> None:
-        self._pool, self._buffer = pool, buffer
+        self._pool = pool
+        self._buffer = buffer
         self.device = pool.device
         self.handle = buffer.handle
-        self.initialized = False
-        self.writable = True
-        self.frozen = False
-        """Whether the contents never change. Borrowed read-only memory still can."""
-        self.derived: dict[Hashable, Tensor] = {}
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Tensor]:
         """Other forms of frozen contents, such as packed weights."""
+        return {}
+
+    @cached_property
+    def address(self) -> int:
+        """0 on a device whose buffers have none."""
+        self._buffer.address = self.device.address(self.handle) or 0
+        return self._buffer.address
+
+    @property
+    def is_borrowed(self) -> bool:
+        return not self._buffer.capacity
 
     def begin_read(self) -> None:
         if not self.initialized:
             raise StateError("this memory is not initialized: nothing has written to it yet")
 
     def begin_write(self) -> None:
-        self.check_writable()
+        if not self.writable:
+            self.check_writable()
         self.initialized = True
 
     def check_writable(self) -> None:
@@ -130,6 +149,35 @@ class Pool:
             self._peak = max(self._peak, self._in_use)
         return Allocation(self, _Buffer(handle, capacity))
 
+    def allocator(self, nbytes: int, queue: Queue) -> Callable[[], Allocation]:
+        """For buffers that work on `queue` writes first. They count as initialized.
+
+        That work follows all that the queue has had, so a buffer that it alone used needs no event.
+        """
+        retired, alone = self.retired, {queue}
+        capacity = min(_round_up(nbytes), max(self.device.largest_buffer, nbytes))
+
+        def allocate() -> Allocation:
+            tries = _RETIRED_SEARCHED
+            while retired and tries:
+                try:
+                    buffer = retired.pop()
+                except IndexError:  # Another thread was quicker.
+                    break
+                if buffer.capacity == capacity and buffer.queues <= alone:
+                    allocation = Allocation(self, buffer)
+                    allocation.initialized = True
+                    if buffer.address:
+                        allocation.address = buffer.address
+                    return allocation
+                retired.appendleft(buffer)
+                tries -= 1
+            allocation = self.allocate(nbytes)
+            allocation.initialized = True
+            return allocation
+
+        return allocate
+
     def borrow(self, handle: Any) -> Allocation:
         """An allocation over memory that `handle` keeps alive."""
         with self._lock, self._guard:
@@ -168,8 +216,11 @@ class Pool:
         )
 
     def _collect(self) -> None:
-        while self.retired:
-            buffer = self.retired.popleft()
+        while True:
+            try:
+                buffer = self.retired.popleft()
+            except IndexError:
+                break
             buffer.last_uses = [queue.record() for queue in buffer.queues]
             self._draining[buffer] = None
         for buffer in list(self._draining):

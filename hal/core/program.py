@@ -49,6 +49,25 @@ class Launch(NamedTuple):
     arguments: Arguments
 
 
+class LaunchTemplate(NamedTuple):
+    program: Program
+    window: tuple[int, ...]
+    values: tuple[int, ...]
+    """The words of each, which may be symbolic."""
+    buffers: tuple[int | Allocation, ...]
+    """A number stands for memory that is given later."""
+
+    @classmethod
+    def of(cls, launch: Launch, place: Callable[[Allocation], int | Allocation]) -> LaunchTemplate:
+        program, window, arguments = launch
+        assert isinstance(arguments, BoundArguments)
+        words = tuple(number for axis in window for number in (*axis, axis.size))
+        return cls(program, words, arguments.words, tuple(map(place, arguments.allocations)))
+
+
+TableLaunch: TypeAlias = tuple[Program, slice, slice, int]
+"""Where a table has its packed window, its values, and the first of its buffers' addresses."""
+
 Replay: TypeAlias = Callable[[Queue], None]
 """Enqueues recorded launches again."""
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hal.core.arithmetic import Arithmetic
 from hal.core.block import Block
+from hal.core.caching import cached_property
 from hal.core.dtypes import Array, as_array, as_dtype
 from hal.core.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UnsupportedError
 from hal.core.guard import Guard
 from hal.core.layout import Layout, Strided, spread
+from hal.core.pool import Allocation
+from hal.core.trace import current_trace, refuse_in_trace
 from hal.core.weight_log import note_reading
 
 if TYPE_CHECKING:
@@ -22,18 +25,25 @@ if TYPE_CHECKING:
 DLPACK_HOST = (1, 0)
 """DLPack's device type and number for the host's memory."""
 
+UNKNOWN_VALUES = (
+    "a tensor's values are unknown",
+    "Python cannot branch on them or print them. Use hal.array.where, or return the tensor",
+)
+
 
 class _ExportError(UnsupportedError, BufferError):
     """DLPack's consumers know a refusal by its being a `BufferError`."""
 
 
-class Tensor(Strided):
+class Tensor(Strided, Arithmetic):
     """A strided array in a block. Make one with `Device.tensor` or `Device.empty`.
 
     A tensor holds its memory whatever becomes of the block's count, and views share it. Copies to
     and from the host wait for the queues that have used the memory. Any number of threads may
     read; a write is the caller's to order against other uses.
     """
+
+    _truth: bool | None = None
 
     def __init__(self, block: Block, layout: Layout) -> None:
         if not isinstance(block, Block) or not isinstance(layout, Layout):
@@ -47,9 +57,32 @@ class Tensor(Strided):
         self.layout = self._checked(layout)
 
     def with_layout(self, layout: Layout) -> Self:
-        view = copy.copy(self)
+        view = object.__new__(type(self))
+        view.block, view.allocation, view.device = self.block, self.allocation, self.device
+        view._origin, view._room = self._origin, self._room
         view.layout = self._checked(layout)
         return view
+
+    @cached_property
+    def block(self) -> Block:
+        return Block(self.allocation, 0, self._room)
+
+    @cached_property
+    def placement(self) -> str:
+        """All that a kernel may be configured for. A string, since it remembers its hash."""
+        return _placement(self.device, self.layout, self.offset) + "*" * self.allocation.is_borrowed
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        """A view of a matrix, transposed."""
+        if self.ndim != 2:
+            raise ShapeError(f".T takes a matrix, not shape {self.shape}; use .mT or .transpose()")
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:  # noqa: N802
+        """A view with the last two axes swapped."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -73,6 +106,7 @@ class Tensor(Strided):
 
     def numpy(self) -> Array:
         """A copy on the host, with the axes in the same order in memory."""
+        refuse_in_trace(*UNKNOWN_VALUES)
         note_reading()
         start, end = self.bounds
         memory = np.empty(end - start, np.uint8)
@@ -92,6 +126,9 @@ class Tensor(Strided):
             raise ShapeError(f"cannot write shape {array.shape} to a tensor of shape {self.shape}")
         if as_dtype(array.dtype) != self.dtype:
             raise DTypeError(f"cannot write {array.dtype} to a tensor of {self.dtype}")
+        if current_trace():
+            self[...] = array
+            return
         if not self.layout.is_dense or min(self.strides, default=0) < 0:
             self.device.kernel("copy", self.device.tensor(array), out=self).run()
             return
@@ -107,12 +144,29 @@ class Tensor(Strided):
         """This tensor if it is on `device`, otherwise a copy there."""
         if not hasattr(device, "tensor"):
             raise ArgumentError(f"`to` takes a device, not {device!r}; open one with hal.device()")
-        return self if device is self.device else device.tensor(self.numpy())
+        if device is self.device:
+            return self
+        refuse_in_trace("a tensor cannot change its device", "move it before the call")
+        if not self.layout.is_dense or min(self.strides, default=0) < 0:
+            can_copy = self.device.prelude is not None
+            return self.copy().to(device) if can_copy else device.tensor(self.numpy())
+        result = device.empty(self.shape, self.dtype, order=self.layout.order)
+        result.allocation.begin_write()
+        if self.size:
+            self.allocation.begin_read()
+            self.allocation.synchronize()
+            theirs, ours = self.allocation.handle, result.allocation.handle
+            with Guard(device.info.spec):
+                device.copy_from(self.device, theirs, self.offset, ours, self.nbytes)
+        return result
 
     def copy(self, *, order: Sequence[int] | None = None) -> Tensor:
         """A dense copy on the device. `order` is as for `Device.empty`."""
         result = self.device.empty(self.shape, self.dtype, order=order)
-        self.device.kernel("copy", self, out=result).run()
+        if current_trace():
+            result[...] = self
+        else:
+            self.device.kernel("copy", self, out=result).run()
         return result
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
@@ -144,7 +198,20 @@ class Tensor(Strided):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        raise ArgumentError("a tensor has no truth value; test it against None, or use .numpy()")
+        if self._truth is not None:
+            return self._truth
+        if self.ndim:
+            raise ArgumentError(
+                f"a tensor of shape {self.shape} has no truth value; "
+                f"use .any() or .all(), or test it against None"
+            )
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self._only_value())
+
+    def __int__(self) -> int:
+        return int(self._only_value())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -177,6 +244,11 @@ class Tensor(Strided):
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype} {self.shape} on {self.device.info.spec}>"
 
+    def _only_value(self) -> Array:
+        if self.ndim:
+            raise ShapeError(f"only a tensor of rank 0 is a number, not one of shape {self.shape}")
+        return self.numpy()
+
     def _checked(self, layout: Layout) -> Layout:
         info, dtype = self.device.info, layout.dtype
         if dtype not in info.dtypes:
@@ -190,3 +262,25 @@ class Tensor(Strided):
                 f"but its block has {self._room}"
             )
         return layout
+
+
+def tensor_maker(device: Device, layout: Layout, is_own: bool) -> Callable[[Allocation], Tensor]:
+    """A quick way to make tensors of a checked layout, over the start of any buffer.
+
+    `is_own` promises that none is borrowed.
+    """
+    state = {"device": device, "layout": layout, "_origin": 0, "_room": layout.bounds[1]}
+    if is_own:
+        state["placement"] = _placement(device, layout, layout.offset * layout.dtype.itemsize)
+
+    def make(allocation: Allocation) -> Tensor:
+        tensor = object.__new__(Tensor)
+        tensor.__dict__ = state.copy()
+        tensor.allocation = allocation
+        return tensor
+
+    return make
+
+
+def _placement(device: Device, layout: Layout, offset: int) -> str:
+    return f"{id(device)} {layout.dtype.num} {layout.shape} {layout.element_strides} {offset}"

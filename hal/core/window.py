@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import struct
@@ -100,6 +101,7 @@ class Window:
         return f"Window({', '.join(str(tuple(axis)) for axis in self.axes)})"
 
 
+@functools.lru_cache(maxsize=1024)
 def unpacked(packed: bytes) -> Window:
     return Window(*(Axis(*numbers[:3]) for numbers in struct.iter_unpack("4q", packed)))
 

@@ -14,7 +14,13 @@ from hal.graph.precision import lower_precision
 from hal.graph.rewriting import rewritten
 
 
-def optimize(graph: Graph, constants: Constants, precision: Precision = "float32") -> Graph:
+def optimize(
+    graph: Graph,
+    constants: Constants,
+    precision: Precision = "float32",
+    *,
+    microbatches: bool = True,
+) -> Graph:
     graph, device, spec = graph.pruned(), constants.device, constants.device.info.spec
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     builder = GraphBuilder(constants, budget, device.prefers_channels_last)
@@ -25,4 +31,6 @@ def optimize(graph: Graph, constants: Constants, precision: Precision = "float32
         graph = delegated(graph, delegate, builder, spec)
     graph = lower_precision(graph, constants, precision)
     graph = fuse(graph, device.candidates, spec)
-    return graph if device.cache_bytes is None else in_microbatches(graph, device.cache_bytes)
+    if microbatches and device.cache_bytes is not None:
+        graph = in_microbatches(graph, device.cache_bytes)
+    return graph

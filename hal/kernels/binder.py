@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from hal.core.caching import cached_property
 from hal.core.device import Device
 from hal.core.dtypes import DTYPES, DType, compute_type
 from hal.core.errors import ArgumentError, DTypeError, UnsupportedError
-from hal.core.expression import hint
+from hal.core.expression import Expression, Formula, hint
 from hal.core.extent import Extent
 from hal.core.operator import Scalar
 from hal.core.problem import check_tensors, device_of
 from hal.core.program import Arguments, BoundArguments
+from hal.core.scalar import example_of, word_of
 from hal.core.tensor import Tensor
 from hal.kernels.names import check_names, hiding_macros
 from hal.kernels.text import read_source
@@ -62,6 +63,8 @@ class Binding:
     """What precedes each name in `hal_arguments`, so that no macro can stand for a member."""
     has_fractions: bool = False
     """Whether the source needs `real` to be a float, even beside integers alone."""
+    computes_in: DType | None = None
+    """`real`, where it should not follow from all these arguments."""
 
     def __post_init__(self) -> None:
         check_names([*self.inputs, *self.outputs, *self.scalars, *self.constants])
@@ -85,12 +88,15 @@ class Binding:
     @cached_property
     def real(self) -> DType:
         """A float, unless there is none among the tensors, the scalars and the source."""
+        if self.computes_in is not None:
+            return self.computes_in
         dtypes = [tensor.dtype for tensor in self.tensors.values()]
+        scalars = list(map(example_of, self.scalars.values()))
         if any(dtype.kind == "f" for dtype in dtypes):
             return compute_type(dtypes)
-        if typed := [x.dtype for x in self.scalars.values() if isinstance(x, np.floating)]:
+        if typed := [x.dtype for x in scalars if isinstance(x, np.floating)]:
             return compute_type(typed)
-        if self.has_fractions or any(isinstance(x, float) for x in self.scalars.values()):
+        if self.has_fractions or any(isinstance(x, float) for x in scalars):
             return np.result_type(np.float32, *dtypes)  # The narrowest that holds them all.
         return compute_type(dtypes)
 
@@ -98,7 +104,7 @@ class Binding:
     def arguments(self) -> Arguments:
         allocations = tuple(tensor.allocation for tensor in self.tensors.values())
         words = tuple(word for parameter in self._parameters for word in parameter.words)
-        values = b"" if Extent in map(type, words) else struct.pack(f"{len(words)}q", *words)
+        values = struct.pack(f"{len(words)}q", *words) if _are_known(words) else b""
         return BoundArguments(tuple(one.handle for one in allocations), values, allocations, words)
 
     def declarations(self, window_rank: int) -> str:
@@ -166,9 +172,8 @@ class Binding:
 
     def _typed(self, name: str, value: object) -> np.generic:
         typed: np.generic
-        if isinstance(value, Extent):
-            typed = np.int64()
-        elif isinstance(value, np.generic) and value.dtype in DTYPES:
+        value = example_of(value)
+        if isinstance(value, np.generic) and value.dtype in DTYPES:
             typed = np.float32(value) if isinstance(value, np.float16) else value
         elif isinstance(value, bool):
             typed = np.bool_(value)
@@ -218,12 +223,12 @@ def _tensor(name: str, member: str, tensor: Tensor, number: int, *, is_output: b
 
 
 def _scalar(member: str, value: np.generic, given: object) -> _Parameter:
-    c_type, (word,) = C_TYPES[value.dtype], struct.unpack("q", value.tobytes().ljust(8, b"\0"))
+    c_type = C_TYPES[value.dtype]
     return _Parameter(
         member=f"{c_type.value} {member};",
         initializer=f"({c_type.value})HAL_VALUES.{member}.value",
         slots=f"HAL_SLOT({c_type.element}) {member};",
-        words=(cast(int, given) if isinstance(given, Extent) else word,),
+        words=(word_of(given if isinstance(given, Expression) else value, value.dtype),),
     )
 
 
@@ -246,6 +251,10 @@ def _constant(member: str, value: int | tuple[int, ...]) -> _Parameter:
         literals = _braces(f"{number:d}" for number in value)
         return _Parameter(f"hal_index {member}[{len(value) or 1}];", literals)
     return _Parameter(f"hal_index {member};", f"{value:d}")
+
+
+def _are_known(words: Iterable[object]) -> bool:
+    return {Extent, Formula}.isdisjoint(map(type, words))
 
 
 def _braces(items: Iterable[str]) -> str:

@@ -9,6 +9,8 @@ from hal.core.integers import as_integer
 from hal.core.kernel import Kernel
 from hal.core.overlap import check_writable
 from hal.core.window import Window
+from hal.kernels.binder import Binding
+from hal.kernels.calling import Scratch, UserKernel
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.signature import Signature
 from hal.kernels.text import has_fractions
@@ -18,7 +20,7 @@ _USUAL_GROUP_SIZE = 128
 
 
 @dataclass(frozen=True)
-class NativeKernel:
+class NativeKernel(UserKernel):
     """Bodies from `native_kernel`. It belongs to no device, and any thread may call it."""
 
     name: str
@@ -27,16 +29,20 @@ class NativeKernel:
     signature: Signature
     group_size: int | None
 
-    def __call__(self, window: Window | None = None, /, **arguments: Any) -> None:
-        """Enqueue the kernel on its tensors' device, over `window` or the first output's shape."""
-        self.configure(window, **arguments).run()
+    @property
+    def scattered(self) -> Sequence[str]:
+        return self.signature.outputs
 
-    def configure(self, window: Window | None = None, /, **arguments: Any) -> Kernel:
-        """Check the arguments, and bind them for any number of runs."""
+    def bind(self, window: Any, arguments: Mapping[str, Any]) -> Binding:
         if not isinstance(window, Window | None):
             raise ArgumentError(f"{self.name} takes a Window, and all else by keyword")
-        binding = self.signature.bind(self.name, arguments)
+        return self.signature.bind(self.name, arguments)
+
+    def check_memory(self, binding: Binding) -> None:
         check_writable(list(binding.outputs.values()), list(binding.inputs.values()))
+
+    def build(self, window: Any, arguments: Mapping[str, Any], scratch: Scratch) -> Kernel:
+        binding = self.bind(window, arguments)
         backend, groups = binding.device.info.backend, binding.device.work_groups
         if backend not in self.bodies:
             written = ", ".join(self.bodies)

@@ -1,6 +1,6 @@
 """Wrapping a portable body in an entry point that visits every point of a window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from hal.core.kernel import Kernel
 from hal.core.operator import Body
 from hal.core.problem import Problem, Stage
 from hal.core.tensor import Tensor
+from hal.kernels.accessors import reader
 from hal.kernels.binder import Binding
+from hal.kernels.checking import Checker, is_checking
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.epilogue import POINT_PARAMETERS, argument, at_point, local, returning_to, stored
 from hal.kernels.names import in_scope_of
 
-_ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
+ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
 
 
 def build_portable(problem: Problem[Any]) -> Kernel:
@@ -32,10 +34,8 @@ def bind_body(
     *,
     epilogue: Sequence[Stage] = (),
     setup: Sequence[Kernel] = (),
-    may_narrow: bool = True,
-    has_fractions: bool = False,
 ) -> Kernel:
-    """The options are those of `SourceKernel` and `Binding`."""
+    """The options are those of `SourceKernel`."""
     out = outputs[0]
     if body.index is None:
         inputs = [tensor.broadcast_to(out.shape) for tensor in inputs]
@@ -43,16 +43,19 @@ def bind_body(
     binding = Binding(
         inputs=named,
         outputs=dict(zip(body.outputs, outputs, strict=True)),
-        scalars={**body.scalars, **_fills(body, named)},
+        scalars={**body.scalars, **fills(body, named)},
         constants=body.constants,
-        may_narrow=may_narrow,
-        has_fractions=has_fractions,
+        may_narrow=True,
         member_prefix="hal_named_",
     )
+    checker = None
+    if body.index is not None and body.fill is None and is_checking():
+        binding = (checker := Checker(binding)).binding
     order = loop_order(out)
-    compute = in_scope_of(body, *_point_function(body, binding, bool(epilogue)))
-    text = "\n".join([compute, *_entry_point(order)])
-    return SourceKernel(Source(text, _ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
+    compute = in_scope_of(body, *_point_function(body, binding, bool(epilogue), checker))
+    text = "\n".join([*([checker.source] if checker else []), compute, *entry_point(order)])
+    kernel = SourceKernel(Source(text, ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
+    return checker.checked(kernel) if checker else kernel
 
 
 def loop_order(out: Tensor) -> Sequence[int]:
@@ -62,7 +65,7 @@ def loop_order(out: Tensor) -> Sequence[int]:
     return (*order[end:], *order[:end])
 
 
-def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:
+def fills(body: Body, inputs: Mapping[str, Tensor]) -> dict[str, np.generic]:
     """The fill value in each indexed input's own dtype."""
     if body.index is None or body.fill is None:
         return {}
@@ -77,13 +80,18 @@ def _fills(body: Body, inputs: dict[str, Tensor]) -> dict[str, np.generic]:
     return fills
 
 
-def _point_function(body: Body, binding: Binding, has_epilogue: bool) -> Iterator[str]:
+def shape_macros(binding: Binding) -> Iterator[str]:
+    return (f"#define {x}_shape ({argument(binding, x)}.shape)" for x in binding.tensors)
+
+
+def _point_function(
+    body: Body, binding: Binding, has_epilogue: bool, checker: Checker | None
+) -> Iterator[str]:
     rank = binding.outputs[body.outputs[0]].ndim
     yield f"#define HAL_RANK {rank}"
-    for name in binding.tensors:
-        yield f"#define {name}_shape ({argument(binding, name)}.shape)"
-        if name in body.inputs and body.index is not None:
-            yield from _reader(binding, name, is_checked=body.fill is not None)
+    yield from shape_macros(binding)
+    for name in body.inputs if body.index is not None else ():
+        yield from reader(binding, name, has_fill=body.fill is not None, checker=checker)
 
     yield f"HAL_FUNCTION void hal_compute({POINT_PARAMETERS}) {{"
     if body.index is None:
@@ -102,25 +110,9 @@ def _point_function(body: Body, binding: Binding, has_epilogue: bool) -> Iterato
     yield "}"
 
 
-def _reader(binding: Binding, name: str, *, is_checked: bool) -> Iterator[str]:
-    """`name(i, j)`, and `name_at(array)` for bodies of any rank. The latter is never checked."""
-    indices = [f"hal_at{axis}" for axis in range(binding.inputs[name].ndim)]
-    parameters = ["const hal_arguments* hal_args", *(f"hal_index {index}" for index in indices)]
-    yield f"HAL_FUNCTION {name}_value {name}_read({', '.join(parameters)}) {{"
-    if is_checked:
-        for axis, index in enumerate(indices):
-            outside = f"{index} < 0 || {index} >= {name}_shape[{axis}]"
-            yield f"if ({outside}) return {argument(binding, f'{name}__fill')};"
-    yield f"const hal_index hal_point[] = {{{', '.join(indices) or 0}}};"
-    yield f"return {at_point(binding, name)};"
-    yield "}"
-    yield f"#define {name}({', '.join(indices)}) {name}_read({', '.join(['hal_args', *indices])})"
-    yield f"#define {name}_at(hal_at) {name}_get(&{argument(binding, name)}, hal_at)"
-
-
-def _entry_point(order: Sequence[int]) -> Iterator[str]:
+def entry_point(order: Sequence[int]) -> Iterator[str]:
     counters = [f"hal_i{axis}" for axis in order] or ["hal_i0"]
-    yield f"HAL_KERNEL({_ENTRY}) {{"
+    yield f"HAL_KERNEL({ENTRY}) {{"
     yield "const hal_arguments hal_args = HAL_ARGUMENTS;"
     yield from (f"HAL_FOR({loop}, {counter})" for loop, counter in enumerate(counters[:-1]))
     yield f"HAL_FOR_LAST({len(counters) - 1}, {counters[-1]}) {{"

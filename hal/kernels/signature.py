@@ -30,7 +30,9 @@ class Signature:
     def names(self) -> tuple[str, ...]:
         return (*self.outputs, *self.inputs, *self.scalars)
 
-    def bind(self, kernel: str, arguments: Mapping[str, Any]) -> Binding:
+    def bind(
+        self, kernel: str, arguments: Mapping[str, Any], has_fractions: bool = False
+    ) -> Binding:
         if set(arguments) != set(self.names):
             raise ArgumentError(
                 f"{kernel} takes {', '.join(self.names)}; it got {', '.join(arguments) or 'none'}"
@@ -41,7 +43,7 @@ class Signature:
         )
         tensors = [*outputs.values(), *inputs.values()]
         check_tensors(kernel, device_of(kernel, tensors[0]), *tensors)
-        return Binding(inputs=inputs, outputs=outputs, scalars=scalars)
+        return Binding(inputs=inputs, outputs=outputs, scalars=scalars, has_fractions=has_fractions)
 
 
 def as_names(names: Any) -> tuple[str, ...]:

@@ -1,64 +1,143 @@
-"""Portable kernels that users write."""
+"""Portable kernels that users write: over points, over work-groups, reductions and scans."""
 
-import numbers
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-from hal.core.errors import ArgumentError, ShapeError
+from hal.core.dtypes import as_dtype
+from hal.core.errors import ArgumentError, DTypeError, ShapeError
+from hal.core.integers import as_axis, as_integers
 from hal.core.kernel import Kernel
+from hal.core.layout import Shape, broadcast_shapes
 from hal.core.operator import Body
 from hal.core.overlap import check_writable
-from hal.kernels.names import check_names
-from hal.kernels.portable import bind_body
+from hal.core.scalar import NUMBERS
+from hal.kernels import combining
+from hal.kernels.binder import Binding
+from hal.kernels.calling import Scratch, UserKernel
+from hal.kernels.definition import UNSTATED, Definition
 from hal.kernels.signature import Signature, as_names
-from hal.kernels.text import has_fractions, without_comments
+from hal.kernels.user_source import UserSource
 
 
 @dataclass(frozen=True)
-class PortableKernel:
-    """A body from `portable_kernel`. It belongs to no device, and any thread may call it."""
+class PortableKernel(UserKernel):
+    """It belongs to no device, and any thread may call it.
+
+    A call takes tensors and scalars by keyword, and before them may take its window's shape.
+    """
 
     name: str
-    body: Body
     signature: Signature
+    definition: Definition
+    kind: Literal["points", "groups", "reduction", "scan"]
 
-    def __call__(self, /, **arguments: Any) -> None:
-        """Enqueue the kernel over its outputs' shape, on their device's default queue."""
-        self.configure(**arguments).run()
+    @property
+    def body(self) -> Body:
+        return self.definition.body
 
-    def configure(self, /, **arguments: Any) -> Kernel:
-        """Check the arguments, and bind them for any number of runs."""
-        body, binding = self.body, self.signature.bind(self.name, arguments)
-        inputs, outputs = list(binding.inputs.values()), list(binding.outputs.values())
-        shape = outputs[0].shape
-        if any(output.shape != shape for output in outputs):
-            shapes = ", ".join(str(output.shape) for output in outputs)
-            raise ShapeError(f"the outputs of {self.name} must have one shape, not {shapes}")
-        if body.index is None:
+    @property
+    def scattered(self) -> Collection[str]:
+        return self.definition.scattered
+
+    @property
+    def updated(self) -> Collection[str]:
+        return self.definition.updated
+
+    def bind(self, window: Any, arguments: Mapping[str, Any]) -> Binding:
+        return self._bound(window, arguments)[0]
+
+    def check_memory(self, binding: Binding) -> None:
+        outputs, inputs = list(binding.outputs.values()), list(binding.inputs.values())
+        if self.body.index is None and self.kind != "reduction" and not self.scattered:
             check_writable(outputs, (), pointwise=inputs)
-        elif len(body.index) == len(shape):
-            check_writable(outputs, inputs)
         else:
-            raise ShapeError(f"{self.name} has the index {body.index}, but an output of {shape}")
+            check_writable(outputs, inputs)
 
-        for name, tensor in zip(body.inputs, inputs, strict=True):
-            if wrong := _index_counts(body.source, name) - {tensor.ndim}:
-                raise ShapeError(
-                    f"{self.name} reads {name} with {min(wrong)} indices, "
-                    f"but it has shape {tensor.shape}"
-                )
-
-        kernel = bind_body(
-            replace(body, scalars=binding.scalars),
-            inputs,
-            outputs,
-            may_narrow=False,
-            has_fractions=has_fractions(body.source),
-        )
+    def build(
+        self, window: Any, arguments: Mapping[str, Any], scratch: Scratch, finds_races: bool = False
+    ) -> Kernel:
+        binding, space, axes = self._bound(window, arguments)
+        if self.kind == "reduction":
+            space, axes = (space, axes) if space else ((1,), (0,))
+            kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(space))
+            results = {name: binding.outputs[name].reshape(kept) for name in self.definition.whole}
+            binding = replace(binding, outputs={**binding.outputs, **results})
+        source = UserSource(self.definition, binding, space, finds_races)
+        match self.kind:
+            case "points":
+                kernel = source.pointwise()
+            case "groups":
+                kernel = source.groups()
+            case "reduction":
+                kernel = combining.reduction(source, axes, scratch)
+            case "scan":
+                kernel = combining.scan(source, axes[0], scratch)
         kernel.name = self.name
         return kernel
+
+    def space(self, window: Any, inputs: Sequence[Shape], whole: Sequence[Shape] = ()) -> Shape:
+        """The window's shape. `whole` has those of the outputs that the body does not index."""
+        index = self.body.index
+        if window is not None:
+            space = as_integers(window, f"an extent of {self.name}'s window", minimum=0)
+        elif whole and self.kind != "reduction":
+            space = whole[0]
+        elif inputs and index is None:
+            space = broadcast_shapes(*inputs)
+        elif inputs and self.kind != "groups" and len(inputs[0]) == len(index or ()):
+            space = inputs[0]
+        else:
+            raise ArgumentError(f"{self.name} needs its window's shape first, as in (n, m)")
+        if index is not None and len(index) != len(space):
+            given = "an output" if window is None else "a window"
+            raise ShapeError(f"{self.name} has the index {index}, but {given} of {space}")
+        return space
+
+    def axes(self, rank: int, arguments: Mapping[str, Any]) -> tuple[int, ...]:
+        """Those that it reduces or scans."""
+        if self.kind == "scan":
+            return (as_axis(arguments.get("axis", -1), rank),)
+        if self.kind != "reduction":
+            return ()
+        return reduced_axes(arguments.get("axis"), rank)
+
+    @property
+    def _option(self) -> str:  # type: ignore[override]
+        return "axis" if self.definition.identity else ""
+
+    def _bound(self, window: Any, given: Mapping[str, Any]) -> tuple[Binding, Shape, Sequence[int]]:
+        definition = self.definition
+        arguments = {name: value for name, value in given.items() if name != self._option}
+        binding = self.signature.bind(self.name, arguments, definition.has_fractions)
+        whole = [binding.outputs[name].shape for name in definition.whole]
+        space = self.space(window, [x.shape for x in binding.inputs.values()], whole)
+        axes, fitting = self.axes(len(space), given), [space]
+        if self.kind == "reduction":
+            fitting = [tuple(n for axis, n in enumerate(space) if axis not in axes)]
+            fitting += [tuple(1 if axis in axes else n for axis, n in enumerate(space))]
+        for name, shape in zip(definition.whole, whole, strict=True):
+            if shape not in fitting:
+                raise ShapeError(
+                    f"the outputs of {self.name} must have one shape, {fitting[0]}, but {name} has "
+                    f"{shape}. One that the body indexes, as in {name}(i) =, may have any"
+                )
+        for tensor in binding.inputs.values() if self.body.index is None else ():
+            tensor.layout.broadcast(space)
+        shapes = {name: tensor.shape for name, tensor in binding.tensors.items()}
+        shapes |= {name: shape for name, (_, shape) in (definition.shared or {}).items()}
+        definition.check_ranks(self.name, shapes)
+        return binding, space, axes
+
+
+def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """In order, from NumPy's `axis=`."""
+    axes = [
+        as_axis(one, rank) for one in as_integers(range(rank) if axis is None else axis, "axis")
+    ]
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"axis={axis} names an axis twice")
+    return tuple(sorted(axes))
 
 
 def portable_kernel(
@@ -69,31 +148,136 @@ def portable_kernel(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = ("out",),
     scalars: Sequence[str] = (),
-    fill: float = 0,
+    fill: float = UNSTATED,
+    helpers: str = "",
 ) -> PortableKernel:
     """A kernel for every device, dtype and stride pattern, from C that computes one point.
 
     `index` names the point's coordinates. The body reads an input as `src(i, j)`, which is `fill`
-    outside the input's shape, and assigns to each output. Without `index` the body is elementwise:
-    an input is a plain value, broadcast to the outputs' shape. `src_shape[k]` is an extent, and
-    `real` the type to compute in. `name` is only a label.
+    outside the input's shape. It assigns to an output at the point as `out = v`, or anywhere as
+    `out(k) = v` or `atomic_add(out(k), v)`. Without `index` the body is elementwise: an input is a
+    plain value, broadcast to the window. `src_shape[k]` is an extent, and `real` the type to
+    compute in. `helpers` has C functions for the body to call. `name` is only a label.
     """
-    if not isinstance(fill, numbers.Real):
-        raise ArgumentError(f"fill must be a number, not {fill!r}")
+    return _kernel("points", name, body, index, inputs, outputs, scalars, fill, helpers=helpers)
+
+
+def group_kernel(
+    name: str,
+    body: str,
+    *,
+    index: Sequence[str],
+    shared: Mapping[str, tuple[Any, ...]] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = ("out",),
+    scalars: Sequence[str] = (),
+    fill: float = UNSTATED,
+    helpers: str = "",
+) -> PortableKernel:
+    """A portable kernel whose body is the work of one work-group, at the coordinates `index`.
+
+    `each(k, count)` or `each(r, rows, c, columns)` is a loop that the group's work-items share.
+    `shared={"tile": (float, 32, 33)}` gives the group an array of `real`, or of a NumPy dtype, which
+    starts at 0. What one iteration writes there, others may read after `barrier();`.
+    """
+    if not isinstance(shared := shared or {}, Mapping):
+        raise ArgumentError('shared arrays are given by name, as in {"tile": (float, 32, 33)}')
+    options = {"helpers": helpers, "shared": {k: _array(k, one) for k, one in shared.items()}}
+    return _kernel("groups", name, body, as_names(index), inputs, outputs, scalars, fill, **options)
+
+
+def reduction_kernel(
+    name: str,
+    body: str,
+    *,
+    combine: str,
+    identity: Mapping[str, float],
+    finish: str = "",
+    index: Sequence[str] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] | None = None,
+    scalars: Sequence[str] = (),
+    fill: float = UNSTATED,
+    helpers: str = "",
+) -> PortableKernel:
+    """A portable kernel that combines its points along a call's `axis=`, by default along all.
+
+    `identity` names the members of a partial result. The body assigns to them for one point, and
+    `combine` merges `b` into `a`, as in `a.sum += b.sum;`. It must be associative and commutative.
+    The members are the outputs, unless `finish` computes other `outputs` from them.
+    """
+    options = _combining(identity, combine, finish, helpers, (inputs, outputs or (), scalars))
+    outputs = tuple(identity) if outputs is None else outputs
+    return _kernel("reduction", name, body, index, inputs, outputs, scalars, fill, **options)
+
+
+def scan_kernel(
+    name: str,
+    body: str,
+    *,
+    combine: str,
+    identity: Mapping[str, float],
+    finish: str = "",
+    index: Sequence[str] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] | None = None,
+    scalars: Sequence[str] = (),
+    fill: float = UNSTATED,
+    helpers: str = "",
+) -> PortableKernel:
+    """As `reduction_kernel`, but each point gets the result of all up to itself along `axis=`.
+
+    That is the last axis by default. `a` precedes `b`, so `combine` need only be associative.
+    """
+    options = _combining(identity, combine, finish, helpers, (inputs, outputs or (), scalars))
+    outputs = tuple(identity) if outputs is None else outputs
+    return _kernel("scan", name, body, index, inputs, outputs, scalars, fill, **options)
+
+
+def _kernel(
+    kind: Any,
+    name: str,
+    source: str,
+    index: Sequence[str] | None,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    scalars: Sequence[str],
+    fill: float,
+    **options: Any,
+) -> PortableKernel:
     signature = Signature.of(inputs, outputs, scalars)
     axes = None if index is None else as_names(index)
-    check_names([*(axes or ()), *signature.names])
-    declared = Body(
-        source=f'#line 1 "body"\n{body}',
-        index=axes,
-        inputs=signature.inputs,
-        outputs=signature.outputs,
-        fill=fill,
+    body = Body(
+        source=source, index=axes, inputs=signature.inputs, outputs=signature.outputs, fill=fill
     )
-    return PortableKernel(name, declared, signature)
+    definition = Definition(body=body, scalars=signature.scalars, **options)
+    for label in ("combine", "body") if kind == "scan" else ("combine",):
+        for one in (statements := definition.sections[label]).accesses:
+            if one.name in signature.outputs:
+                statements.refuse(one.position, f"it runs more than once; use {one.name} in finish")
+    unset = [x for x in definition.whole if x not in definition.identity and not definition.finish]
+    if definition.identity and unset:
+        raise ArgumentError(f"the output {unset[0]} is neither in identity nor set by finish")
+    return PortableKernel(name, signature, definition, kind)
 
 
-def _index_counts(source: str, name: str) -> set[int]:
-    """The numbers of indices in the plain reads of an input. The compiler checks the others."""
-    code = without_comments(source)
-    return {read.count(",") + 1 for read in re.findall(rf"\b{name}\(\s*([^()\s][^()]*)\)", code)}
+def _array(name: str, declared: Any) -> tuple[Any, Shape]:
+    if not isinstance(declared, tuple) or not declared or isinstance(declared[0], int):
+        raise ArgumentError(
+            f"the shared array {name} needs a type and extents, as in (float, 32, 33)"
+        )
+    dtype = None if declared[0] is float else as_dtype(declared[0])
+    if dtype == "float16":
+        raise DTypeError(f"the shared array {name} cannot be float16; declare it as float")
+    return dtype, as_integers(declared[1:], f"an extent of {name}", minimum=1)
+
+
+def _combining(
+    identity: Mapping[str, float], combine: str, finish: str, helpers: str, names: Sequence[Any]
+) -> dict[str, Any]:
+    is_mapping = isinstance(identity, Mapping) and identity
+    if not is_mapping or not NUMBERS.issuperset(map(type, identity.values())):
+        raise ArgumentError('identity has a number for each member, as in {"sum": 0.0}')
+    if "axis" in identity or any("axis" in as_names(some) for some in names):
+        raise ArgumentError("a call's axis= is the reduction's own; rename the argument axis")
+    return {"identity": dict(identity), "combine": combine, "finish": finish, "helpers": helpers}

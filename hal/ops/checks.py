@@ -8,6 +8,7 @@ from hal.core.layout import Layout
 from hal.kernels.text import read_source
 
 _KINDS = {"f": "float16, float32 or float64", "i": "signed integers", "iu": "integers", "b": "bool"}
+_KINDS["iub"] = "integers or bool"
 
 
 def body_source(name: str) -> str:

@@ -1,79 +1,56 @@
-"""Running an operator at once, as the functions of `hal.ops` do.
+"""Running an operator at once, as the functions of `hal.ops` do."""
 
-Configuring a kernel takes longer than many kernels run. So a call remembers its launches, and a
-later one with the same options and layouts repeats them on its own buffers.
-"""
+from collections.abc import Hashable
+from typing import Any
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from hal.core.guard import Guard
-from hal.core.kernel import Kernel, claim
-from hal.core.layout import Layout
+from hal.core.argument_table import Known
+from hal.core.call import Call, Footprint, describe_call, remember
+from hal.core.dispatch import make_operator
+from hal.core.errors import UnsupportedError
+from hal.core.kernel import Kernel
+from hal.core.pool import Allocation
 from hal.core.problem import device_of
-from hal.core.program import Arguments, Program
+from hal.core.program import BoundArguments, LaunchTemplate
 from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.core.trace import current_trace
 
-_CALLS_KEPT = 1024
-
-
-class _Launch(NamedTuple):
-    program: Program
-    window: Window
-    values: bytes
-    buffers: tuple[int, ...]
-    """Positions among the call's inputs and result."""
-
-
-@dataclass(frozen=True)
-class _Call:
-    result: Layout
-    launches: Sequence[_Launch]
-
-    def repeat(self, inputs: Sequence[Tensor]) -> Tensor:
-        device = inputs[0].device
-        result, queue = device.new_tensor(self.result), device.default_queue
-        claim(inputs, [result], queue)
-        handles = [tensor.allocation.handle for tensor in (*inputs, result)]
-        with Guard(device.info.spec):
-            for program, window, values, buffers in self.launches:
-                program.launch(window, Arguments(tuple(handles[k] for k in buffers), values), queue)
-        return result
-
-
-_calls: dict[Hashable, _Call] = {}
+_calls: dict[Hashable, Call] = {}
 
 
 def run_now(operator: str, *inputs: Tensor | None, out: Tensor | None, **options: Any) -> Tensor:
     """Enqueue an operator that has one output on its first input's device."""
     device, given = device_of(operator, inputs[0]), [x for x in inputs if x is not None]
-    placements = tuple((device_of(operator, x), x.layout, x.offset, x.is_frozen) for x in given)
-    # A caller's `out` must be checked for overlap every time.
-    key = (operator, repr(options), placements) if out is None else None
-    if call := _calls.get(key):
-        return call.repeat(given)
+    if trace := current_trace():
+        if options.pop("algorithm", None):
+            raise UnsupportedError(f"under hal.jit, the device picks the algorithm of {operator}")
+        return trace.apply(make_operator(device, operator, options), *given, out=out)
 
+    frozen = [device_of(operator, x) and x.is_frozen for x in given]
+    key, buffers, _ = describe_call([operator, repr(options), *frozen], given)
+    # A caller's `out` must be checked for overlap every time.
+    if out is None and (call := _calls.get(key)) and (results := call(buffers, [])):
+        return results[0]
     kernel = device.kernel(operator, *inputs, out=out, **options)
     kernel.run()
-    if key and (call := _remember(kernel, given)):
-        if len(_calls) >= _CALLS_KEPT:
-            _calls.clear()
-        _calls[key] = call
+    if out is None and (call := _as_call(kernel, buffers, given)):
+        remember(_calls, key, call)
     return kernel.outputs[0]
 
 
-def _remember(kernel: Kernel, inputs: Sequence[Tensor]) -> _Call | None:
-    """The call, if it only launches programs, and only on the distinct buffers of its tensors."""
-    tensors, launches = (*inputs, *kernel.outputs), kernel.launches
-    positions = {id(tensor.allocation.handle): k for k, tensor in enumerate(tensors)}
-    if launches is None or len(positions) < len(tensors):
+def _as_call(kernel: Kernel, buffers: list[Allocation], inputs: list[Tensor]) -> Call | None:
+    """If it only launches programs, and only on its own tensors."""
+    (out,), launches = kernel.outputs, kernel.launches
+    places = [*buffers, out.allocation]
+    if launches is None or not all(
+        isinstance(one.arguments, BoundArguments) and {*one.arguments.allocations} <= {*places}
+        for one in launches
+    ):
         return None
-    remembered = []
-    for program, window, arguments in launches:
-        if any(id(buffer) not in positions for buffer in arguments.buffers):
-            return None
-        buffers = tuple(positions[id(buffer)] for buffer in arguments.buffers)
-        remembered.append(_Launch(program, window, arguments.values, buffers))
-    return _Call(kernel.outputs[0].layout, remembered)
+    footprint = Footprint(
+        arguments=len(buffers),
+        reads=[places.index(x.allocation) for x in inputs if x.size],
+        own={len(buffers): out.nbytes},
+        results=[(len(buffers), out.layout)],
+    )
+    templates = [LaunchTemplate.of(one, places.index) for one in launches if one.window.size]
+    return Call(kernel.device, templates, footprint, Known())

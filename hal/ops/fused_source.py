@@ -3,12 +3,14 @@
 import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from hal.core.dtypes import compute_type
 from hal.core.layout import Layout
 from hal.core.operator import Body, Scalar
+from hal.core.scalar import as_number, example_of, kind_of
 from hal.kernels.binder import C_TYPES
 from hal.kernels.epilogue import returning_to
 from hal.kernels.names import in_scope_of
@@ -57,8 +59,8 @@ class FusedSource:
         return in_scope_of(body, *lines)
 
     def _locals(self, body: Body, prefix: str, real: np.dtype) -> list[str]:
-        scalars = {
-            name: np.result_type(real, "f").type(value) if type(value) is float else value
+        scalars: dict[str, Any] = {
+            name: _as_real(value, real) if kind_of(value) is float else value
             for name, value in body.scalars.items()
         }
         self.scalars |= {prefix + name: value for name, value in scalars.items()}
@@ -73,5 +75,12 @@ class FusedSource:
         return f'#pragma push_macro("return")\n#undef return\n{ending}\n#pragma pop_macro("return")'
 
 
+def _as_real(value: Any, real: np.dtype) -> object:
+    kind = np.result_type(real, "f").type
+    return kind(value) if type(value) is float else as_number(value, kind)
+
+
 def _c_type(value: Scalar) -> str:
-    return "hal_index*" if isinstance(value, tuple) else C_TYPES[np.asarray(value).dtype].value
+    if isinstance(value, tuple):
+        return "hal_index*"
+    return C_TYPES[np.asarray(example_of(value)).dtype].value

@@ -1,9 +1,9 @@
 """Operators that copy elements to new places."""
 
 import itertools
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from hal.core.symbol import Symbol, table
 from hal.ops.checks import body_source, distinct_axes, require_dtype
 from hal.ops.elementwise import scalar
 
+T = TypeVar("T")
 Sides: TypeAlias = Sequence[tuple[int, int]]
 """(before, after) for each axis."""
 
@@ -133,10 +134,14 @@ class Pad(Operator):
 
 @onnx_rule("Concat")
 def _concat(node: OnnxNode) -> Symbol:
-    operator, parts = Concat(axis=as_axis(node.attributes["axis"], node.input(0).ndim)), node.every
+    return joined(node.every, as_axis(node.attributes["axis"], node.input(0).ndim), node.apply)
+
+
+def joined(parts: Sequence[T], axis: int, apply: Callable[..., T]) -> T:
+    """Any number of parts, a few at a time."""
     while len(parts) > 1:
         starts = range(0, len(parts), _MOST_PARTS)
-        parts = [node.apply(operator, *parts[start : start + _MOST_PARTS]) for start in starts]
+        parts = [apply(Concat(axis=axis), *parts[k : k + _MOST_PARTS]) for k in starts]
     return parts[0]
 
 

@@ -112,6 +112,25 @@ class ReduceMin(Reduction):
         return np.asarray(x.min(self.reduced(x.ndim), keepdims=True, initial=limits(x.dtype)[1]))
 
 
+class ReduceProd(Reduction):
+    name, combine = "hal_reduce_prod", "a * b"
+
+    def identity(self, x: Layout) -> float:
+        return 1
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.prod(self.reduced(x.ndim), x.dtype, keepdims=True))
+
+    def tolerance(self, rounding: Rounding, x: Array) -> Array:
+        return rounding.computed(
+            rounding.exact, math.prod(x.shape[k] for k in self.reduced(x.ndim))
+        )
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("two axes", cls(axes=(0, -1)), [(3, 23, 5)], dtypes=["float32"])
+
+
 COMBINING = (ReduceSum, ReduceMean, ReduceMax, ReduceMin)
 """The reductions that only combine their elements, and so can be fused and split."""
 

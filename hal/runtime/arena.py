@@ -2,18 +2,21 @@
 
 import functools
 import itertools
+from array import array
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from hal.core.block import Block
 from hal.core.guard import blaming
 from hal.core.pool import Allocation
-from hal.core.program import Arguments, Launch, Replay
+from hal.core.program import Arguments, Launch, LaunchTemplate
 from hal.core.queue import Queue
 from hal.core.window import unpacked
-from hal.runtime.lowering import LaunchTemplate
 from hal.runtime.specialization import Specialization
+
+_Recording: TypeAlias = tuple[Callable[[bytes, Queue], None] | None, bytes]
+"""With the addresses that follow its table."""
 
 
 class Arena:
@@ -24,8 +27,7 @@ class Arena:
         self.blocks: dict[int, Block] = {}
         self.occupant: object = None
         """Stands for the plan whose tables are in their slots."""
-        self._recorders: WeakKeyDictionary[Specialization, Callable[[bytes], Replay] | None]
-        self._recorders = WeakKeyDictionary()
+        self._recordings: WeakKeyDictionary[Specialization, _Recording] = WeakKeyDictionary()
 
     def lacking(self, needs: Mapping[int, int]) -> dict[int, int]:
         blocks = self.blocks
@@ -34,7 +36,7 @@ class Arena:
     def grow(self, needs: Mapping[int, int], label: Callable[[int], str]) -> None:
         """No earlier plan can run afterwards."""
         device, self.occupant = self.queue.device, None
-        self._recorders.clear()
+        self._recordings.clear()
         for slot, nbytes in needs.items():
             before = self.blocks.pop(slot).size if slot in self.blocks else 0
             # Sizes that creep up, as a decoder's do, would otherwise move at each step.
@@ -49,24 +51,26 @@ class Arena:
         """Of each step."""
 
         def launch(template: LaunchTemplate, window: slice, values: slice) -> Launch:
-            arguments = Arguments(tuple(map(self._handle, template.buffers)), table[values])
-            return Launch(template.program, window_of(table[window]), arguments)
+            handles = tuple(self._allocation(place).handle for place in template.buffers)
+            return Launch(
+                template.program, unpacked(table[window]), Arguments(handles, table[values])
+            )
 
-        window_of = functools.cache(unpacked)
         return [list(itertools.starmap(launch, own)) for own in chosen.launches]
 
-    def recorder(self, chosen: Specialization) -> Callable[[bytes], Replay] | None:
-        """What makes a replay of all launches from their table, if the device has such a thing."""
-        if chosen not in self._recorders and not chosen.pending:
-            launches = [
-                (template.program, window, values, tuple(map(self._handle, template.buffers)))
-                for template, window, values in itertools.chain(*chosen.launches)
-            ]
-            self._recorders[chosen] = self.queue.device.record_template(launches)
-        return self._recorders.get(chosen)
+    def replay(self, chosen: Specialization, table: bytes) -> Callable[[], None] | None:
+        """What runs all launches straight from their table, if the device can do that."""
+        if chosen not in self._recordings and not chosen.pending:
+            launches, addresses = [], array("Q")
+            for template, window, values in itertools.chain(*chosen.launches):
+                launches.append((template.program, window, values, len(table) + 8 * len(addresses)))
+                addresses.extend(self._allocation(place).address for place in template.buffers)
+            self._recordings[chosen] = self.queue.device.record_template(launches), bytes(addresses)
+        run, appendix = self._recordings.get(chosen, (None, b""))
+        return run and functools.partial(run, table + appendix, self.queue)
 
-    def _handle(self, place: int | Allocation) -> Any:
+    def _allocation(self, place: int | Allocation) -> Allocation:
         if isinstance(place, int):
-            return self.blocks[place].allocation.handle
+            return self.blocks[place].allocation
         place.use_on(self.queue)
-        return place.handle
+        return place

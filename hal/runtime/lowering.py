@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from hal.core import dispatch
 from hal.core.block import Block
@@ -14,22 +14,13 @@ from hal.core.guard import Guard, blaming
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.operator import Operator
-from hal.core.pool import Allocation, Placeholder
+from hal.core.pool import Placeholder
 from hal.core.problem import Problem, Stage
-from hal.core.program import BoundArguments, Launch, Program
+from hal.core.program import BoundArguments, Launch, LaunchTemplate
 from hal.core.symbol import Storage, Symbol
 from hal.core.tensor import Tensor
 from hal.graph.constants import Constants
 from hal.graph.graph import Step
-
-
-class LaunchTemplate(NamedTuple):
-    program: Program
-    window: tuple[int, ...]
-    values: tuple[int, ...]
-    """The words of each, which may be symbolic."""
-    buffers: tuple[int | Allocation, ...]
-    """Slots of the arena, where scratch memory has the negative ones, and frozen weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +29,10 @@ class Variant:
 
     guards: Guards
     launches: tuple[LaunchTemplate, ...] | None = None
-    """None if its kernel needs real tensors, and so is configured for each set of sizes."""
+    """Their buffers are the arena's slots, and frozen weights.
+
+    None if its kernel needs real tensors, and so is configured for each set of sizes.
+    """
     scratch: tuple[Formula, ...] = ()
     """The bytes of slots -1, -2 and so on."""
 
@@ -94,14 +88,8 @@ def _templates(kernel: Kernel) -> tuple[LaunchTemplate, ...] | None:
 
 def _template(launch: Launch) -> LaunchTemplate | None:
     """None if it writes memory of its own, which callers could not share."""
-    program, window, arguments = launch
-    if not isinstance(arguments, BoundArguments) or not all(
-        one.frozen or isinstance(one, Placeholder) for one in arguments.allocations
+    if not isinstance(launch.arguments, BoundArguments) or not all(
+        one.frozen or isinstance(one, Placeholder) for one in launch.arguments.allocations
     ):
         return None
-    return LaunchTemplate(
-        program,
-        tuple(number for axis in window for number in (*axis, axis.size)),
-        arguments.words,
-        tuple(x.place if isinstance(x, Placeholder) else x for x in arguments.allocations),
-    )
+    return LaunchTemplate.of(launch, lambda x: x.place if isinstance(x, Placeholder) else x)

@@ -22,12 +22,16 @@ class MemoryPlan:
     """Who first needs each."""
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
-    """A slot for each input, table and result. Only the steps' own results are overwritten."""
+def plan_memory(graph: Graph, *, results_apart: bool = False) -> MemoryPlan:
+    """A slot for each input, table and result. Only the steps' own results are overwritten.
+
+    With `results_apart`, no other tensor makes a result's slot larger.
+    """
     last_use = {x.storage: step for step in graph.steps for x in (*step.outputs, *step.reads)}
     read = [*(x for step in graph.steps for x in step.reads), *graph.results]
     lasting = {x.storage: f'the input "{name}"' for name, x in graph.inputs.items()}
     lasting |= {x.storage: "a table" for x in read if x.storage.formula}
+    lasting |= {y.storage: "a result" for y in graph.results if results_apart}
     for storage in (*lasting, *(symbol.storage for symbol in graph.results)):
         last_use.pop(storage, None)
 

@@ -112,8 +112,8 @@ class Plan:
 
     def _recorded(self, chosen: Specialization) -> Callable[[], None]:
         table, steps = chosen.table(self._sizes), self.executable.graph.steps
-        if recorder := self._arena.recorder(chosen):
-            return functools.partial(recorder(table), self.queue)
+        if replay := self._arena.replay(chosen, table):
+            return replay
         work: list[Kernel | list[Launch]] = [*self._arena.launches(chosen, table)]
         kernels = self._configured([steps[number] for number in chosen.pending])
         for number, kernel in zip(chosen.pending, kernels, strict=True):

@@ -51,5 +51,5 @@ class CpuDevice(HostDevice):
     def record(self, launches: Sequence[Launch]) -> Replay:
         return self._thread_pool.record(launches)
 
-    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes], Replay]:
+    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes, hal.Queue], None]:
         return self._thread_pool.record_template(launches)

@@ -15,7 +15,7 @@ import hal
 from hal.backend import Arguments, Array, Launch, Program, Replay, read_source
 from hal_cpu.compiler import Compiler
 
-Template: TypeAlias = tuple[Program, slice, slice, tuple[Any, ...]]
+Template: TypeAlias = tuple[Program, slice, slice, int]
 
 
 @functools.cache
@@ -57,33 +57,43 @@ class ThreadPool:
         return CpuProgram(self, library.hal_entry_point(self._library.hal_thread_scratch))
 
     def record(self, launches: Sequence[Launch]) -> Replay:
-        table = bytearray()
+        ffi, table = _ffi(), bytearray()
 
         def placed(words: bytes) -> slice:
             table.extend(bytes(-len(table) % 8) + words)
             return slice(len(table) - len(words), len(table))
 
-        templates = [
-            (program, placed(window.packed), placed(arguments.values), arguments.buffers)
-            for program, window, arguments in launches
-        ]
-        return self.record_template(templates)(bytes(table))
+        def addresses(buffers: Sequence[Array]) -> bytes:
+            return ffi.buffer(ffi.new("void*[]", [ffi.from_buffer(x.data) for x in buffers]))[:]
 
-    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes], Replay]:
+        run = self.record_template(
+            [
+                (one, placed(window.packed), placed(x.values), placed(addresses(x.buffers)).start)
+                for one, window, x in launches
+            ]
+        )
+        words = bytes(table)
+
+        def replay(queue: hal.Queue, _keep_alive: object = launches) -> None:
+            run(words, queue)
+
+        return replay
+
+    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes, hal.Queue], None]:
         """The launches as an array that C runs through, pausing only to let Ctrl-C in."""
-        ffi, described = _ffi(), []
+        tasks = []
         for program, window, values, buffers in launches:
             assert isinstance(program, CpuProgram)
-            pointers = ffi.new("void*[]", list(map(_pointer, buffers)))
-            described.append((program.entry, window.start, window.stop, values.start, pointers))
-        tasks, count = ffi.new("hal_task[]", described), len(described)
+            tasks.append((program.entry, window.start, window.stop, values.start, buffers))
+        recording = _ffi().new("hal_recording*", (self.threads, len(tasks), tasks))
+        run = self._library.hal_run
 
-        def replay(table: bytes, queue: hal.Queue, _alive: object = (described, launches)) -> None:
-            progress = self._library.hal_run(tasks, count, table, self.threads, (0, 0))
-            while progress.task < count:
-                progress = self._library.hal_run(tasks, count, table, self.threads, progress)
+        def replay(table: bytes, queue: hal.Queue) -> None:
+            progress = run(recording, table, 0)
+            while progress:
+                progress = run(recording, table, progress)
 
-        return lambda table: functools.partial(replay, table)
+        return replay
 
 
 class CpuProgram(Program):
@@ -92,7 +102,3 @@ class CpuProgram(Program):
 
     def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
         self._pool.record([Launch(self, window, arguments)])(queue)
-
-
-def _pointer(buffer: Array) -> Any:
-    return _ffi().from_buffer(buffer.data)

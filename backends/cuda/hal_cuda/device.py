@@ -102,6 +102,19 @@ class CudaDevice(hal.Device):
             )
         self._transfers.synchronize()
 
+    def copy_from(
+        self, source: hal.Device, theirs: Any, offset: int, ours: Any, nbytes: int
+    ) -> None:
+        if not isinstance(source, CudaDevice):
+            super().copy_from(source, theirs, offset, ours, nbytes)
+            return
+        with current(self):
+            cupy.cuda.runtime.memcpyPeerAsync(
+                *(ours.ptr, self.info.index, theirs.ptr + offset, source.info.index),
+                *(nbytes, self._transfers.native.ptr),
+            )
+        self._transfers.synchronize()
+
     def synchronize(self) -> None:
         with self._capturing, current(self):
             cupy.cuda.runtime.deviceSynchronize()

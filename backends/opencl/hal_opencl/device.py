@@ -37,6 +37,8 @@ class OpenClDevice(hal.Device):
     def __init__(self, info: hal.DeviceInfo, registry: Registry, native: cl.Device) -> None:
         super().__init__(info, registry)
         self.native = native
+        if "cl_khr_int64_base_atomics" in native.extensions.split():
+            self.prelude = read_source("hal_opencl", "source/prelude.h", "source/atomics64.h")
         self.largest_buffer = native.max_mem_alloc_size
         self._uses_vectors = _uses_vectors(info)
         self.work_groups = WorkGroups(

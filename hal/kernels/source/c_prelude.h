@@ -51,6 +51,24 @@ typedef uint64_t hal_uint64;
 #define HAL_ROLLED _Pragma("GCC unroll 1")
 #endif
 
+// Atomic operations on unsigned words, which give the old value and order nothing else. A prelude
+// may lack those of 64 bits, or all. HAL_PEEK reads a word, and is only ever a shortcut.
+HAL_FUNCTION uint32_t c_swap32(uint32_t* word, uint32_t expected, uint32_t desired) {
+  __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+
+HAL_FUNCTION uint64_t c_swap64(uint64_t* word, uint64_t expected, uint64_t desired) {
+  __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+
+#define HAL_SWAP32(word, expected, desired) c_swap32(word, expected, desired)
+#define HAL_SWAP64(word, expected, desired) c_swap64(word, expected, desired)
+#define HAL_FETCH_ADD32(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
+#define HAL_FETCH_ADD64(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
+#define HAL_PEEK(word, bits) __atomic_load_n(word, __ATOMIC_RELAXED)
+
 // float16 is converted with integer arithmetic, which every compiler has and can vectorise.
 typedef union {
   float number;

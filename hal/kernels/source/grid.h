@@ -5,6 +5,8 @@
 //   HAL_LOCAL               what precedes an array that a group shares
 //   HAL_BARRIER()           waits for the group, and for its writes to such arrays
 //   HAL_GROUP_ID, HAL_LOCAL_ID, HAL_ITEM_ID
+//   HAL_LOCAL_POINTER       what precedes a pointer into a shared array, if atomics work there
+// It may define HAL_FETCH_ADD_FLOAT(element, value), which is otherwise a loop of swaps.
 // The last group may have spare work-items, whose position is beyond the first axis's end.
 
 HAL_FUNCTION hal_index hal_position(const hal_window* window, const int axis) {

@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
   const hal_task* task;
   const range* window;
-  const void* values;
+  const char* table;
   int64_t rank, wanted, count;
   int64_t together;  // How many run between two looks at the clock: all, unless they are long.
 } partition;
@@ -24,17 +24,24 @@ static int64_t pieces_of(range axis, int64_t parts, int64_t wanted) {
   return parts < wanted ? least((wanted + parts - 1) / parts, axis.size) : 1;
 }
 
+static int64_t points_of(const hal_task* task, const char* table) {
+  int64_t points = 1;
+  for (int64_t at = task->window; at < task->window_end; at += sizeof(range)) {
+    points *= ((const range*)(table + at))->end - ((const range*)(table + at))->start;
+  }
+  return points;
+}
+
 // The slowest axes are cut first, which keeps inner loops long.
-static partition partition_of(const hal_task* task, const char* table, int threads) {
+static partition partition_of(const hal_task* task, const char* table, int64_t points, int threads) {
   const range* window = (const range*)(table + task->window);
   const int64_t rank = (task->window_end - task->window) / sizeof(range);
-  int64_t points = 1, count = 1;
-  for (int axis = 0; axis < rank; ++axis) points *= window[axis].end - window[axis].start;
+  int64_t count = 1;
   const int64_t fewest = (points + LARGEST_PART - 1) / LARGEST_PART;
   const int64_t usual = threads * PARTS_PER_THREAD;
   const int64_t wanted = threads > 1 && usual > fewest ? usual : fewest;
   for (int axis = 0; axis < rank; ++axis) count *= pieces_of(window[axis], count, wanted);
-  return (partition){task,   window, table + task->values,          rank,
+  return (partition){task,   window, table,       rank,
                      wanted, count,  fewest > usual ? usual : count};
 }
 
@@ -50,5 +57,6 @@ static void run_part(const partition* whole, int64_t number) {
     part[axis] = (range){all.start + first * all.step, least(all.start + end * all.step, all.end),
                          all.step, end - first};
   }
-  whole->task->entry(part, whole->values, whole->task->buffers);
+  const hal_task* task = whole->task;
+  task->entry(part, whole->table + task->values, (void* const*)(whole->table + task->buffers));
 }

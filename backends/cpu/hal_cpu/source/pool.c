@@ -13,6 +13,8 @@ enum {
   MAX_THREADS = 1024,
   STACK_BYTES = 4 << 20,        // Some systems give a thread only 128 KB.
   IDLE_NANOSECONDS = 1000000,   // A worker spins this long for the next task, and then sleeps.
+  QUICK_NANOSECONDS = 3000,     // Sharing a task costs about half of this.
+  PART_BITS = 40,               // Of hal_run's progress. The others are the task's number.
   TURN_NANOSECONDS = 100000000  // After this long, hal_run starts no further parts.
 };
 
@@ -118,23 +120,30 @@ static void run_shared(const partition* parts, int64_t first, int64_t count, int
   for (unsigned turn = 0; unfinished; ++turn) spin(turn);
 }
 
-hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads,
-                     hal_progress at) {
-  const int64_t deadline = nanoseconds() + TURN_NANOSECONDS;
-  while (at.task < count) {
-    const partition parts = partition_of(tasks + at.task, table, threads);
-    const int64_t taken = least(parts.together, parts.count - at.part);
+int64_t hal_run(hal_recording* recording, const char* table, int64_t from) {
+  int64_t number = from >> PART_BITS, first = from & ((1ll << PART_BITS) - 1), now = nanoseconds();
+  const int64_t deadline = now + TURN_NANOSECONDS;
+  while (number < recording->count) {
+    if (now > deadline) return number << PART_BITS | first;
+    hal_task* task = recording->tasks + number;
+    const int64_t points = points_of(task, table), before = now;
+    const bool is_quick = !first && points <= __atomic_load_n(&task->quick_points, __ATOMIC_RELAXED);
+    const int threads = is_quick ? 1 : recording->threads;
+    const partition parts = partition_of(task, table, points, threads);
+    const int64_t taken = least(parts.together, parts.count - first);
     if (taken > 1 && threads > 1 && !atomic_exchange(&is_owned, true)) {
-      run_shared(&parts, at.part, taken, threads);
+      run_shared(&parts, first, taken, threads);
       is_owned = false;
     } else {
-      for (int64_t part = at.part; part < at.part + taken; ++part) run_part(&parts, part);
+      for (int64_t part = first; part < first + taken; ++part) run_part(&parts, part);
     }
-    at.part += taken;
-    if (at.part == parts.count) at = (hal_progress){at.task + 1, 0};
-    if (nanoseconds() > deadline) break;
+    now = nanoseconds();
+    const bool was_quick = now - before < QUICK_NANOSECONDS && points <= LARGEST_PART;
+    __atomic_store_n(&task->quick_points, was_quick ? points : 0, __ATOMIC_RELAXED);
+    first += taken;
+    if (first == parts.count) ++number, first = 0;
   }
-  return at;
+  return 0;
 }
 
 // A forked child has the parent's state but none of its threads. It starts its own when needed.

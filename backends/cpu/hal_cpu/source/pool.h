@@ -2,18 +2,18 @@
 
 typedef struct {
   void (*entry)(const void* window, const void* values, void* const* buffers);
-  int64_t window, window_end, values;  // Places in the table of arguments, in bytes.
-  void* const* buffers;
+  int64_t window, window_end, values, buffers;  // Places in the table of arguments, in bytes.
+  int64_t quick_points;  // Its last run had this many, and was too short to be worth sharing.
 } hal_task;
 
 typedef struct {
-  int64_t task, part;
-} hal_progress;
+  int64_t threads, count;
+  hal_task tasks[];
+} hal_recording;
 
-// Runs the tasks one after another on up to `threads` threads, of which the caller is one. It goes
-// on from `from` to the end, unless that takes so long that Python should look for signals.
-hal_progress hal_run(const hal_task* tasks, int64_t count, const char* table, int threads,
-                     hal_progress from);
+// Runs the tasks one after another on up to `threads` threads, of which the caller is one. It gives
+// 0 at the end. If Python should look for signals before that, it gives the `from` to go on with.
+int64_t hal_run(hal_recording* recording, const char* table, int64_t from);
 
 // See scratch.h.
 void* hal_thread_scratch(void);

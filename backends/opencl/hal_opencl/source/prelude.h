@@ -41,6 +41,10 @@ typedef ulong hal_uint64;
 #define HAL_ITEM_ID get_global_id(0)
 #define HAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
+#define HAL_LOCAL_POINTER __local
+#define HAL_SWAP32(word, expected, desired) atomic_cmpxchg(word, (uint)(expected), (uint)(desired))
+#define HAL_FETCH_ADD32(word, value) atomic_add(word, value)
+
 // These need no support for arithmetic on halves.
 HAL_FUNCTION float hal_load_half(__global const hal_uint16* element) {
   return vload_half(0, (__global const half*)element);

@@ -1,0 +1,120 @@
+"""New tensors. Floats are float32 unless a dtype says otherwise, and `device` is as for hal.device."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hal.array.manipulation import astype
+from hal.array.operands import checked, result_type
+from hal.core.device import Device
+from hal.core.dtypes import as_array, as_dtype
+from hal.core.errors import ArgumentError
+from hal.core.integers import as_integer
+from hal.core.numbers import has_no_dtype
+from hal.core.scalar import kind_of
+from hal.core.tensor import Tensor
+from hal.core.trace import current_trace
+from hal.plugin import selection
+from hal.plugin.selection import DeviceSpec
+
+_Shape: TypeAlias = int | Sequence[int]
+_DType: TypeAlias = DTypeLike | None
+
+
+def asarray(obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    """A tensor as it is, if its dtype and device fit. Anything else is copied."""
+    if isinstance(obj, Tensor):
+        moved = obj if device is None else obj.to(_opened(device))
+        return astype(moved, moved.dtype if dtype is None else dtype, copy=False)
+    array = as_array(obj)
+    if dtype is None and has_no_dtype(obj) and array.dtype.kind == "f":
+        dtype = np.float32
+    return _opened(device).tensor(array if dtype is None else array.astype(as_dtype(dtype)))
+
+
+def empty(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    return _opened(device).empty(shape, np.float32 if dtype is None else dtype)
+
+
+def full(
+    shape: _Shape, fill_value: float, *, dtype: _DType = None, device: DeviceSpec = None
+) -> Tensor:
+    if dtype is None and kind_of(fill_value) is not float:
+        dtype = result_type(fill_value)
+    return _filled(empty(shape, dtype=dtype, device=device), fill_value)
+
+
+def zeros(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    return _filled(empty(shape, dtype=dtype, device=device), False)
+
+
+def ones(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    return _filled(empty(shape, dtype=dtype, device=device), True)
+
+
+def empty_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    place, order = checked(x).device if device is None else _opened(device), x.layout.order
+    return place.empty(x.shape, x.dtype if dtype is None else dtype, order=order)
+
+
+def full_like(
+    x: Tensor, /, fill_value: float, *, dtype: _DType = None, device: DeviceSpec = None
+) -> Tensor:
+    return _filled(empty_like(x, dtype=dtype, device=device), fill_value)
+
+
+def zeros_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    return full_like(x, False, dtype=dtype, device=device)
+
+
+def ones_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+    return full_like(x, True, dtype=dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: _DType = None,
+    device: DeviceSpec = None,
+) -> Tensor:
+    """The host computes it."""
+    if not step:
+        raise ArgumentError("arange needs a step that is not zero")
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    return _from_host(np.arange(*(np.asarray(x).item() for x in bounds)), dtype, device)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: _DType = None,
+    device: DeviceSpec = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """The host computes it."""
+    count = as_integer(num, "num", minimum=0)
+    return _from_host(np.linspace(float(start), float(stop), int(count), endpoint), dtype, device)
+
+
+def _from_host(array: np.ndarray, dtype: _DType, device: DeviceSpec) -> Tensor:
+    usual = np.float32 if array.dtype.kind == "f" else array.dtype
+    return asarray(array, dtype=usual if dtype is None else dtype, device=device)
+
+
+def _filled(x: Tensor, value: float) -> Tensor:
+    x[...] = value
+    return x
+
+
+def _opened(device: DeviceSpec) -> Device:
+    """Under `hal.jit`, the default is the device of the function's tensors."""
+    trace = current_trace()
+    return trace.device if device is None and trace and trace.device else selection.device(device)

@@ -1,0 +1,63 @@
+"""Bringing tensors and numbers to one dtype, by the Array API standard's rules."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hal.core.dtypes import DType, as_dtype
+from hal.core.errors import ArgumentError
+from hal.core.expression import Expression
+from hal.core.operator import Operator
+from hal.core.scalar import as_number, example_of, is_number
+from hal.core.tensor import Tensor
+from hal.core.trace import Recorder, current_trace
+from hal.ops.elementwise import Cast
+from hal.ops.terms import computed_as
+
+Operand: TypeAlias = Tensor | bool | int | float | np.generic
+
+
+def result_type(*arrays_and_dtypes: Operand | DTypeLike) -> DType:
+    """A Python number takes a tensor's dtype, if that is of its kind or a wider one.
+
+    Where the standard is silent, as on integers beside floats, this follows NumPy.
+    """
+
+    def for_numpy(x: Any) -> Any:
+        if is_number(x):
+            return example_of(x) if isinstance(x, Expression) else x
+        return x.dtype if isinstance(x, Tensor) else as_dtype(x)
+
+    return np.result_type(*map(for_numpy, arrays_and_dtypes))
+
+
+def trace() -> Recorder:
+    """For the functions under `eager`."""
+    found = current_trace()
+    assert found
+    return found
+
+
+def converted(x: Any, dtype: DType) -> Any:
+    if is_number(x):
+        return as_number(x, computed_as(dtype).type)
+    return x if checked(x).dtype == dtype else trace().apply(Cast(to=dtype), x)
+
+
+def checked(x: Any) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise ArgumentError(
+            f"expected a tensor, not {type(x).__name__}; make one with hal.array.asarray"
+        )
+    return x
+
+
+def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tensor:
+    """With the operands promoted. `to_float` makes floats of integers, as NumPy would."""
+    for x in [x for x in operands if not is_number(x)] or operands:
+        checked(x)
+    dtype = result_type(*operands)
+    if to_float and dtype.kind != "f":
+        dtype = np.result_type(dtype, np.float32)
+    return trace().apply(operator, *(converted(x, dtype) for x in operands))

@@ -1,0 +1,175 @@
+"""The standard's reductions and products."""
+
+import builtins
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hal.array import elementwise
+from hal.array.creation import zeros
+from hal.array.manipulation import concat
+from hal.array.operands import applied, checked, converted, trace
+from hal.core.arithmetic import Axes
+from hal.core.dtypes import DType, as_dtype, compute_type
+from hal.core.errors import ArgumentError, ShapeError
+from hal.core.integers import as_axis
+from hal.core.tensor import Tensor
+from hal.kernels.user import reduced_axes
+from hal.ops.linear import Matmul
+from hal.ops.reduction import (
+    ArgMax,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceProd,
+    ReduceSum,
+    Reduction,
+)
+from hal.ops.scan import CumulativeSum
+from hal.tracer.jit import eager
+
+
+@eager
+def sum(
+    x: Tensor, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """Integers are added in 64 bits, unless `dtype` says otherwise."""
+    return _reduced(ReduceSum, converted(x, _total_type(x, dtype)), axis, keepdims)
+
+
+@eager
+def prod(
+    x: Tensor, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    return _reduced(ReduceProd, converted(x, _total_type(x, dtype)), axis, keepdims)
+
+
+@eager
+def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduced(ReduceMean, _as_floats(x), axis, keepdims)
+
+
+@eager
+def var(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    x = _as_floats(x)
+    wide = converted(x, compute_type([x.dtype]))
+    squares = sum(
+        elementwise.square(wide - mean(wide, axis=axis, keepdims=True)),
+        axis=axis,
+        keepdims=keepdims,
+    )
+    count = math.prod(x.shape[k] for k in reduced_axes(axis, x.ndim))
+    freedom = count - (int(correction) if float(correction).is_integer() else correction)
+    variance: Tensor = converted(squares / builtins.max(freedom, 0), x.dtype)
+    return variance
+
+
+@eager
+def std(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    x = _as_floats(x)
+    wide = converted(x, compute_type([x.dtype]))
+    root: Tensor = converted(
+        elementwise.sqrt(var(wide, axis=axis, correction=correction, keepdims=keepdims)), x.dtype
+    )
+    return root
+
+
+@eager
+def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduced(ReduceMax, _with_elements(x, axis), axis, keepdims)
+
+
+@eager
+def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduced(ReduceMin, _with_elements(x, axis), axis, keepdims)
+
+
+@eager
+def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduced(ReduceMax, converted(checked(x), np.dtype(bool)), axis, keepdims)
+
+
+@eager
+def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduced(ReduceMin, converted(checked(x), np.dtype(bool)), axis, keepdims)
+
+
+@eager
+def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first of equal elements, and the first NaN if there is one."""
+    x = converted(x, np.dtype(np.uint8)) if checked(x).dtype == bool else x
+    if axis is None:
+        place = trace().apply(ArgMax(axis=0), x.reshape(x.size))
+        return place.reshape((1,) * x.ndim if keepdims else ())
+    axis = as_axis(axis, x.ndim)
+    return _with_kept_axes(trace().apply(ArgMax(axis=axis), x), (axis,), keepdims)
+
+
+@eager
+def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    return argmax(-x if checked(x).dtype.kind == "f" else ~x, axis=axis, keepdims=keepdims)
+
+
+@eager
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    x = converted(x, _total_type(x, dtype))
+    if axis is None and x.ndim != 1:
+        raise ArgumentError(f"cumulative_sum needs an axis for a tensor of rank {x.ndim}")
+    axis = as_axis(axis or 0, x.ndim)
+    sums = trace().apply(CumulativeSum(axis=axis), x)
+    if not include_initial:
+        return sums
+    initial = zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), dtype=x.dtype)
+    return concat([initial, sums], axis=axis)
+
+
+@eager
+def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
+    return applied(Matmul(), checked(x1), checked(x2))
+
+
+@eager
+def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+    if (ours := checked(x1).shape[as_axis(axis, x1.ndim)]) != checked(x2).shape[
+        as_axis(axis, x2.ndim)
+    ]:
+        raise ShapeError(f"vecdot needs {ours} elements along axis {axis} of {x2.shape}")
+    return _reduced(ReduceSum, x1 * x2, axis, keepdims=False)
+
+
+def _reduced(kind: type[Reduction], x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = reduced_axes(axis, x.ndim)
+    return _with_kept_axes(trace().apply(kind(axes=axes), x), axes, keepdims)
+
+
+def _with_kept_axes(y: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return y if keepdims else y[tuple(0 if axis in axes else slice(None) for axis in range(y.ndim))]
+
+
+def _total_type(x: Tensor, wanted: DTypeLike | None) -> DType:
+    own = checked(x).dtype
+    usual = own if own.kind == "f" else np.uint64 if own.kind == "u" else np.int64
+    return as_dtype(usual if wanted is None else wanted)
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    floats: Tensor = x if checked(x).dtype.kind == "f" else converted(x, np.dtype(np.float64))
+    return floats
+
+
+def _with_elements(x: Tensor, axis: Axes) -> Tensor:
+    if not math.prod(checked(x).shape[k] for k in reduced_axes(axis, checked(x).ndim)):
+        raise ShapeError(f"shape {x.shape} has no element to choose along axis={axis}")
+    return x

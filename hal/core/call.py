@@ -1,0 +1,152 @@
+"""Repeating a call's launches on other buffers and with other numbers.
+
+Configuring a kernel takes far longer than many kernels run. So whatever users call remembers its
+launches under a key, and a later call with that key only fills a table and enqueues them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from hal.core.argument_table import ArgumentTable, Known
+from hal.core.device import Device
+from hal.core.guard import Guard
+from hal.core.layout import Layout
+from hal.core.pool import Allocation
+from hal.core.program import Arguments, LaunchTemplate
+from hal.core.tensor import Tensor, tensor_maker
+from hal.core.window import unpacked
+
+Place: TypeAlias = int | Allocation
+"""A buffer of the arguments' by its position, one of a call's own, or one that all calls use."""
+
+_CALLS_KEPT = 1024
+
+
+def describe_call(
+    key: list[Hashable], arguments: Iterable[Any], numeric: Container[type] = ()
+) -> tuple[Hashable, list[Allocation], list[Any]]:
+    """A key that goes on from `key`, the distinct buffers, and the values of `numeric` types."""
+    allocations: list[Allocation] = []
+    numbers = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            key.append(argument.placement)
+            if (allocation := argument.allocation) in allocations:
+                key.append(allocations.index(allocation))
+            else:
+                allocations.append(allocation)
+        elif (kind := type(argument)) in numeric:
+            key.append(kind)
+            numbers.append(argument)
+        else:
+            key.append((kind, argument))
+    return tuple(key), allocations, numbers
+
+
+def remember(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    if len(cache) >= _CALLS_KEPT:
+        cache.clear()
+    with suppress(TypeError):  # An argument is a list, say.
+        cache[key] = value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """The memory that a call uses."""
+
+    arguments: int
+    """The number of their buffers."""
+    reads: Collection[Place]
+    """Those that must be initialized."""
+    writes: Collection[Place] = ()
+    bounds: Mapping[Place, tuple[int, int]] = field(default_factory=dict)
+    """The bytes that it touches, if two places may be the same memory."""
+    own: Mapping[int, int] = field(default_factory=dict)
+    """The bytes of each buffer that a call allocates."""
+    results: Sequence[tuple[Place, Layout]] = ()
+
+
+class Call:
+    """Any thread may repeat it. It runs on the device's default queue."""
+
+    def __init__(
+        self, device: Device, launches: Sequence[LaunchTemplate], footprint: Footprint, known: Known
+    ) -> None:
+        used = [place for launch in launches for place in launch.buffers]
+        used += [*footprint.reads, *footprint.writes, *(place for place, _ in footprint.results)]
+        self._fixed = [one for one in dict.fromkeys(used) if isinstance(one, Allocation)]
+        places = [*range(footprint.arguments), *self._fixed, *footprint.own]
+        at = {place: position for position, place in enumerate(places)}
+        self._queue, self._guard = device.default_queue, Guard(device.info.spec)
+        self._reads = [at[place] for place in footprint.reads]
+        self._writes = [at[place] for place in footprint.writes]
+        self._bounds = [(at[place], *bounds) for place, bounds in footprint.bounds.items()]
+        self._allocators = list(map(device.allocator, footprint.own.values()))
+        self._results = [
+            (at[place], tensor_maker(device, layout, place in footprint.own))
+            for place, layout in footprint.results
+        ]
+        self._buffers = [[at[place] for place in launch.buffers] for launch in launches]
+        self._table = ArgumentTable(launches, self._buffers, known)
+        self._replay = device.record_template(self._table.launches)
+
+    def __call__(
+        self, arguments: list[Allocation], numbers: list[Any], is_checked: bool = False
+    ) -> list[Tensor] | None:
+        """The results, or None if a guard fails or the caller has to check for overlap."""
+        buffers, table = arguments + self._fixed, self._table
+        if self._bounds and not is_checked and self._may_overlap(buffers):
+            return None
+        if table.is_guarded and not table.holds(numbers):
+            return None
+        for position in self._reads:
+            if not buffers[position].initialized:
+                buffers[position].begin_read()
+        for allocate in self._allocators:
+            buffers.append(allocate())
+        words = table.filled(numbers, buffers)
+        for position in self._writes:
+            buffers[position].begin_write()
+        if self._replay:
+            self._replay(words, self._queue)
+        else:
+            self._enqueue(words, buffers)
+        results = []
+        for position, make in self._results:  # A comprehension would cost a call.
+            results.append(make(buffers[position]))
+        return results
+
+    def _enqueue(self, words: bytes, buffers: Sequence[Allocation]) -> None:
+        for buffer in buffers:
+            buffer.use_on(self._queue)
+        with self._guard:
+            for launch, own in zip(self._table.launches, self._buffers, strict=True):
+                program, window, values, _ = launch
+                arguments = Arguments(tuple([buffers[k].handle for k in own]), words[values])
+                program.launch(unpacked(words[window]), arguments, self._queue)
+
+    def _may_overlap(self, buffers: Sequence[Allocation]) -> bool:
+        spans = {k: (buffers[k], start, end) for k, start, end in self._bounds}
+        for written in self._writes:
+            ours, start, end = spans[written]
+            for position, (theirs, low, high) in spans.items():
+                if position != written and (ours is theirs or ours.address):
+                    gap = theirs.address - ours.address
+                    if start < gap + high and gap + low < end:
+                        return True
+        return False
+
+
+def bounds_by_place(tensors: Iterable[tuple[Place, Tensor]]) -> dict[Place, tuple[int, int]]:
+    """For `Footprint.bounds`. The arguments' own buffers are apart, unless one is borrowed."""
+    bounds: dict[Place, tuple[int, int]] = {}
+    may_alias = False
+    for place, tensor in tensors:
+        (start, end), (low, high) = tensor.bounds, bounds.get(place, tensor.bounds)
+        bounds[place] = (min(start, low), max(end, high))
+        may_alias |= tensor.allocation.is_borrowed or isinstance(place, Allocation)
+    return bounds if may_alias else {}

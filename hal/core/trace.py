@@ -1,0 +1,39 @@
+"""What tensors and kernels tell `hal.jit` while it traces a function, in place of running."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
+
+from hal.core.errors import StateError
+
+if TYPE_CHECKING:
+    from hal.core.device import Device
+    from hal.core.dtypes import Array
+    from hal.core.layout import Layout
+    from hal.core.operator import Operator
+    from hal.core.tensor import Tensor
+
+
+class Recorder(Protocol):
+    device: Device | None
+
+    def empty(self, device: Device, layout: Layout) -> Tensor: ...
+
+    def constant(self, device: Device, array: Array) -> Tensor: ...
+
+    def apply(self, operator: Operator, *operands: Any, out: Tensor | None = None) -> Tensor: ...
+
+    def assign(self, view: Tensor, value: Any) -> None: ...
+
+    def launch(self, kernel: Any, window: Any, arguments: Mapping[str, Any]) -> None: ...
+
+
+TRACE: ContextVar[Recorder | None] = ContextVar("trace", default=None)
+current_trace = TRACE.get
+
+
+def refuse_in_trace(what: str, remedy: str) -> None:
+    if current_trace():
+        raise StateError(f"{what} while hal.jit traces a function; {remedy}")

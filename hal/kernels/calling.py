@@ -1,0 +1,121 @@
+"""What all kinds of user's kernel share: being configured, called again and traced."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, TypeAlias
+
+from hal.core.argument_table import Known
+from hal.core.caching import cached_property
+from hal.core.call import Call, Footprint, bounds_by_place, describe_call, remember
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.pool import Allocation
+from hal.core.program import LaunchTemplate
+from hal.core.scalar import NUMBERS, number_variable
+from hal.core.tensor import Tensor
+from hal.core.trace import current_trace, refuse_in_trace
+from hal.kernels.binder import Binding
+from hal.kernels.checking import is_checking
+from hal.kernels.signature import Signature
+
+Scratch: TypeAlias = Callable[..., tuple[Tensor, ...]]
+"""Gives a tensor for each layout."""
+
+
+class UserKernel(ABC):
+    name: str
+    signature: Signature
+
+    @abstractmethod
+    def bind(self, window: Any, arguments: Mapping[str, Any]) -> Binding:
+        """Check all that follows from shapes and dtypes."""
+
+    @abstractmethod
+    def check_memory(self, binding: Binding) -> None:
+        """Raise if an output cannot be written, or overlaps what it must not."""
+
+    @abstractmethod
+    def build(self, window: Any, arguments: Mapping[str, Any], scratch: Scratch) -> Kernel: ...
+
+    @property
+    @abstractmethod
+    def scattered(self) -> Collection[str]:
+        """The outputs of which it may write only some elements."""
+
+    @property
+    def updated(self) -> Collection[str]:
+        """Those among them that it is known to read."""
+        return ()
+
+    def __call__(self, window: Any = None, /, **arguments: Any) -> None:
+        """Enqueue the kernel on the default queue of its tensors' device."""
+        if trace := current_trace():
+            trace.launch(self, window, arguments)
+            return
+        head = [window, arguments.get(self._option), *arguments]
+        key, buffers, numbers = describe_call(head, arguments.values(), NUMBERS)
+        try:
+            call = self._calls.get(key)
+        except TypeError:
+            call = None
+        if call is None or call(buffers, numbers) is None:
+            if is_checking() or not all(map(_travels_as_usual, numbers)):
+                self.configure(window, **arguments).run()
+            else:
+                remember(self._calls, key, call := self._prepared(window, arguments, buffers))
+                call(buffers, numbers, is_checked=True)
+
+    def configure(self, window: Any = None, /, **arguments: Any) -> Kernel:
+        """Check the arguments, and bind them for any number of runs."""
+        refuse_in_trace(f"{self.name} cannot be configured", "call it with its tensors")
+        binding = self.bind(window, arguments)
+        self.check_memory(binding)
+        return self.build(window, arguments, lambda *x: tuple(map(binding.device.new_tensor, x)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_calls"}
+
+    _option = ""
+    """A keyword that is no argument of the C, and whose value decides the launches."""
+
+    @cached_property
+    def _calls(self) -> dict[Hashable, Call]:
+        return {}
+
+    def _prepared(
+        self, window: Any, arguments: Mapping[str, Any], buffers: list[Allocation]
+    ) -> Call:
+        binding, places, own = self.bind(window, arguments), list(buffers), dict[int, int]()
+        self.check_memory(binding)
+
+        def scratch(*layouts: Layout) -> tuple[Tensor, ...]:
+            for tensor in (tensors := tuple(map(binding.device.new_tensor, layouts))):
+                own[len(places)] = tensor.nbytes
+                places.append(tensor.allocation)
+            return tensors
+
+        numeric = [name for name, value in arguments.items() if type(value) in NUMBERS]
+        symbolic = {
+            name: number_variable(position, type(arguments[name]))
+            for position, name in enumerate(numeric)
+            if name in binding.scalars
+        }
+        kernel = self.build(window, {**arguments, **symbolic}, scratch)
+        launches = [one for one in kernel.launches or () if one.window.size]
+        read = [*binding.inputs.values(), *(binding.outputs[name] for name in self.updated)]
+        footprint = Footprint(
+            arguments=len(buffers),
+            reads=[places.index(x.allocation) for x in read if x.size and launches],
+            writes=[places.index(y.allocation) for y in binding.outputs.values() if launches],
+            bounds=bounds_by_place(
+                (places.index(x.allocation), x) for x in binding.tensors.values()
+            ),
+            own=own,
+        )
+        templates = [LaunchTemplate.of(one, places.index) for one in launches]
+        return Call(binding.device, templates, footprint, Known(len(numeric)))
+
+
+def _travels_as_usual(number: Any) -> bool:
+    """A Python integer is an int64, unless it is too large."""
+    return type(number) is not int or -(2**63) <= number < 2**63

@@ -1,0 +1,153 @@
+"""Reductions and scans with a user's own functions. See reduction.c and scan.c."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from hal.core.dtypes import DType, compute_type
+from hal.core.errors import ArgumentError
+from hal.core.extent import computed
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.operator import Scalar
+from hal.kernels.binder import C_TYPES
+from hal.kernels.calling import Scratch
+from hal.kernels.epilogue import POINT_PARAMETERS
+from hal.kernels.text import read_source
+from hal.kernels.user_source import UserSource
+
+# All of these decide the order of operations, and so a result's last bits.
+_WIDTH, _LONG_AXIS = 64, 16
+_STEPS_OF_A_PART, _MOST_PARTS = 128, 4096
+_SHORTEST_SCAN, _ENOUGH_LINES = 1024, 256
+
+
+def reduction(source: UserSource, axes: Sequence[int], scratch: Scratch) -> Kernel:
+    space = source.space
+    long = [axis for axis, extent in enumerate(space) if extent >= _LONG_AXIS]
+    lanes = long[-1] if long else len(space) - 1
+    counts = tuple(ceil_div(n, _WIDTH) if axis == lanes else n for axis, n in enumerate(space))
+    steps = math.prod(counts[axis] for axis in axes)
+    results = math.prod(n for axis, n in enumerate(counts) if axis not in axes)
+    parts = computed(_count_parts, steps) if steps > _STEPS_OF_A_PART else 1
+    scalars = {"counts__": counts, "step__count": steps, "part__length": ceil_div(steps, parts)}
+    stages, partials = [results * parts], 1
+    if parts > 1:
+        stages.append(results)
+        partials = results * parts * (1 if lanes in axes else _WIDTH)
+    program = _Program(source, "reduction", axes, lanes)
+    return program.kernel(
+        dict(enumerate(stages)), {**scalars, "part__count": parts}, partials, scratch
+    )
+
+
+def scan(source: UserSource, axis: int, scratch: Scratch) -> Kernel:
+    extent = source.space[axis]
+    lines = math.prod(n for k, n in enumerate(source.space) if k != axis) if extent else 0
+    stages, length, parts = {2: lines}, extent, 1
+    if extent > 2 * _SHORTEST_SCAN and lines < _ENOUGH_LINES:
+        length = computed(_part_length, extent)
+        parts = ceil_div(extent, length)
+        stages = {0: lines * parts, 1: lines, 2: lines * parts}
+    scalars = {"part__count": parts, "part__length": length}
+    partials = lines * parts if len(stages) > 1 else 1
+    return _Program(source, "scan", [axis], axis).kernel(stages, scalars, partials, scratch)
+
+
+def _count_parts(steps: int) -> int:
+    """So that none is empty."""
+    return ceil_div(steps, max(_STEPS_OF_A_PART, ceil_div(steps, _MOST_PARTS)))
+
+
+def _part_length(extent: int) -> int:
+    return max(_SHORTEST_SCAN, math.isqrt(extent))
+
+
+class _Program:
+    def __init__(self, source: UserSource, kind: str, axes: Sequence[int], lanes: int) -> None:
+        self._source, self._kind, self._axes, self._lanes = source, kind, axes, lanes
+        self._identity = {
+            name: self._typed(name, x) for name, x in source.definition.identity.items()
+        }
+
+    def kernel(
+        self,
+        stages: Mapping[int, int],
+        scalars: Mapping[str, Scalar],
+        partials: int,
+        scratch: Scratch,
+    ) -> Kernel:
+        """`stages` has the number of tasks of each that is needed."""
+        members = list(enumerate(self._identity.values()))
+        tensors = scratch(*(Layout.dense(partials, x.dtype) for _, x in members))
+        identities = {f"identity__{k}": x for k, x in members}
+        listed = " ".join(f"EACH({k}, {C_TYPES[x.dtype].value})" for k, x in members)
+        defines = [
+            f"#define HAL_MEMBERS(EACH) {listed}",
+            f"#define HAL_AXES ((hal_uint64){sum(1 << axis for axis in self._axes)}u)",
+            f"#define HAL_LANE_AXIS {self._lanes}",
+            f"#define HAL_WIDTH {_WIDTH}",
+        ]
+        return self._source.tasks(
+            self._functions(),
+            read_source("hal.kernels", f"source/{self._kind}.c"),
+            [(count, {**scalars, **identities, "stage__": k}) for k, count in stages.items()],
+            before=[*defines, read_source("hal.kernels", "source/partials.h")],
+            scratch={f"partial__{k}": tensor for k, tensor in enumerate(tensors)},
+            group_size=_WIDTH if self._kind == "reduction" else 0,
+        )
+
+    def _typed(self, name: str, value: Scalar) -> np.generic:
+        binding = self._source.binding
+        dtype: DType = binding.real if type(value) is float else np.asarray(value).dtype
+        if name in self._source.definition.whole:
+            dtype = binding.outputs[name].dtype
+        if dtype.kind == "f":
+            dtype = compute_type([dtype])
+        elif value in (np.inf, -np.inf) and dtype.kind != "b":
+            value = np.iinfo(dtype).max if value == np.inf else np.iinfo(dtype).min
+        with np.errstate(all="ignore"):
+            typed: np.generic = np.array(value).astype(dtype)[()]
+        if dtype.kind != "f" and typed != value:
+            raise ArgumentError(f"the identity of {name} is {value}, which {dtype} cannot hold")
+        return typed
+
+    def _functions(self) -> Iterator[str]:
+        source, is_scan = self._source, self._kind == "scan"
+
+        def members(each: Callable[[str, str, int], str]) -> str:
+            pairs = enumerate(self._identity.items())
+            return " ".join(each(C_TYPES[x.dtype].value, name, k) for k, (name, x) in pairs)
+
+        def unpacked(partial: str) -> str:
+            return members(lambda kind, name, k: f"{kind} {name} = {partial}.member{k};")
+
+        def returned(prefix: str) -> str:
+            listed = members(lambda _, name, k: f"{prefix}{name},")
+            return f"const hal_partial hal_result = {{{listed}}}; return hal_result; }}"
+
+        yield f"HAL_FUNCTION hal_partial hal_map({POINT_PARAMETERS}) {{"
+        yield unpacked("hal_identity(hal_args)")
+        yield from source.point_variables()
+        yield from source.scalar_variables()
+        yield from source.statements("body")
+        yield returned("")
+
+        yield "HAL_FUNCTION hal_partial hal_combine("
+        yield "const hal_arguments* hal_args, hal_partial hal_a, hal_partial hal_b) {"
+        yield f"typedef struct {{ {members(lambda kind, name, _: f'{kind} {name};')} }} hal_operand;"
+        yield from source.scalar_variables()
+        yield "{"
+        yield f"hal_operand a = {{{members(lambda _, __, k: f'hal_a.member{k},')}}};"
+        yield f"hal_operand b = {{{members(lambda _, __, k: f'hal_b.member{k},')}}};"
+        yield from source.statements("combine", is_in_space=False)
+        yield returned("a.") + "}"
+
+        yield f"HAL_FUNCTION void hal_complete({POINT_PARAMETERS}, hal_partial hal_total) {{"
+        yield unpacked("hal_total")
+        yield from source.point_variables(has_values=is_scan)
+        yield from source.scalar_variables()
+        yield from source.statements("finish", source.definition.whole, is_in_space=is_scan)
+        yield "}"

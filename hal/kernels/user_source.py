@@ -1,0 +1,209 @@
+"""The C around a user's statements, and its launches."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from hal.core.errors import UnsupportedError
+from hal.core.kernel import Kernel, Passes
+from hal.core.layout import Layout, Shape
+from hal.core.operator import Scalar
+from hal.core.tensor import Tensor
+from hal.core.window import Window
+from hal.kernels import accessors
+from hal.kernels.binder import C_TYPES, Binding
+from hal.kernels.checking import Checker, is_checking
+from hal.kernels.compiled import Source, SourceKernel
+from hal.kernels.definition import Definition
+from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local, returning_to, stored
+from hal.kernels.names import hiding_macros, in_scope_of
+from hal.kernels.portable import ENTRY, entry_point, fills, loop_order, shape_macros
+from hal.kernels.statements import helper_functions
+from hal.kernels.text import read_source
+
+_GROUP_SIZE = 256
+_SHARED_BYTES = 48 << 10  # What CUDA allows, and what a processor's stack can spare.
+
+
+class UserSource:
+    """For one call's tensors. `finds_races` makes the kernel that `Checker` runs on one work-item."""
+
+    def __init__(
+        self, definition: Definition, binding: Binding, space: Shape, finds_races: bool
+    ) -> None:
+        self.definition, self.space, body = definition, space, definition.body
+        inputs = binding.inputs
+        if body.index is None:
+            inputs = {name: x.broadcast_to(space) for name, x in inputs.items()}
+        self._shared = {
+            name: Layout.dense(shape, binding.real if dtype is None else dtype)
+            for name, (dtype, shape) in (definition.shared or {}).items()
+        }
+        self.binding = replace(
+            binding,
+            inputs=inputs,
+            scalars={**binding.scalars, **fills(body, inputs)},
+            member_prefix="hal_named_",
+            computes_in=binding.real,
+        )
+        self._checker = None
+        if finds_races or (is_checking() and any(definition.accesses)):
+            watched = [*definition.scattered, *self._shared] if finds_races else []
+            shapes = {name: layout.shape for name, layout in self._shared.items()}
+            self._checker = Checker(self.binding, shapes, watched)
+            self.binding = self._checker.binding
+        self._is_serial, groups = finds_races, binding.device.work_groups
+        self._largest_group = (
+            groups.max_size if groups and groups.span == 1 and not finds_races else 0
+        )
+
+    def pointwise(self) -> Kernel:
+        whole = self.definition.whole
+        compute = [
+            f"HAL_FUNCTION void hal_compute({POINT_PARAMETERS}) {{",
+            *self.point_variables(),
+            *self.scalar_variables(),
+            *self.statements("body", whole),
+            "}",
+        ]
+        if self._is_serial:
+            entry = self._task_entry([], ["hal_compute(hal_args, hal_point);"])
+            return self.tasks([*compute], "\n".join(entry), [(math.prod(self.space), {})])
+        order = loop_order(self.binding.outputs[whole[0]]) if whole else range(len(self.space))
+        text = "\n".join([self._text(compute), *entry_point(order)])
+        window = Window.over(self.space)
+        kernel = SourceKernel(Source(text, ENTRY), self.binding, window=window, loops=order)
+        kernel.is_parallelisable = not self.definition.scattered
+        return self._finished(kernel)
+
+    def groups(self) -> Kernel:
+        device, arrays = self.binding.device, self._shared.items()
+        limit = (
+            min(device.work_groups.local_bytes, _SHARED_BYTES)
+            if device.work_groups
+            else _SHARED_BYTES
+        )
+        if (nbytes := sum((x.size + 2) * x.dtype.itemsize for _, x in arrays)) > limit:
+            raise UnsupportedError(
+                f"its shared arrays take {nbytes:,} bytes, but {device.info.spec} has {limit:,}"
+            )
+        declarations = [
+            f"HAL_SHARED {C_TYPES[x.dtype].value} hal_shared_{name}[{x.size + 2}];"
+            for name, x in arrays
+        ]
+        body = self.definition.sections["body"]
+        statements = [
+            *(f"HAL_EACH(hal_k, {x.size + 2}) hal_shared_{name}[hal_k] = 0;" for name, x in arrays),
+            "HAL_SYNCHRONIZE();",
+            *self.point_variables(),
+            *self.scalar_variables(),
+            *body.declarations(),
+            f"{{\n{body.text(self.definition.body.inputs, self._proof)}\n}}",
+        ]
+        entry = self._task_entry(declarations, statements)
+        return self.tasks(entry, "", [(math.prod(self.space), {})], group_size=_GROUP_SIZE)
+
+    def tasks(
+        self,
+        functions: Iterable[str],
+        entry: str,
+        stages: Sequence[tuple[int, Mapping[str, Scalar]]],
+        *,
+        before: Sequence[str] = (),
+        scratch: Mapping[str, Tensor] | None = None,
+        group_size: int = 0,
+    ) -> Kernel:
+        """A launch of tasks.h's kind for each stage, which is a number of tasks and more scalars."""
+        size = min(group_size, self._largest_group)
+        prelude = [read_source("hal.kernels", "source/tasks.h"), *before]
+        source = Source(
+            "\n".join([self._text(functions, prelude), entry]), ENTRY, group_size=size or None
+        )
+        outputs, kernels = {**self.binding.outputs, **(scratch or {})}, list[Kernel]()
+        for count, own in stages:
+            scalars = {**self.binding.scalars, "space__": self.space, "task__count": count, **own}
+            binding = replace(self.binding, outputs=outputs, scalars=scalars)
+            window = Window.over([min(count, 1) if self._is_serial else count, size or 1])
+            kernels.append(SourceKernel(source, binding, window=window))
+        whole = Passes(kernels, list(self.binding.outputs.values()))
+        whole.window = kernels[-1].window
+        return self._finished(whole)
+
+    def point_variables(self, *, has_values: bool = True) -> Iterator[str]:
+        body = self.definition.body
+        for axis, name in enumerate(body.index or ()):
+            yield f"const hal_index {name} = hal_point[{axis}];"
+        for name in body.inputs if body.index is None and has_values else ():
+            yield f"const {name}_value {name} = {at_point(self.binding, name)};"
+
+    def scalar_variables(self) -> Iterator[str]:
+        return (local(self.binding, name) for name in self.definition.scalars)
+
+    def statements(
+        self, section: str, results: Sequence[str] = (), *, is_in_space: bool = True
+    ) -> Iterator[str]:
+        """With the outputs that they assign to. `is_in_space` promises that `hal_point` is."""
+        statements = self.definition.sections[section]
+        proof = self._proof if is_in_space else lambda *_: None
+        yield from statements.declarations()
+        yield from (f"{x}_value {x} = 0;" for x in results if x not in self.definition.identity)
+        yield returning_to(
+            f"hal_{section}_end", statements.text(self.definition.body.inputs, proof)
+        )
+        yield from (stored(self.binding, name, name) for name in results)
+
+    def _proof(self, name: str, axis: int, index: str) -> str | None:
+        """An inner variable may hide a coordinate. If none does, the compiler sees them equal."""
+        names, tensor = self.definition.body.index or (), self.binding.tensors.get(name)
+        if tensor is None or axis >= tensor.ndim:
+            return None
+        if index in names and self.space[names.index(index)] <= tensor.shape[axis]:
+            return f"{index} == hal_point[{names.index(index)}]"
+        return "1" if index.isdecimal() and int(index) < tensor.shape[axis] else None
+
+    def _text(self, functions: Iterable[str], prelude: Sequence[str] = ()) -> str:
+        definition, binding, checker = self.definition, self.binding, self._checker
+        body, (helpers, helper_names) = definition.body, helper_functions(definition.helpers)
+        lines = [
+            f"#define HAL_RANK {len(self.space)}",
+            *["#define HAL_HAS_ATOMICS"] * bool(definition.atomic or checker),
+            checker.source if checker else read_source("hal.kernels", "source/accesses.h"),
+            *[read_source("hal.kernels", "source/random.h")] * definition.is_random,
+            *prelude,
+        ]
+        for name in definition.atomic:
+            if name in self._shared:
+                space = "HAL_LOCAL_POINTER" if self._largest_group else None
+                lines += accessors.atomics(binding, name, self._shared[name].dtype, space)
+            else:
+                lines += accessors.atomics(binding, name, binding.outputs[name].dtype, "HAL_GLOBAL")
+        scoped = [*shape_macros(binding)]
+        strict = None if definition.has_fill or self._is_serial else checker
+        for name in body.inputs if body.index is not None else ():
+            scoped += accessors.reader(binding, name, has_fill=True, checker=strict)
+        for name in definition.scattered:
+            scoped += accessors.scattered(binding, name, checker)
+        for name, layout in self._shared.items():
+            scoped += accessors.shared(name, layout, checker)
+        variables = (*body.outputs, *definition.identity)
+        names = replace(body, outputs=variables, scalars=dict.fromkeys(definition.scalars, 0))
+        return "\n".join(
+            [*lines, in_scope_of(names, *scoped, hiding_macros(helper_names, helpers, *functions))]
+        )
+
+    def _task_entry(self, declarations: Sequence[str], statements: Sequence[str]) -> list[str]:
+        return [
+            f"HAL_TASK_KERNEL({ENTRY}) {{",
+            "const hal_arguments hal_all = HAL_ARGUMENTS, *const hal_args = &hal_all;",
+            *declarations,
+            "HAL_EACH_TASK(hal_task) {",
+            "hal_index hal_point[HAL_AT_LEAST_ONE(HAL_RANK)];",
+            "hal_locate(hal_point, HAL_NAMED(space__), ~(hal_uint64)0, hal_task);",
+            *statements,
+            "}}",
+        ]
+
+    def _finished(self, kernel: Kernel) -> Kernel:
+        updated = [self.binding.outputs[name] for name in self.definition.updated]
+        kernel.inputs = (*self.binding.inputs.values(), *updated)
+        return self._checker.checked(kernel) if self._checker else kernel

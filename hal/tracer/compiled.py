@@ -1,0 +1,178 @@
+"""One trace of a function as an executable, and that bound to a call's sizes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hal.core import dispatch
+from hal.core.argument_table import Known
+from hal.core.call import Call, Footprint, Place, bounds_by_place
+from hal.core.errors import ArgumentError
+from hal.core.expression import Assuming, Expression, Sizes, specialized
+from hal.core.guard import Guard, blaming
+from hal.core.layout import Layout
+from hal.core.overlap import overlaps
+from hal.core.pool import Allocation
+from hal.core.scalar import Number
+from hal.core.symbol import Symbol
+from hal.core.tensor import Tensor, tensor_maker
+from hal.core.trace import TRACE
+from hal.graph.concrete import Concrete
+from hal.graph.constants import Constants
+from hal.graph.graph import Graph
+from hal.graph.in_place import in_place
+from hal.graph.passes import optimize
+from hal.ops.elementwise import Copy
+from hal.runtime.executable import Executable
+from hal.runtime.lowering import problem_of
+from hal.runtime.memory import plan_memory
+from hal.tracer.signature import Signature
+from hal.tracer.trace import Trace
+from hal.tracer.trees import flatten, unflatten
+
+_NOTHING = Layout.dense(0, np.uint8)
+
+
+class Compiled:
+    """The caller's buffers are its first slots, and each of its results has a slot of its own."""
+
+    def __init__(
+        self, name: str, function: Callable[[list[Any]], Any], signature: Signature
+    ) -> None:
+        trace = Trace(name)
+        with Assuming(signature.sizes) as assumed:
+            token = TRACE.set(trace)
+            try:
+                leaves: list[Any] = []
+                self._structure = flatten(function(signature.arguments(trace)), leaves)
+                self._leaves = [_result(trace, leaf) for leaf in leaves]
+            finally:
+                TRACE.reset(token)
+            if trace.device is None:
+                raise ArgumentError(f"{name} got no tensor; make one with device.tensor(array)")
+            constants = Constants(trace.device)
+            graph = in_place(optimize(_graph(trace, self._leaves), constants, microbatches=False))
+            memory = plan_memory(graph, results_apart=True)
+            self.executable = Executable(graph, memory, assumed.guards, constants)
+
+        self._name, self._device = name, trace.device
+        places: dict[object, Place] = {one: k for k, one in enumerate(trace.callers)}
+        places |= {one: x.allocation for one, x in trace.captured}
+        self._places = list(places.values())
+        self._captured = [(places[one], x) for one, x in trace.captured]
+        self._reads = [
+            place for one, place in zip(trace.callers, self._places, strict=True) if one.is_read
+        ]
+        self._writes = [
+            place for one, place in zip(trace.callers, self._places, strict=True) if one.is_written
+        ]
+        self._results = [
+            graph.outputs[str(k)] for k, x in enumerate(self._leaves) if isinstance(x, Symbol)
+        ]
+
+    def check_overlap(self, signature: Signature) -> None:
+        """Views of one buffer are ordered by the trace. It cannot know of other ways to share."""
+        tensors = [*signature.tensors, *self._captured]
+        for place, written in tensors:
+            if place in self._writes and any(
+                k != place and overlaps(written, x) for k, x in tensors
+            ):
+                raise ArgumentError(
+                    f"{self._name} writes {written}, which overlaps another of its tensors in "
+                    f"memory; pass both as views of one tensor"
+                )
+
+    def assembler(self, sizes: Sizes) -> Callable[[list[Tensor]], Any] | None:
+        """What makes the function's result of its tensors, or None if it is just the only one."""
+        if self._structure is None and self._results:
+            return None
+        structure = self._structure
+        leaves = [
+            x if isinstance(x, Symbol) or not isinstance(x, Expression) else sizes[x]
+            for x in self._leaves
+        ]
+
+        def assemble(tensors: list[Tensor]) -> Any:
+            results = iter(tensors)
+            return unflatten(
+                structure, (next(results) if isinstance(x, Symbol) else x for x in leaves)
+            )
+
+        return assemble
+
+    def call(self, signature: Signature, sizes: Sizes) -> Call | None:
+        """None if a kernel needs real tensors."""
+        chosen, memory = self.executable.specialization(sizes), self.executable.memory
+        if chosen.pending or self.executable.tables:
+            return None
+        own = {k: sizes.concrete(n) for k, n in enumerate(memory.sizes) if k >= len(self._places)}
+        for slot, nbytes in chosen.scratch:
+            own[slot] = max(own.get(slot, 0), sizes[nbytes])
+        launches = [
+            template._replace(buffers=tuple(map(self._place, template.buffers)))
+            for step in chosen.launches
+            for template, _, _ in step
+        ]
+        footprint = Footprint(
+            arguments=len(signature.buffers),
+            reads=self._reads,
+            writes=self._writes,
+            bounds=bounds_by_place([*signature.tensors, *self._captured]) if self._writes else {},
+            own=own,
+            results=[
+                (self._place(memory.slots[y.storage]), sizes.concrete(y.layout))
+                for y in self._results
+            ],
+        )
+        guards = [self.executable.guards, chosen.guards]
+        known = Known(len(signature.numbers), signature.extents, guards)
+        return Call(self._device, launches, footprint, known)
+
+    def run(self, signature: Signature, sizes: Sizes) -> list[Tensor]:
+        """With each kernel configured anew."""
+        device, memory, concrete = self._device, self.executable.memory, Concrete(sizes)
+
+        def given(place: Place) -> Allocation:
+            return signature.buffers[place] if isinstance(place, int) else place
+
+        for place in self._reads:
+            given(place).begin_read()
+        for place in self._writes:
+            given(place).begin_write()
+        buffers = [*map(given, self._places)]
+        buffers += [device.allocator(sizes.concrete(n))() for n in memory.sizes[len(buffers) :]]
+
+        def tensor(x: Symbol) -> Tensor:
+            if x.storage.is_constant:
+                return self.executable.constants.tensor(x)
+            return tensor_maker(device, x.layout, False)(
+                buffers[memory.slots[concrete.originals[x.storage]]]
+            )
+
+        for step in concrete.graph(self.executable.graph).steps:
+            with blaming(step.label), Guard(device.info.spec):
+                dispatch.build(problem_of(step, tensor, {}), None).run()
+        return [tensor(concrete.symbol(y)) for y in self._results]
+
+    def _place(self, slot: Place) -> Place:
+        return (
+            self._places[slot] if isinstance(slot, int) and 0 <= slot < len(self._places) else slot
+        )
+
+
+def _result(trace: Trace, leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor):
+        return specialized(leaf) if isinstance(leaf, Number) else leaf
+    x = trace.traced(leaf)
+    if not x.memory.is_callers and trace.read(x).storage.is_constant:
+        x = trace.traced(trace.apply(Copy(), x))
+    return x.symbol
+
+
+def _graph(trace: Trace, leaves: Sequence[Any]) -> Graph:
+    inputs = {str(k): Symbol(storage, _NOTHING) for k, storage in enumerate(trace.callers.values())}
+    outputs = {str(k): x for k, x in enumerate(leaves) if isinstance(x, Symbol)}
+    written = (memory for memory in trace.callers if memory.is_written)
+    outputs |= {f"written {k}": Symbol(one.storage, _NOTHING) for k, one in enumerate(written)}
+    return Graph(inputs, trace.steps, outputs)

@@ -1,0 +1,216 @@
+"""Recording what a function does to its tensors, as the steps of a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, DTypeError, ShapeError, StateError, UnsupportedError
+from hal.core.layout import Layout
+from hal.core.operator import Operator
+from hal.core.pool import Allocation
+from hal.core.problem import device_of
+from hal.core.scalar import as_number, is_number, kind_of
+from hal.core.symbol import Storage, Symbol, table
+from hal.core.tensor import Tensor
+from hal.core.trace import TRACE
+from hal.graph.graph import Origin, Step
+from hal.graph.in_place import Assign
+from hal.kernels.calling import UserKernel
+from hal.ops.elementwise import Cast, Copy
+from hal.ops.logic import TRUE, Where
+from hal.ops.reduction import COMBINING
+from hal.ops.scalars import WithScalars
+from hal.tracer.traced import Memory, Traced
+from hal.tracer.user_steps import UserLaunch, as_elementwise
+
+_ANY_SIZE = 2**62  # A caller's buffer has been checked against its tensors already.
+
+
+class Trace:
+    def __init__(self, name: str) -> None:
+        self.name, self.steps = name, list[Step]()
+        self.device: Device | None = None
+        self.callers: dict[Memory, Storage] = {}
+        """The arguments' memory and then what the function found elsewhere, as it was before."""
+        self.captured: list[tuple[Memory, Tensor]] = []
+        self._by_allocation: dict[Allocation, Memory] = {}
+
+    def callers_memory(self) -> Memory:
+        memory = Memory(self, Storage(_ANY_SIZE), is_callers=True)
+        self.callers[memory] = memory.storage
+        return memory
+
+    def tensor(self, memory: Memory, layout: Layout, device: Device) -> Traced:
+        self.device = self.device or device
+        if device is not self.device:
+            raise ArgumentError(
+                f"{self.name} runs on {self.device.info.spec}, but got a tensor on "
+                f"{device.info.spec}; move it with .to(device)"
+            )
+        if layout.dtype not in device.info.dtypes:
+            raise UnsupportedError(
+                f"{device.info.spec} ({device.info.name}) does not support {layout.dtype}"
+            )
+        return Traced(memory, layout, device)
+
+    def traced(self, x: Tensor) -> Traced:
+        """A tensor that is no argument is used by reference, unless it is frozen."""
+        device = device_of(self.name, x)
+        if isinstance(x, Traced) and x.memory.owner is self:
+            return x
+        if x.allocation.frozen:
+            token = TRACE.set(None)
+            try:
+                constant = Symbol.constant(x.numpy())
+            finally:
+                TRACE.reset(token)
+            return self.tensor(Memory(self, constant.storage), constant.layout, device)
+        if x.allocation not in self._by_allocation:
+            self._by_allocation[x.allocation] = self.callers_memory()
+        self.captured.append((memory := self._by_allocation[x.allocation], x))
+        return self.tensor(memory, replace(x.layout, offset=x.offset // x.dtype.itemsize), device)
+
+    def empty(self, device: Device, layout: Layout) -> Traced:
+        return self.tensor(Memory(self, Storage(layout.nbytes), has_values=False), layout, device)
+
+    def constant(self, device: Device, array: Array) -> Tensor:
+        constant = Symbol.constant(array.copy())
+        return self.apply(
+            Copy(), self.tensor(Memory(self, constant.storage), constant.layout, device)
+        )
+
+    def apply(self, operator: Operator, *operands: Any, out: Tensor | None = None) -> Tensor:
+        """A number among an elementwise operator's operands has the dtype to compute in."""
+        inputs = [x if is_number(x) else self.read(x) for x in operands]
+        result = self._computed(operator, inputs)
+        if out is None:
+            return result
+        if (result.shape, result.dtype) != (out.shape, out.dtype):
+            error = ShapeError if result.shape != out.shape else DTypeError
+            raise error(
+                f"{operator.name} gives {result.dtype} {result.shape}, but out is {out.dtype} {out.shape}"
+            )
+        self.assign(out, result)
+        return out
+
+    def assign(self, view: Tensor, value: Any) -> None:
+        """The value is a tensor of the view's dtype, or a number."""
+        target = self._writable(view)
+        if is_number(value):
+            everywhere = TRUE.broadcast_to(target.shape)
+            value = self._computed(Where(), [everywhere, value, value])
+            if value.dtype != target.dtype:
+                value = self.apply(Cast(to=target.dtype), value)
+        source = self.traced(value).broadcast_to(target.shape)
+        is_same = source.memory is target.memory and source.layout == target.layout
+        if target.size and not is_same:
+            self._add(Copy(), [self.read(source)], [written := _stand_in(target)])
+            self._commit(target, written)
+
+    def launch(self, kernel: UserKernel, window: Any, arguments: Mapping[str, Any]) -> None:
+        given = {k: self.traced(x) if isinstance(x, Tensor) else x for k, x in arguments.items()}
+        binding = kernel.bind(window, given)
+        outputs = {name: self._writable(y) for name, y in binding.outputs.items()}
+        if operator := as_elementwise(kernel, binding):
+            (out,) = outputs.values()
+            self.apply(
+                operator, *(x.broadcast_to(out.shape) for x in binding.inputs.values()), out=out
+            )
+            return
+        inputs = list(map(self.read, binding.inputs.values()))
+        for name in kernel.updated:
+            self.read(outputs[name])
+        written, updates, renewed = [], [], dict[Memory, Storage]()
+        for number, (name, y) in enumerate(outputs.items()):
+            if name in kernel.scattered and y.memory not in renewed:
+                renewed[y.memory] = Storage(y.memory.storage.nbytes)
+                if y.memory.has_values:
+                    inputs.append(y.symbol)
+                    updates.append(number)
+            written.append(
+                Symbol(renewed[y.memory], y.layout) if name in kernel.scattered else _stand_in(y)
+            )
+        operator = UserLaunch(
+            kernel=kernel,
+            window=tuple(window) if isinstance(window, list) else window,
+            options=tuple((name, x) for name, x in given.items() if name not in binding.tensors),
+            layouts=tuple(y.layout for y in written),
+            updates=tuple(updates),
+        )
+        self._add(operator, inputs, written, kernel.name)
+        for memory, storage in renewed.items():
+            memory.storage, memory.has_values, memory.is_written = storage, True, True
+        for (name, y), symbol in zip(outputs.items(), written, strict=True):
+            if name not in kernel.scattered:
+                self._commit(y, symbol)
+
+    def read(self, tensor: Tensor) -> Symbol:
+        x = self.traced(tensor)
+        if x.size and not x.memory.has_values:
+            raise StateError("this memory is not initialized: nothing has written to it yet")
+        if not x.memory.has_values:
+            return Symbol.constant(np.zeros(1, x.dtype)).with_layout(x.layout)
+        x.memory.is_read |= bool(x.size) and not x.memory.is_written
+        return x.symbol
+
+    def _computed(self, operator: Operator, operands: Sequence[Any]) -> Traced:
+        assert self.device
+        inputs = [x for x in operands if isinstance(x, Symbol)]
+        if len(inputs) < len(operands):
+            scalars = tuple(None if isinstance(x, Symbol) else as_number(x) for x in operands)
+            if any(one.operator == WithScalars.name for one in self.device.candidates):
+                operator = WithScalars(operator=operator, scalars=scalars)
+            else:
+                inputs = [x if isinstance(x, Symbol) else _as_tensor(x, inputs) for x in operands]
+        (layout,) = operator.output_layouts([x.layout for x in inputs])
+        if type(operator) in COMBINING and inputs[0].size == layout.size != 0:
+            operator = Copy()  # Which can be fused.
+        self._add(operator, inputs, [result := Symbol.variable(layout)])
+        return self.tensor(Memory(self, result.storage), layout, self.device)
+
+    def _writable(self, tensor: Tensor) -> Traced:
+        target = self.traced(tensor)
+        if target.memory.storage.is_constant:
+            raise StateError("this memory is frozen and cannot be written; write to a copy")
+        if target.layout.may_repeat:
+            raise ArgumentError(
+                f"an output of shape {target.shape} repeats elements, as a broadcast does"
+            )
+        return target
+
+    def _commit(self, target: Traced, written: Symbol) -> None:
+        memory = target.memory
+        is_whole = not memory.is_callers and target.nbytes == memory.storage.nbytes
+        if memory.has_values and not is_whole:
+            updated = Symbol(Storage(memory.storage.nbytes), target.layout)
+            self._add(Assign(), [written, target.symbol], [updated])
+            written = updated
+        memory.storage, memory.has_values, memory.is_written = written.storage, True, True
+
+    def _add(
+        self,
+        operator: Operator,
+        inputs: Sequence[Symbol],
+        outputs: Sequence[Symbol],
+        name: str = "",
+    ) -> None:
+        origin = Origin(len(self.steps), name, name or self.name, operator.name)
+        self.steps.append(Step((origin,), operator, tuple(inputs), tuple(outputs)))
+
+
+def _stand_in(target: Traced) -> Symbol:
+    """New memory with the target's layout, for which `in_place` puts the target's if it can."""
+    memory = target.memory
+    nbytes = target.layout.bounds[1] if memory.is_callers else memory.storage.nbytes
+    return Symbol(Storage(nbytes), target.layout)
+
+
+def _as_tensor(number: Any, beside: Sequence[Symbol]) -> Symbol:
+    """For a device whose kernels take no scalars. A float has the dtype of the floats beside it."""
+    dtype = np.dtype(kind_of(number))
+    floats = [x.dtype for x in beside if x.dtype.kind == dtype.kind == "f"]
+    return table((), floats[0] if floats else dtype, np.asarray, as_number(number))

@@ -1,0 +1,50 @@
+"""The tensors that a function gets while it is traced. They have layouts, and no values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+from hal.core.device import Device
+from hal.core.errors import StateError
+from hal.core.layout import Layout
+from hal.core.symbol import Storage, Symbol
+from hal.core.tensor import UNKNOWN_VALUES, Tensor
+from hal.core.trace import refuse_in_trace
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a tensor and its views share. Each write gives it another storage."""
+
+    owner: object
+    """Its trace."""
+    storage: Storage
+    has_values: bool = True
+    is_callers: bool = False
+    is_read: bool = False
+    """Whether the function needs what was there before it."""
+    is_written: bool = False
+
+
+class Traced(Tensor):
+    _origin = 0
+    is_frozen = False
+
+    def __init__(self, memory: Memory, layout: Layout, device: Device) -> None:
+        self.memory, self.layout, self.device = memory, layout, device
+
+    @property
+    def symbol(self) -> Symbol:
+        return Symbol(self.memory.storage, self.layout)
+
+    def with_layout(self, layout: Layout) -> Self:
+        return type(self)(self.memory, layout, self.device)
+
+    @property
+    def allocation(self) -> NoReturn:  # type: ignore[override]
+        refuse_in_trace(*UNKNOWN_VALUES)
+        raise StateError("this tensor has escaped from a function under hal.jit; return it instead")
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.dtype} of rank {self.ndim}, traced by hal.jit>"

@@ -1,0 +1,96 @@
+"""A user's kernel as a step of a graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from hal.core.dispatch import SelfBuilt
+from hal.core.dtypes import DType
+from hal.core.errors import UnsupportedError
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.operator import Body, Operator
+from hal.core.problem import Problem
+from hal.core.scalar import as_number, is_number
+from hal.graph.in_place import Updating
+from hal.kernels.binder import Binding
+from hal.kernels.calling import UserKernel
+from hal.kernels.user import PortableKernel
+from hal.ops.scalars import WithScalars
+
+
+class _OfUser(Operator):
+    __eq__, __hash__ = object.__eq__, object.__hash__  # Its scalars cannot be compared.
+
+    def reference(self, *inputs: Any) -> NoReturn:
+        raise UnsupportedError("a user's kernel has no reference")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UserLaunch(_OfUser, SelfBuilt, Updating):
+    name = "hal_kernel"
+    kernel: UserKernel
+    window: Any
+    options: tuple[tuple[str, Any], ...]
+    """Its arguments that are no tensors."""
+    layouts: tuple[Layout, ...]
+    updates: tuple[int, ...]
+
+    def infer(self, *inputs: Layout) -> tuple[Layout, ...]:
+        return self.layouts
+
+    def build(self, problem: Problem[Any]) -> Kernel:
+        names = (*self.kernel.signature.inputs, *self.kernel.signature.outputs)
+        tensors = zip(names, (*problem.inputs, *problem.outputs), strict=True)
+        return self.kernel.build(self.window, dict([*self.options, *tensors]), problem.scratch)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _UserElementwise(_OfUser):
+    name, is_elementwise = "hal_elementwise_kernel", True
+    body: Body
+    scalars: tuple[tuple[str, Any], ...]
+    dtype: DType | int
+    """The result's, or the input that has it. The fuser widens float16."""
+
+    def infer(self, *inputs: Layout) -> Layout:
+        dtype = inputs[self.dtype].dtype if isinstance(self.dtype, int) else self.dtype
+        return Layout.dense(inputs[0].shape, dtype, inputs[0].order)
+
+    def portable(self, *inputs: Layout) -> Body:
+        return replace(self.body, scalars=dict(self.scalars))
+
+
+def as_elementwise(kernel: UserKernel, binding: Binding) -> Operator | None:
+    """An operator that the fuser takes, if the kernel is one. Its inputs must have one shape."""
+    if not isinstance(kernel, PortableKernel) or kernel.kind != "points" or kernel.scattered:
+        return None
+    definition, (out, *others) = kernel.definition, binding.outputs.values()
+    dtypes = [x.dtype for x in binding.inputs.values()]
+    is_plain = not (
+        others or definition.helpers or definition.is_random or kernel.body.index is not None
+    )
+    words = definition.sections["body"].code.words
+    is_local = not any(
+        word == "#" or word.endswith(("_shape", "_value", "_rank")) for word in words
+    )
+    has_floats = any(dtype.kind == "f" for dtype in dtypes)
+    if not (is_plain and is_local and has_floats and binding.device.prelude):
+        return None
+    if out.dtype == np.float16 and out.dtype not in dtypes:
+        return None
+    operator = _UserElementwise(
+        body=replace(kernel.body, source=f'#line 1 "body"\n{kernel.body.source}'),
+        scalars=tuple(_symbolic(binding.scalars).items()),
+        dtype=dtypes.index(out.dtype) if out.dtype in dtypes else out.dtype,
+    )
+    return WithScalars(operator=operator, scalars=(None,) * len(dtypes))
+
+
+def _symbolic(scalars: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: as_number(x) if is_number(x) and type(x) is not int else x
+        for name, x in scalars.items()
+    }
