@@ -16,7 +16,17 @@ from benchmarks.results import Run, Setting
 from benchmarks.timing import Contest, hold, take_turn
 from hal_cpu.compiler import Compiler
 
-SUITES = ("models", "shapes", "layers", "patches", "batches", "callers", "startup", "compilers")
+SUITES = (
+    "models",
+    "shapes",
+    "layers",
+    "patches",
+    "kernels",
+    "batches",
+    "callers",
+    "startup",
+    "compilers",
+)
 """Each is a module with a function `contests(device, setting)`."""
 
 _CHAINS, _LINKS = 12, 64  # Enough independent sums to hide their latency, in 16 registers.

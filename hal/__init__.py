@@ -47,6 +47,7 @@ from hal.kernels.user import (
     scan_kernel,
 )
 from hal.plugin.selection import DeviceSpec, device, devices
+from hal.pytorch import torch_operator
 from hal.tracer.jit import jit
 from hal.validation.outcomes import Check, Outcome, Validation, Verdict
 from hal.validation.suite import Suite, validate
@@ -126,6 +127,7 @@ __all__ = [
     "reduction_kernel",
     "scan_kernel",
     "shutdown",
+    "torch_operator",
     "validate",
     "validate_kernel",
 ]

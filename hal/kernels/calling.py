@@ -19,7 +19,7 @@ from hal.kernels.checking import is_checking
 from hal.kernels.signature import Signature
 
 Scratch: TypeAlias = Callable[..., tuple[Tensor, ...]]
-"""Gives a tensor for each layout."""
+"""Gives a tensor for each layout. Without one, a kernel allocates its own."""
 
 
 class UserKernel(ABC):
@@ -35,7 +35,9 @@ class UserKernel(ABC):
         """Raise if an output cannot be written, or overlaps what it must not."""
 
     @abstractmethod
-    def build(self, window: Any, arguments: Mapping[str, Any], scratch: Scratch) -> Kernel: ...
+    def build(
+        self, window: Any, arguments: Mapping[str, Any], scratch: Scratch | None = None
+    ) -> Kernel: ...
 
     @property
     @abstractmethod
@@ -68,9 +70,8 @@ class UserKernel(ABC):
     def configure(self, window: Any = None, /, **arguments: Any) -> Kernel:
         """Check the arguments, and bind them for any number of runs."""
         refuse_in_trace(f"{self.name} cannot be configured", "call it with its tensors")
-        binding = self.bind(window, arguments)
-        self.check_memory(binding)
-        return self.build(window, arguments, lambda *x: tuple(map(binding.device.new_tensor, x)))
+        self.check_memory(self.bind(window, arguments))
+        return self.build(window, arguments)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_calls"}

@@ -41,7 +41,9 @@ class NativeKernel(UserKernel):
     def check_memory(self, binding: Binding) -> None:
         check_writable(list(binding.outputs.values()), list(binding.inputs.values()))
 
-    def build(self, window: Any, arguments: Mapping[str, Any], scratch: Scratch) -> Kernel:
+    def build(
+        self, window: Any, arguments: Mapping[str, Any], scratch: Scratch | None = None
+    ) -> Kernel:
         binding = self.bind(window, arguments)
         backend, groups = binding.device.info.backend, binding.device.work_groups
         if backend not in self.bodies:

@@ -55,7 +55,11 @@ class PortableKernel(UserKernel):
             check_writable(outputs, inputs)
 
     def build(
-        self, window: Any, arguments: Mapping[str, Any], scratch: Scratch, finds_races: bool = False
+        self,
+        window: Any,
+        arguments: Mapping[str, Any],
+        scratch: Scratch | None = None,
+        finds_races: bool = False,
     ) -> Kernel:
         binding, space, axes = self._bound(window, arguments)
         if self.kind == "reduction":
@@ -64,6 +68,7 @@ class PortableKernel(UserKernel):
             results = {name: binding.outputs[name].reshape(kept) for name in self.definition.whole}
             binding = replace(binding, outputs={**binding.outputs, **results})
         source = UserSource(self.definition, binding, space, finds_races)
+        scratch = scratch or (lambda *layouts: tuple(map(binding.device.new_tensor, layouts)))
         match self.kind:
             case "points":
                 kernel = source.pointwise()

@@ -1,7 +1,7 @@
 """Running one kernel on guarded tensors, and saying what it did wrong."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Experiment:
     """It may be slow, so it is asked only once a kernel has taken the problem and run."""
     outliers: float = 0
     """The share of an output's elements that may lie outside their tolerance."""
+    initial: Mapping[int, Array] = field(default_factory=dict)
+    """By position, what the outputs that are updated hold before each run."""
+    is_repeatable: bool = True
+    """Whether each run must give the same bits."""
 
     def check(self, arrangement: str, placements: Sequence[Placement] = ("odd",)) -> None:
         """Raise a `Fault`, or `UnsupportedError` if the kernel declines every placement."""
@@ -71,6 +75,8 @@ class Experiment:
         inputs, outputs = list(map(place, self.inputs)), list(map(place, self.outputs))
         for guarded, array in zip(inputs, self.inputs, strict=True):
             guarded.fill(array)
+        for position, array in self.initial.items():
+            outputs[position].initial = array
         kernel = self.configure([x.tensor for x in inputs], [y.tensor for y in outputs])
         try:
             results = _run(kernel, [kernel.window], outputs)
@@ -79,7 +85,7 @@ class Experiment:
                 require(not changed.any() and not strays, f"it wrote to input {number}")
             for (actual, written), expected in zip(results, self.expected(), strict=True):
                 _check_values(actual, written, expected.scaled(kernel.error_factor), self.outliers)
-            for parts in _splits(kernel):
+            for parts in _splits(kernel) if self.is_repeatable else ():
                 _check_parts(kernel, parts, outputs, [actual for actual, _ in results])
         except Fault as fault:
             return fault
@@ -91,7 +97,7 @@ def _run(
 ) -> list[tuple[Array, Array]]:
     """Each output's elements, and which of them were written."""
     for output in outputs:
-        output.fill()
+        output.fill(output.initial)
     try:
         for window in windows:
             kernel.run(window)
@@ -100,7 +106,8 @@ def _run(
     inspected = [output.inspect() for output in outputs]
     strays = sum(count for _, _, count in inspected)
     require(not strays, f"it wrote outside its output, to {strays} bytes of the guard bands")
-    return [(actual, written) for actual, written, _ in inspected]
+    pairs = zip(outputs, inspected, strict=True)
+    return [(actual, written | (y.initial is not None)) for y, (actual, written, _) in pairs]
 
 
 def _check_values(actual: Array, written: Array, expected: Expectation, outliers: float) -> None:

@@ -47,6 +47,9 @@ class Guarded:
     Transfers always start at byte 0, so that a fault in them is not taken for a kernel's.
     """
 
+    initial: Array | None = None
+    """What an output holds before a run, in place of poison."""
+
     def __init__(self, device: Device, layout: Layout, placement: Placement) -> None:
         # A kernel that ignores strides then still stays inside the buffer.
         size = layout.bounds[1]

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from hal.core.device import Device
 from hal.core.dtypes import Array, as_array, as_dtype
-from hal.core.errors import ArgumentError
+from hal.core.errors import ArgumentError, BoundsError, StateError
 from hal.core.kernel import Kernel
 from hal.core.tensor import Tensor
 from hal.core.window import Window
@@ -20,7 +20,7 @@ from hal.plugin import selection
 from hal.validation.experiment import Experiment
 from hal.validation.guards import ARRANGEMENTS
 from hal.validation.oracle import Oracle
-from hal.validation.outcomes import Check, Validation, require
+from hal.validation.outcomes import Check, Fault, Validation, require
 
 
 def validate_kernel(
@@ -32,7 +32,7 @@ def validate_kernel(
     dtypes: Mapping[str, DTypeLike] | None = None,
     tolerance: float | None = None,
     outliers: float = 0,
-    window: Window | None = None,
+    window: Window | Sequence[int] | None = None,
 ) -> Validation:
     """Check a kernel in several memory layouts, by default on every device present.
 
@@ -43,28 +43,61 @@ def validate_kernel(
     Each element is judged by its own size and by how far rounding moves it in `reference`, which is
     called several times to find out. `tolerance` replaces that by a fraction of the largest exact
     value. `outliers` is the share of an output's elements that may be further off, as some are in a
-    chaotic kernel. `window` is a native kernel's.
+    chaotic kernel. `window` is what a call would get first.
+
+    An output that the body indexes starts as its array in `arguments`, which `reference` then gets
+    too. Without one it starts at 0 if the body reads it, and otherwise must be written whole. Such
+    a kernel is also run one point at a time, to find a missing atomic or barrier.
     """
     _check(kernel, arguments, dtypes := dtypes or {}, window)
     _check_fraction("tolerance", 0 if tolerance is None else tolerance)
     _check_fraction("outliers", outliers)
     signature = kernel.signature
-    arrays = {name: _native(arguments[name]) for name in signature.inputs}
-    scalars = {name: arguments[name] for name in signature.scalars}
-    oracle = Oracle(reference, arrays | scalars, signature.outputs, dtypes)
+    names = [name for name in (*signature.inputs, *signature.outputs) if name in arguments]
+    arrays = {name: _native(arguments[name]) for name in names}
+    scalars = {name: value for name, value in arguments.items() if name not in arrays}
+    stated = {name: arrays[name].dtype for name in signature.outputs if name in arrays}
+    oracle = Oracle(reference, arrays | scalars, signature.outputs, {**stated, **dtypes})
     expected = oracle.expectations(tolerance)
-    bind = (
-        partial(kernel.configure, window) if isinstance(kernel, NativeKernel) else kernel.configure
+    initial = {
+        number: arrays.get(name, np.zeros(layout.shape)).astype(layout.dtype)
+        for number, (name, layout) in enumerate(zip(signature.outputs, oracle.layouts, strict=True))
+        if name in arrays or name in kernel.updated
+    }
+    is_portable = isinstance(kernel, PortableKernel)
+    atomic = kernel.definition.atomic if isinstance(kernel, PortableKernel) else ()
+    experiment = partial(
+        Experiment,
+        inputs=[arrays[name] for name in signature.inputs],
+        outputs=oracle.layouts,
+        expected=lambda: expected,
+        outliers=outliers,
+        initial=initial,
+        is_repeatable=not atomic or all(y.dtype.kind != "f" for y in oracle.layouts),
     )
 
-    def configure(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Kernel:
+    def named(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[str, Any]:
         tensors = zip((*signature.inputs, *signature.outputs), (*inputs, *outputs), strict=True)
-        return bind(**dict(tensors), **scalars)
+        return {**dict(tensors), **scalars}
+
+    def configure(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Kernel:
+        return kernel.configure(window, **named(inputs, outputs))
+
+    def watch(device: Device) -> None:
+        """A race shows here whether or not the device's own order would have let it."""
+        assert isinstance(kernel, PortableKernel)
+        inputs = [device.tensor(arrays[name]) for name in signature.inputs]
+        outputs = [
+            device.tensor(initial[k]) if k in initial else device.new_tensor(layout)
+            for k, layout in enumerate(oracle.layouts)
+        ]
+        try:
+            kernel.build(window, named(inputs, outputs), finds_races=True).run()
+        except (BoundsError, StateError) as fault:
+            raise Fault(str(fault)) from None
 
     def attempt(device: Device, arrangement: str) -> None:
-        inputs, outputs = list(arrays.values()), oracle.layouts
-        experiment = Experiment(device, configure, inputs, outputs, lambda: expected, outliers)
-        experiment.check(arrangement, ("odd", "aligned"))
+        experiment(device, configure).check(arrangement, ("odd", "aligned"))
         require(
             not all(np.isnan(one.exact).all() for one in expected),
             "it compared no element: the reference's result is empty, or all NaN",
@@ -72,9 +105,11 @@ def validate_kernel(
 
     def checks(device: Device) -> list[Check]:
         """Each layout needs the one before, so that a fault is told once."""
-        chain: list[Check] = []
+        spec, chain = device.info.spec, list[Check]()
+        if is_portable and kernel.scattered:
+            chain.append(Check(spec, kernel.name, "races", partial(watch, device)))
         for one in ARRANGEMENTS:
-            spec, action = device.info.spec, partial(attempt, device, one)
+            action = partial(attempt, device, one)
             chain.append(Check(spec, kernel.name, one, action, needs=chain[-1:], has_work=True))
         return chain
 
@@ -86,20 +121,26 @@ def _check(
     kernel: PortableKernel | NativeKernel,
     arguments: Mapping[str, Any],
     dtypes: Mapping[str, DTypeLike],
-    window: Window | None,
+    window: object,
 ) -> None:
     if not isinstance(kernel, PortableKernel | NativeKernel):
         raise ArgumentError(f"validate_kernel takes a portable or a native kernel, not {kernel!r}")
     if not isinstance(arguments, Mapping) or not isinstance(dtypes, Mapping):
         raise ArgumentError("validate_kernel takes arguments and dtypes as dicts, by name")
-    if set(arguments) != set(needed := (*kernel.signature.inputs, *kernel.signature.scalars)):
+    optional = {
+        *kernel.scattered,
+        *["axis"] * (getattr(kernel, "kind", "") in ("reduction", "scan")),
+    }
+    if set(arguments) - optional != set(
+        needed := (*kernel.signature.inputs, *kernel.signature.scalars)
+    ):
         raise ArgumentError(
             f"{kernel.name} takes {', '.join(needed)}; it got {', '.join(arguments) or 'none'}"
         )
     if unknown := dtypes.keys() - kernel.signature.outputs:
         raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
-    if window is not None and not (isinstance(window, Window) and isinstance(kernel, NativeKernel)):
-        raise ArgumentError("window is a hal.Window, and only a native kernel takes one")
+    if window is not None and isinstance(window, Window) != isinstance(kernel, NativeKernel):
+        raise ArgumentError("window is a hal.Window for a native kernel, and a shape for others")
 
 
 def _check_fraction(name: str, value: object) -> None:

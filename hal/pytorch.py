@@ -1,0 +1,166 @@
+"""Users' kernels as PyTorch's custom operators. PyTorch is imported when one is made."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from hal.core.device import Device
+from hal.core.errors import ArgumentError, UnsupportedError
+from hal.kernels.calling import UserKernel
+from hal.kernels.user import PortableKernel
+from hal.plugin import selection
+
+if TYPE_CHECKING:
+    import torch
+
+_Allocate: TypeAlias = Callable[..., Any]
+_GRADIENT = "grad_"
+
+
+def torch_operator(
+    name: str,
+    kernel: UserKernel,
+    *,
+    backward: UserKernel | None = None,
+    allocate: _Allocate | None = None,
+    window: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Register a kernel as the operator `name`, such as "mine::swish". No tensor is copied.
+
+    The operator takes the kernel's inputs and then its scalars, and returns its outputs. Those are
+    what `allocate` returns for the same arguments by keyword, as in `lambda x: x.new_empty(8)`. By
+    default each is like the first input, broadcast if the kernel is elementwise. An output that the
+    body indexes starts at 0. `window` likewise gives what a call of the kernel would get first.
+
+    `backward` reads `grad_y` for an output `y`, and any of the kernel's own arguments by their
+    names. It writes `grad_x` for each input `x` that has a gradient.
+    """
+    if importlib.util.find_spec("torch") is None:
+        raise UnsupportedError("torch_operator needs PyTorch; install it with `pip install torch`")
+    for one in (kernel, backward or kernel):
+        if not isinstance(one, UserKernel) or not one.signature.inputs:
+            raise ArgumentError(f"torch_operator takes kernels that have an input, not {one!r:.60}")
+    if not isinstance(name, str) or name.count("::") != 1:
+        raise ArgumentError(
+            f'an operator is named with its namespace, as "mine::swish", not {name!r}'
+        )
+    signature = kernel.signature
+
+    def like_first(**given: Any) -> tuple[torch.Tensor, ...]:
+        first = given[signature.inputs[0]]
+        return tuple(_like(first, kernel, given) for _ in signature.outputs)
+
+    if allocate is None and getattr(kernel, "kind", "") == "reduction":
+        raise ArgumentError(f"{kernel.name} is a reduction; say with allocate= what it returns")
+    forward: Callable[..., Any] = _register(name, kernel, allocate or like_first, window)
+    if backward is not None:
+        _differentiate(name, forward, kernel, backward)
+    return forward
+
+
+def _register(
+    name: str,
+    kernel: UserKernel,
+    allocate: _Allocate,
+    window: Callable[..., Any] | None,
+    unread: Sequence[str] = (),
+) -> Any:
+    """`unread` names further inputs, which only `allocate` gets."""
+    import torch
+
+    signature = kernel.signature
+    inputs, count = (*signature.inputs, *unread), len(signature.outputs)
+    names = (*inputs, *signature.scalars)
+
+    def allocated(*arguments: Any) -> Any:
+        results = allocate(**dict(zip(names, arguments, strict=True)))
+        results = tuple(results) if isinstance(results, tuple | list) else (results,)
+        if len(results) != count:
+            raise ArgumentError(
+                f"allocate must return a tensor for each of {', '.join(signature.outputs)}"
+            )
+        return results if count > 1 else results[0]
+
+    def run(*arguments: Any) -> Any:
+        given, results = dict(zip(names, arguments, strict=True)), allocated(*arguments)
+        outputs = dict(zip(signature.outputs, results if count > 1 else (results,), strict=True))
+        for one in kernel.scattered:
+            outputs[one].zero_()
+        device = _device_of(name, arguments[0])
+        tensors = {**{one: given[one] for one in signature.inputs}, **outputs}
+        shared = {one: device.from_dlpack(x.detach()) for one, x in tensors.items()}
+        kernel(window and window(**given), **shared, **{x: given[x] for x in signature.scalars})
+        for one in outputs if device.info.is_gpu else ():
+            torch.from_dlpack(shared[one])  # Which makes PyTorch's stream wait for ours.
+        return results
+
+    parameters = [*(f"Tensor {x}" for x in inputs), *(f"Scalar {x}" for x in signature.scalars)]
+    returned = f"({', '.join(['Tensor'] * count)})" if count > 1 else "Tensor"
+    schema = f"({', '.join(parameters)}) -> {returned}"
+    operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
+    operator.register_fake(allocated)
+    return operator
+
+
+def _differentiate(name: str, forward: Any, kernel: UserKernel, backward: UserKernel) -> None:
+    ours, theirs = kernel.signature, backward.signature
+    incoming = [_GRADIENT + y for y in ours.outputs]
+    _require(backward, theirs.inputs, [*incoming, *ours.inputs, *ours.outputs])
+    _require(backward, theirs.scalars, ours.scalars)
+    _require(backward, theirs.outputs, [_GRADIENT + x for x in ours.inputs])
+    wanted = [one.removeprefix(_GRADIENT) for one in theirs.outputs]
+    # The gradients are shaped after these, which the kernel need not read.
+    unread = [x for x in wanted if x not in theirs.inputs]
+    gradients = _register(
+        f"{name}_backward",
+        backward,
+        lambda **given: [_like(given[x], backward, given) for x in wanted],
+        None,
+        unread,
+    )
+    kept = [x for x in (*theirs.inputs, *unread) if x not in incoming]
+
+    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        outputs = output if len(ours.outputs) > 1 else (output,)
+        known = dict(
+            zip((*ours.inputs, *ours.scalars, *ours.outputs), (*inputs, *outputs), strict=True)
+        )
+        ctx.save_for_backward(*(known[x] for x in kept))
+        ctx.scalars = [known[x] for x in theirs.scalars]
+
+    def propagate(ctx: Any, *given: Any) -> tuple[Any, ...]:
+        known = dict(zip((*kept, *incoming), (*ctx.saved_tensors, *given), strict=True))
+        results = gradients(*(known[x] for x in (*theirs.inputs, *unread)), *ctx.scalars)
+        found = dict(zip(wanted, results if len(wanted) > 1 else (results,), strict=True))
+        return tuple(map(found.get, (*ours.inputs, *ours.scalars)))
+
+    forward.register_autograd(propagate, setup_context=save)
+
+
+def _require(backward: UserKernel, names: Sequence[str], known: Sequence[str]) -> None:
+    if strays := [name for name in names if name not in known]:
+        raise ArgumentError(
+            f"{backward.name} has {strays[0]}, where it may have {', '.join(known) or 'none'}"
+        )
+
+
+def _like(x: torch.Tensor, kernel: UserKernel, given: Mapping[str, Any]) -> torch.Tensor:
+    """Autograd sums a gradient that is broadcast down to its input's shape."""
+    import torch
+
+    is_elementwise = isinstance(kernel, PortableKernel) and kernel.body.index is None
+    if not is_elementwise or kernel.scattered:
+        return x.new_empty(x.shape)
+    return x.new_empty(
+        torch.broadcast_shapes(*(given[name].shape for name in kernel.signature.inputs))
+    )
+
+
+def _device_of(name: str, x: torch.Tensor) -> Device:
+    if x.device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(
+            f"{name} shares memory with PyTorch on cpu and cuda, not on {x.device}"
+        )
+    return selection.device(f"{x.device.type}:{x.device.index or 0}")
