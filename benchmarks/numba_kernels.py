@@ -23,7 +23,8 @@ def histogram(x, low, high):
     for chunk in prange(_CHUNKS):
         bins = own[chunk]
         for value in x[chunk * size : (chunk + 1) * size]:
-            if 0 <= (place := (value - start) * scale) < _BINS:
+            place = (value - start) * scale
+            if place >= 0 and place < _BINS:
                 bins[np.uint32(place)] += 1
     return own.sum(axis=0)
 

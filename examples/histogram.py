@@ -4,21 +4,23 @@ import numpy as np
 
 import hal
 
-BINS, CHUNK = 256, 16384
+BINS, CHUNK = 256, 8192
 
 count = hal.group_kernel(
     "histogram",
     f"""
-    const hal_int64 first = group * {CHUNK};
-    each(k, min({CHUNK}, x_shape[0] - first)) {{
+    const hal_int64 first = group * {CHUNK}, length = min({CHUNK}, x_shape[0] - first);
+    each(k, length) {{  // Apart from the atomics, so that a processor vectorises it.
         const real place = (x(first + k) - low) * scale;
-        if (place >= 0 && place < {BINS}) atomic_add(own((int)place), 1);
+        bin(k) = place >= 0 && place < {BINS} ? place : {BINS};
     }}
     barrier();
-    each(bin, {BINS}) atomic_add(counts(bin), own(bin));
+    each(k, length) atomic_add(own(bin(k)), 1);
+    barrier();
+    each(k, {BINS}) atomic_add(counts(k), own(k));
     """,
     index="group",
-    shared={"own": (np.int32, BINS)},
+    shared={"bin": (np.uint16, CHUNK), "own": (np.int32, BINS + 1)},
     inputs="x",
     outputs="counts",
     scalars=("low", "scale"),

@@ -21,10 +21,19 @@ _NEVER_CONSTRUCTED = {
     *("Allocation", "Block", "Check", "Comparison", "Function", "Measurement", "NativeKernel"),
     *("OnnxNode", "PortableKernel", "Symbol", "WorkerContext", "WorkerLog"),
 }
+_OF_USER_KERNELS = (
+    "__getstate__ axes bind build check_memory definition kind scattered space updated"
+)
 _INTERNAL = {
     *("Allocation.derived", "Field.shape_text", "Function.__reduce__", "Measurement.maps"),
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
+    *("Allocation.address", "Allocation.is_borrowed", "Device.allocator", "Tensor.placement"),
+    *(
+        f"{kind}Kernel.{name}"
+        for kind in ("Native", "Portable")
+        for name in _OF_USER_KERNELS.split()
+    ),
 }
 _INHERITED_FROM_C = {"Lock": {"__exit__": "(*exception)"}}
 
@@ -63,6 +72,7 @@ def _members(kind: type) -> Iterator[str]:
             if ast.unparse(node.value) == "self"
         ]
         written = re.findall(r"^    def (__\w+__)", source, re.MULTILINE)
+        written += re.findall(r"__\w+__(?=[\w, ]* = _)", source)  # Made by a function.
         for name in (*vars(base), *inspect.get_annotations(base), *stored):
             is_special = name in written and not re.search("init|new|repr|del", name)
             if (is_special or name[0] != "_") and f"{kind.__name__}.{name}" not in _INTERNAL:
@@ -78,7 +88,7 @@ def _classes(module: Any) -> list[str]:
 
 
 def _python() -> Iterator[str]:
-    for module in (hal, hal.ops, hal.onnx_backend, hal.backend):
+    for module in (hal, hal.array, hal.ops, hal.onnx_backend, hal.backend):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isroutine(value):
@@ -98,7 +108,7 @@ def _python() -> Iterator[str]:
 
 def _operators() -> Iterator[str]:
     for name, operator in hal.device("reference").registry.operators.items():
-        if operator.__module__.startswith("hal."):
+        if operator.__module__.startswith("hal.") and not name.startswith("hal_"):  # Internal.
             options = parameters(operator) if dataclasses.fields(operator) else "()"
             yield f"operator {name}{options}"
 

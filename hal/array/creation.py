@@ -1,4 +1,4 @@
-"""New tensors. Floats are float32 unless a dtype says otherwise, and `device` is as for hal.device."""
+"""New tensors. Floats are float32 by default, and `device` is what `hal.device` takes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -58,7 +58,10 @@ class ArgumentTable:
     def holds(self, numbers: Sequence[Any]) -> bool:
         return all(map(self._sizes(numbers).__getitem__, self._guards))
 
-    def filled(self, numbers: list[Any], buffers: Sequence[Allocation]) -> bytes:
+    def filled(
+        self, numbers: list[Any], buffers: Sequence[Allocation], insists: bool
+    ) -> bytes | None:
+        """None if an integer does not fit its word. With `insists`, that raises."""
         addresses = []
         for position in self._positions:  # A comprehension would cost a call.
             addresses.append(buffers[position].address)
@@ -66,8 +69,11 @@ class ArgumentTable:
             pack, in_order = self._direct
             try:
                 return pack(*in_order(self._runs + numbers), *addresses)
-            except (struct.error, OverflowError):
-                pass  # A float is to become infinite, or an integer to get a proper error.
+            except OverflowError:
+                pass  # A float is to become infinite.
+            except struct.error:
+                if not insists:
+                    return None
         sizes = self._sizes(numbers)
         words = (x for pair in zip(self._runs, self._open, strict=False) for x in pair)
         return self._exact.pack(*map(sizes.concrete, words), self._runs[-1], *addresses)

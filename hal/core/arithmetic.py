@@ -1,4 +1,4 @@
-"""Python's operators on tensors. Each calls a function of `hal.array`, which lies above the core."""
+"""Python's operators on tensors. Each calls a function of `hal.array`, a higher layer."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ def _binary(name: str) -> tuple[_Binary, _Binary, _Binary]:
 
 
 def _unary(name: str) -> Callable[[Any], Tensor]:
-    return lambda self: FUNCTIONS[name](self)
+    def method(self: Any) -> Any:
+        return FUNCTIONS[name](self)
+
+    return method
 
 
 def _reduction(name: str) -> Callable[..., Tensor]:

@@ -97,7 +97,7 @@ class Call:
     def __call__(
         self, arguments: list[Allocation], numbers: list[Any], is_checked: bool = False
     ) -> list[Tensor] | None:
-        """The results, or None if a guard fails or the caller has to check for overlap."""
+        """The results, or None if a guard fails or the caller has to check the arguments."""
         buffers, table = arguments + self._fixed, self._table
         if self._bounds and not is_checked and self._may_overlap(buffers):
             return None
@@ -108,7 +108,8 @@ class Call:
                 buffers[position].begin_read()
         for allocate in self._allocators:
             buffers.append(allocate())
-        words = table.filled(numbers, buffers)
+        if (words := table.filled(numbers, buffers, is_checked)) is None:
+            return None
         for position in self._writes:
             buffers[position].begin_write()
         if self._replay:

@@ -25,7 +25,7 @@ def _arithmetic(function: Callable[..., Any], *, swaps: bool = False) -> Callabl
             return NotImplemented
         given = list(map(as_number, operands[::-1] if swaps else operands))
         kind = type(function(*map(hint, given)))
-        result = formula(function, *given)
+        result = formula(operator.call, function, *given)  # `Guards` would take it for an extent's.
         return specialized(result) if kind in (bool, np.bool_) else _number(result, kind)
 
     return method

@@ -1,4 +1,4 @@
-"""The C functions behind `x(i, j)`: for inputs, for outputs that a body indexes, and for shared arrays."""
+"""The C behind `x(i, j)`: for inputs, outputs that a body indexes, and shared arrays."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,7 +24,8 @@ def reader(
         for inside in _conditions(indices, f"{name}_shape"):
             yield f"if (!{inside}) {{ {report} return {fill}; }}"
     yield f"return {at_point(binding, name)}; }}"
-    yield f"#define {name}({', '.join(indices)}) {name}_read({', '.join(['hal_args, 0', *indices])})"
+    passed = ", ".join(["hal_args, 0", *indices])
+    yield f"#define {name}({', '.join(indices)}) {name}_read({passed})"
     if checker:
         each = (f"(hal_at)[{axis}]" for axis in range(len(indices)))
         yield f"#define {name}_at(hal_at) {name}({', '.join(each)})"
@@ -43,9 +44,9 @@ def shared(name: str, layout: Layout, checker: Checker | None) -> Iterator[str]:
     offset = " + ".join(f"hal_at{k} * {step}" for k, step in enumerate(layout.element_strides))
     shape = f"const hal_index hal_shape[] = {{{', '.join(map(str, layout.shape)) or 0}}};"
     yield from _place(name, layout.ndim, "hal_shape", offset or "0", checker, shape)
-    yield f"#define hal_read_{name}(hal_args, hal_at) hal_shared_{name}[hal_slot(hal_at, {layout.size})]"
-    element = f"hal_shared_{name}[hal_slot(hal_at, {layout.size + 1})]"
-    yield f"#define hal_write_{name}(hal_args, hal_at, hal_value) ({element} = (hal_value))"
+    read, written = (f"hal_shared_{name}[hal_slot(hal_at, {layout.size + k})]" for k in (0, 1))
+    yield f"#define hal_read_{name}(hal_args, hal_at) {read}"
+    yield f"#define hal_write_{name}(hal_args, hal_at, hal_value) ({written} = (hal_value))"
 
 
 def atomics(binding: Binding, name: str, dtype: DType, space: str | None) -> Iterator[str]:
@@ -57,8 +58,10 @@ def atomics(binding: Binding, name: str, dtype: DType, space: str | None) -> Ite
         raise UnsupportedError(
             f"{device.info.spec} has no atomics of {bits} bits, which {name} needs"
         )
-    how = f"{'HAL_ATOMICALLY' if space else 'HAL_PLAINLY'}, {'FLOAT' if dtype.kind == 'f' else 'INTEGER'}"
-    yield f"HAL_ATOMIC_FUNCTION(hal_update_{name}, {space or ''}, {C_TYPES[dtype].value}, {bits}, {how})"
+    how = "HAL_ATOMICALLY" if space else "HAL_PLAINLY"
+    element = f"{space or ''}, {C_TYPES[dtype].value}, {bits}"
+    kind = "FLOAT" if dtype.kind == "f" else "INTEGER"
+    yield f"HAL_ATOMIC_FUNCTION(hal_update_{name}, {element}, {how}, {kind})"
     data = f"{argument(binding, name)}.data" if name in binding.outputs else f"hal_shared_{name}"
     others = "hal_operation, hal_at, hal_value, hal_desired"
     yield f"#define hal_atomic_{name}({others}) hal_update_{name}({data}, {others})"
@@ -70,7 +73,8 @@ def _place(
     indices = _indices(rank)
     yield from _head(f"hal_place hal_place_{name}", ["int hal_access", "int hal_proven"], indices)
     yield from declarations
-    yield f"const hal_place hal_found = {{{offset}, {' && '.join(_conditions(indices, shape)) or 1}}};"
+    is_inside = " && ".join(_conditions(indices, shape)) or "true"
+    yield f"const hal_place hal_found = {{{offset}, {is_inside}}};"
     if checker:
         yield f"if (!hal_found.is_inside) {{ {checker.report(name)} }} else {{"
         yield from checker.watch(name, shape)
@@ -92,4 +96,4 @@ def _conditions(indices: Sequence[str], shape: str) -> Iterator[str]:
     """`hal_proven` has a bit for each axis that is known to be inside."""
     for axis, index in enumerate(indices):
         proven = f"hal_proven >> {axis} & 1" if axis < 31 else "0"
-        yield f"({proven} || ({index} >= 0 && {index} < {shape}[{axis}]))"
+        yield f"({proven} || HAL_IS_INSIDE({index}, {shape}[{axis}]))"

@@ -26,7 +26,7 @@ def is_checking() -> bool:
 
 
 class Checker:
-    """With `watched` tensors or arrays, it runs the kernel on one work-item, and finds their races."""
+    """With `watched` outputs and arrays, the kernel runs on one work-item to find their races."""
 
     def __init__(
         self,

@@ -137,7 +137,7 @@ class _Program:
 
         yield "HAL_FUNCTION hal_partial hal_combine("
         yield "const hal_arguments* hal_args, hal_partial hal_a, hal_partial hal_b) {"
-        yield f"typedef struct {{ {members(lambda kind, name, _: f'{kind} {name};')} }} hal_operand;"
+        yield f"typedef struct {{ {members(lambda kind, x, _: f'{kind} {x};')} }} hal_operand;"
         yield from source.scalar_variables()
         yield "{"
         yield f"hal_operand a = {{{members(lambda _, __, k: f'hal_a.member{k},')}}};"

@@ -56,7 +56,10 @@ class Code:
 
     def expression_end(self, k: int) -> int:
         end = self.find(k, {",", ";", ":", "?"})
-        return self.expression_end(self.find(end + 1, {":"}) + 1) if self[end] == "?" else end
+        if self[end] == "?":
+            end = self.expression_end(self.find(end + 1, {":"}) + 1)
+        others = (x for x in range(k, end) if x not in self.directives or self[x] == "#")
+        return next(others, end) if k in self.directives else end
 
     def statement_end(self, k: int) -> int:
         end = self.after(self.find(k, {";", "{"}))

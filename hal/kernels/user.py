@@ -182,8 +182,8 @@ def group_kernel(
     """A portable kernel whose body is the work of one work-group, at the coordinates `index`.
 
     `each(k, count)` or `each(r, rows, c, columns)` is a loop that the group's work-items share.
-    `shared={"tile": (float, 32, 33)}` gives the group an array of `real`, or of a NumPy dtype, which
-    starts at 0. What one iteration writes there, others may read after `barrier();`.
+    `shared={"tile": (float, 32, 33)}` gives the group an array of `real`, or of a NumPy dtype,
+    which starts at 0. What one iteration writes there, others may read after `barrier();`.
     """
     if not isinstance(shared := shared or {}, Mapping):
         raise ArgumentError('shared arrays are given by name, as in {"tile": (float, 32, 33)}')

@@ -26,7 +26,7 @@ _SHARED_BYTES = 48 << 10  # What CUDA allows, and what a processor's stack can s
 
 
 class UserSource:
-    """For one call's tensors. `finds_races` makes the kernel that `Checker` runs on one work-item."""
+    """For one call's tensors. With `finds_races`, a `Checker` watches all that it writes."""
 
     def __init__(
         self, definition: Definition, binding: Binding, space: Shape, finds_races: bool
@@ -113,7 +113,7 @@ class UserSource:
         scratch: Mapping[str, Tensor] | None = None,
         group_size: int = 0,
     ) -> Kernel:
-        """A launch of tasks.h's kind for each stage, which is a number of tasks and more scalars."""
+        """A launch for each stage, which is a number of tasks and more scalars. See tasks.h."""
         size = min(group_size, self._largest_group)
         prelude = [read_source("hal.kernels", "source/tasks.h"), *before]
         source = Source(

@@ -27,8 +27,8 @@ def _of_c(name: str, reference: np.ufunc) -> _Entry:
 
 
 _IS_SHORT = "(hal_uint64)y < 8 * sizeof(x)"  # C leaves a longer shift undefined.
-_OF_C = """sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh expm1 log2 log10 hypot copysign
-trunc rint"""
+_OF_C = """sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh expm1 log2 log10 hypot
+copysign trunc rint"""
 _TABLE = {
     **{name: _of_c(name, getattr(np, name)) for name in _OF_C.split()},
     "negative": _Entry(np.negative, "fiu", "out = -x;", "out = 0 - (hal_uint64)x;"),

@@ -92,7 +92,8 @@ class Trace:
         if (result.shape, result.dtype) != (out.shape, out.dtype):
             error = ShapeError if result.shape != out.shape else DTypeError
             raise error(
-                f"{operator.name} gives {result.dtype} {result.shape}, but out is {out.dtype} {out.shape}"
+                f"{operator.name} gives {result.dtype} {result.shape}, "
+                f"but out is {out.dtype} {out.shape}"
             )
         self.assign(out, result)
         return out

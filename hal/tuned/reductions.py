@@ -74,7 +74,7 @@ def _needs_rows(problem: Problem[Reduction]) -> str | None:
 def _as_fusion(problem: Problem[Reduction]) -> Problem[RowFusion]:
     operator = replace(problem.operator, axes=problem.operator.reduced(problem.out.ndim))
     fusion = RowFusion(terms=(Term(operator, (0,)),), results=(1,), dtypes=(problem.out.dtype,))
-    return Problem(fusion, problem.inputs, problem.outputs, problem.epilogue)
+    return Problem(fusion, problem.inputs, problem.outputs, problem.epilogue, problem.workspace)
 
 
 def _needs_a_split(problem: Problem[Reduction]) -> str | None:

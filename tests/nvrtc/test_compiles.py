@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -9,10 +10,12 @@ import hal
 from cases import CASES, arrays_for, every_kernel
 from hal.backend import HostDevice, Program
 from hal.cli.demo_network import INPUT_SHAPE, build_network
+from hal.ops import functions
 from hal_cuda import nvrtc
 from hal_cuda.device import WORK_GROUPS
 from hal_cuda.tensor_cores import TensorCores
 from processes import run_script
+from programs import PROGRAMS, example
 
 ARCHITECTURES = [
     *(pytest.param(old, marks=pytest.mark.slow) for old in ("sm_75", "sm_80")),
@@ -29,6 +32,10 @@ class CompilingDevice(HostDevice):
     """The core builds for this what it builds for a CUDA device."""
 
     prelude, work_groups, prefers_channels_last = nvrtc.PRELUDE, WORK_GROUPS, True
+
+    def allocate(self, nbytes):
+        """What a kernel would have written reads as 1, so that programs go on."""
+        return np.ones(nbytes // 4, np.int32).view(np.uint8)
 
     def compile(self, source, entry):
         cubin = nvrtc.build(source, self.info.name).read_bytes()
@@ -50,7 +57,8 @@ def compiler(request):
 def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     tensors = list(map(compiler.tensor, arrays_for(inputs, dtype)))
     names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
-    plainest = {"hal_row_fusion": "loops", "hal_subgraph": "delegate"}.get(name, "portable")
+    others = {"hal_cumulative_sum": "scan", "hal_row_fusion": "loops", "hal_subgraph": "delegate"}
+    plainest = others.get(name, "portable")
     assert f"{name}.{plainest}" in names
     assert (f"{name}.tiled" in names) == (name in ("conv2d", "matmul", "reshape_weights"))
 
@@ -73,6 +81,42 @@ def test_fused_plan_compiles(compiler):
     before = compiler.program_count
     hal.load(build_network(), compiler).evaluate({"image": arrays_for([INPUT_SHAPE], "f")[0]})
     assert compiler.program_count > before
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_example_compiles(compiler, name):
+    before = compiler.program_count
+    PROGRAMS[name](compiler)
+    assert compiler.program_count > before
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint64", "float32", "float64"])
+def test_atomics_random_numbers_and_checks_compile(compiler, dtype, monkeypatch):
+    body = """each(k, 9) {
+        atomic_max(t(k), random_normal(1, i, k)); atomic_add(t(0), 1);
+        atomic_add(out(k), atomic_cas(out(0), 1, 2)); out(k + 9) -= t(k);
+    }"""
+    kernel = hal.group_kernel("all", body, index="i", shared={"t": (dtype, 9)})
+    before, out = compiler.program_count, compiler.tensor(np.zeros(18, dtype))
+    kernel.configure(1, out=out)
+    kernel.build(1, {"out": out}, finds_races=True)
+    monkeypatch.setenv("HAL_CHECK", "1")
+    kernel.configure(1, out=out)
+    assert compiler.program_count == before + 3
+
+
+def test_layers_kernels_and_each_function_compile(compiler):
+    before, layer, x = (
+        compiler.program_count,
+        example("torch_layer"),
+        compiler.tensor(np.ones(3, "f")),
+    )
+    layer.forward(x=x, a=x, y=compiler.empty(3))
+    layer.backward(x=x, a=x, grad_y=x, grad_x=compiler.empty(3), grad_a=compiler.empty(3))
+    for function, entry in functions._TABLE.items():
+        operand = x if "f" in entry.kinds else compiler.tensor(np.ones(3, np.int8))
+        compiler.kernel("hal_function", *[operand] * entry.reference.nin, function=function)
+    assert compiler.program_count >= before + len(functions._TABLE)
 
 
 def test_names_may_be_those_of_the_compilers_own_things(compiler):

@@ -32,7 +32,7 @@ def watch(folder, sanitizer, *work):
     )
 
 
-@pytest.mark.parametrize("work", ["kernels", "conformance", "callers", "extension"])
+@pytest.mark.parametrize("work", ["kernels", "examples", "conformance", "callers", "extension"])
 @pytest.mark.parametrize("sanitizer", FLAGS)
 def test_nothing_is_found(tmp_path, sanitizer, work):
     done = watch(tmp_path, sanitizer, work)

@@ -33,6 +33,10 @@ def test_no_kernel_races_or_strays(tmp_path, dtype):
     assert findings == ""
 
 
+def test_no_example_races_or_strays(tmp_path):
+    assert simulate(tmp_path, "examples") == ("", "")
+
+
 @pytest.mark.parametrize(
     ("fault", "finding"), [("overrun", "Invalid write"), ("race", "data race")]
 )

@@ -57,6 +57,10 @@ CASES = [
     own_case("hal_fusion", 0),
     *(own_case("hal_row_fusion", number) for number in range(3)),
     own_case("hal_subgraph", 0),
+    *(
+        own_case(f"hal_{name}", 0)
+        for name in ("cumulative_sum", "function", "reduce_prod", "with_scalars")
+    ),
 ]
 
 

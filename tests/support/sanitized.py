@@ -18,6 +18,7 @@ from cases import CASES, arrays_for, every_kernel
 from hal.backend import HostDevice
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 from hal.core import pool
+from programs import PROGRAMS, check
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples/nms/run.py")
 ON_A_GPU = {
@@ -47,6 +48,17 @@ def kernels(device, *dtypes):
                 names.add(kernel.name)
             device.trim()
     print(*sorted(names))
+
+
+def examples(device):
+    """With atomics of each kind that meet on few elements."""
+    for name in PROGRAMS:
+        check(name, device)
+    body = "atomic_add(out(0), x); atomic_min(out(1), x); atomic_cas(out(2), 0, 7);"
+    for dtype in ("int32", "float32", "int64"):
+        x, out = (device.tensor(np.array(one, dtype)) for one in ([-1] * 4096, [0] * 3))
+        hal.portable_kernel("meet", body, inputs="x")(x=x, out=out)
+        assert out.numpy().tolist() == [-4096, -1, 7]
 
 
 def conformance(device):

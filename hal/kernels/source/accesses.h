@@ -8,14 +8,14 @@ typedef struct {
   bool is_inside;
 } hal_place;
 
-#define HAL_SCATTERED(x)                                                                       \
-  HAL_FUNCTION x##_value hal_read_##x(const hal_arguments* hal_args, hal_place hal_at) {       \
-    return hal_at.is_inside ? x##_load(hal_args->hal_named_##x.data + hal_at.offset) : 0;      \
-  }                                                                                            \
-  HAL_FUNCTION x##_value hal_write_##x(const hal_arguments* hal_args, hal_place hal_at,        \
-                                       x##_value hal_value) {                                  \
-    if (hal_at.is_inside) x##_store(hal_args->hal_named_##x.data + hal_at.offset, hal_value);  \
-    return hal_value;                                                                          \
+#define HAL_SCATTERED(x)                                                                      \
+  HAL_FUNCTION x##_value hal_read_##x(const hal_arguments* hal_args, hal_place hal_at) {      \
+    return hal_at.is_inside ? x##_load(hal_args->hal_named_##x.data + hal_at.offset) : 0;     \
+  }                                                                                           \
+  HAL_FUNCTION x##_value hal_write_##x(const hal_arguments* hal_args, hal_place hal_at,       \
+                                       x##_value hal_value) {                                 \
+    if (hal_at.is_inside) x##_store(hal_args->hal_named_##x.data + hal_at.offset, hal_value); \
+    return hal_value;                                                                         \
   }
 
 // A shared array has two spare elements: one that stays 0, and one that takes dropped writes.
@@ -23,41 +23,45 @@ HAL_FUNCTION hal_index hal_slot(hal_place at, hal_index spare) {
   return at.is_inside ? at.offset : spare;
 }
 
-#define HAL_UPDATED(operation, old, value) \
-  ((operation) == HAL_ATOMIC_ADD ? (old) + (value) : \
-   (value) != (value) || ((operation) == HAL_ATOMIC_MIN ? (value) < (old) : (value) > (old)) ? (value) : (old))
+#define HAL_UPDATED(operation, old, value)                                                     \
+  ((operation) == HAL_ATOMIC_ADD ? (old) + (value)                                             \
+   : (value) != (value) || ((operation) == HAL_ATOMIC_MIN ? (value) < (old) : (value) > (old)) \
+       ? (value)                                                                               \
+       : (old))
 
 // Each of these defines `name`, which gives the element's old value. A swap compares the bits.
-#define HAL_ATOMIC_FUNCTION(name, SPACE, type, bits, BODY, KIND)                                      \
-  HAL_FUNCTION type name(SPACE type* data, int operation, hal_place at, type value, type desired) {   \
-    union {                                                                                           \
-      type value;                                                                                     \
-      hal_uint##bits word;                                                                            \
-    } old, given, next;                                                                               \
-    if (!at.is_inside) return 0;                                                                      \
-    SPACE type* const element = data + at.offset;                                                     \
-    given.value = value, next.value = desired;                                                        \
-    BODY(SPACE, type, bits, KIND)                                                                     \
-    return old.value;                                                                                 \
+#define HAL_ATOMIC_FUNCTION(name, SPACE, type, bits, BODY, KIND)                    \
+  HAL_FUNCTION type name(SPACE type* data, int operation, hal_place at, type value, \
+                         type desired) {                                            \
+    union {                                                                         \
+      type value;                                                                   \
+      hal_uint##bits word;                                                          \
+    } old, given, next;                                                             \
+    if (!at.is_inside) return 0;                                                    \
+    SPACE type* const element = data + at.offset;                                   \
+    given.value = value, next.value = desired;                                      \
+    BODY(SPACE, type, bits, KIND)                                                   \
+    return old.value;                                                               \
   }
 
 // For memory that no other thread has.
-#define HAL_PLAINLY(SPACE, type, bits, KIND)                                       \
-  old.value = *element;                                                            \
-  if (operation != HAL_ATOMIC_CAS) *element = HAL_UPDATED(operation, old.value, value); \
-  else if (old.word == given.word) *element = next.value;
+#define HAL_PLAINLY(SPACE, type, bits, KIND)             \
+  old.value = *element;                                  \
+  if (operation != HAL_ATOMIC_CAS)                       \
+    *element = HAL_UPDATED(operation, old.value, value); \
+  else if (old.word == given.word)                       \
+    *element = next.value;
 
-#define HAL_ATOMICALLY(SPACE, type, bits, KIND)                                   \
-  SPACE hal_uint##bits* const word = (SPACE hal_uint##bits*)element;              \
-  if (operation == HAL_ATOMIC_CAS) {                                              \
-    old.word = HAL_SWAP##bits(word, given.word, next.word);                       \
-    return old.value;                                                             \
-  }                                                                               \
-  HAL_TRY_ADDING_##KIND(type, bits)                                               \
-  old.word = HAL_PEEK(word, bits);                                                \
-  do {                                                                            \
-    given.word = old.word;                                                        \
-    next.value = HAL_UPDATED(operation, old.value, value);                        \
+#define HAL_ATOMICALLY(SPACE, type, bits, KIND)                                      \
+  SPACE hal_uint##bits* const word = (SPACE hal_uint##bits*)element;                 \
+  if (operation == HAL_ATOMIC_CAS) {                                                 \
+    old.word = HAL_SWAP##bits(word, given.word, next.word);                          \
+    return old.value;                                                                \
+  }                                                                                  \
+  HAL_TRY_ADDING_##KIND(type, bits) old.word = HAL_PEEK(word, bits);                 \
+  do {                                                                               \
+    given.word = old.word;                                                           \
+    next.value = HAL_UPDATED(operation, old.value, value);                           \
     if (next.word != old.word) old.word = HAL_SWAP##bits(word, old.word, next.word); \
   } while (old.word != given.word);
 

@@ -20,6 +20,14 @@ typedef struct {
 #define HAL_STORE_PLAIN(element, value) (*(element) = (value))
 #define HAL_STORE_HALF(element, value) hal_store_half(element, value)
 
+// One comparison, which a compiler should expect to hold.
+#define HAL_IS_BELOW(index, extent) ((hal_unsigned_index)(index) < (hal_unsigned_index)(extent))
+#if defined(__GNUC__)
+#define HAL_IS_INSIDE(index, extent) __builtin_expect(HAL_IS_BELOW(index, extent), 1)
+#else
+#define HAL_IS_INSIDE(index, extent) HAL_IS_BELOW(index, extent)
+#endif
+
 // C has no empty arrays.
 #define HAL_AT_LEAST_ONE(count) ((count) ? (count) : 1)
 

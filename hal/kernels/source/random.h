@@ -31,8 +31,10 @@ HAL_FUNCTION float hal_random_log(float x) {
   const hal_int32 n = (m.bits - 0x3f3504f3) >> 23;  // So that m is within sqrt(2) of 1.
   m.bits -= n * 0x800000;
   const float f = m.number - 1;
-  const float high = -0.16609126f + f * (0.14180079f + f * (-0.13240843f + f * (0.1291417f - f * 0.07638592f)));
-  const float low = -0.49999988f + f * (0.33333325f + f * (-0.25001585f + f * (0.20002072f + f * high)));
+  const float high =
+      -0.16609126f + f * (0.14180079f + f * (-0.13240843f + f * (0.1291417f - f * 0.07638592f)));
+  const float low =
+      -0.49999988f + f * (0.33333325f + f * (-0.25001585f + f * (0.20002072f + f * high)));
   return (float)n * 0.6931472f + (f + f * f * low);
 }
 
@@ -49,6 +51,7 @@ HAL_FUNCTION float random_normal(hal_uint64 seed, hal_uint64 counter, hal_uint64
   const hal_uint64 pair = (hal_uint64)1 << 63 | k << 1;
   const float u = ((float)(hal_int32)(random_bits(seed, counter, pair) >> 1) + 0.5f) * 0x1p-31f;
   const float t = random_uniform(seed, counter, pair + 1) + (0x1p-25f - 0.5f), s = t * t;
-  const float sine = 3.1415927f + s * (-5.167711f + s * (2.5500865f + s * (-0.5983427f + s * 0.07775376f)));
+  const float sine =
+      3.1415927f + s * (-5.167711f + s * (2.5500865f + s * (-0.5983427f + s * 0.07775376f)));
   return hal_random_sqrt(-2 * hal_random_log(u)) * t * sine;
 }

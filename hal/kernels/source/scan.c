@@ -1,6 +1,6 @@
 // A scan with the user's own functions, which keeps the order of its operands. A task walks one
-// part of a line. If lines have several parts, one launch first finds each part's total, and another
-// turns those into what precedes each part.
+// part of a line. If lines have several parts, one launch first finds each part's total, and
+// another turns those into what precedes each part.
 
 enum { TOTALS, CARRIES, RESULTS };
 

@@ -9,8 +9,8 @@
 #define HAL_SHARED HAL_LOCAL
 #define HAL_SYNCHRONIZE() HAL_BARRIER()
 #define HAL_EACH(k, count) for (hal_index k = hal_item; k < (count); k += HAL_GROUP_SIZE)
-#define HAL_EACH_PAIR(i, rows, j, columns)                                              \
-  for (hal_index hal_k = hal_item, hal_n = max(columns, 0), i, j;                       \
+#define HAL_EACH_PAIR(i, rows, j, columns)                                     \
+  for (hal_index hal_k = hal_item, hal_n = max(columns, 0), i, j;              \
        hal_k < (rows) * hal_n && (i = hal_k / hal_n, j = hal_k % hal_n, true); \
        hal_k += HAL_GROUP_SIZE)
 #else
@@ -20,7 +20,8 @@
   for (hal_index i = 0; i < (rows); ++i) HAL_EACH(j, columns)
 #if defined(HAL_SERIAL)
 #define HAL_EACH_TASK(task) \
-  HAL_FOR(0, hal_once) for (hal_index task = 0; HAL_NEXT_PHASE, task < HAL_NAMED(task__count); ++task)
+  HAL_FOR(0, hal_once)      \
+  for (hal_index task = 0; HAL_NEXT_PHASE, task < HAL_NAMED(task__count); ++task)
 #define HAL_SYNCHRONIZE() HAL_NEXT_PHASE
 #define HAL_EACH(k, count) for (hal_index k = 0; HAL_NEXT_ACTOR, k < (count); ++k)
 #else
@@ -45,7 +46,8 @@
 #define HAL_HAS_AXIS(axes, axis) ((axes) >> (axis) & 1)
 
 // Sets the coordinates along some axes, given as bits, to those of their `number`-th point.
-HAL_FUNCTION void hal_locate(hal_index* at, const hal_index* shape, hal_uint64 axes, hal_index number) {
+HAL_FUNCTION void hal_locate(hal_index* at, const hal_index* shape, hal_uint64 axes,
+                             hal_index number) {
   HAL_UNROLL for (int axis = HAL_RANK - 1; axis >= 0; --axis) {
     if (!HAL_HAS_AXIS(axes, axis)) continue;
     const bool is_first = !(axes & (((hal_uint64)1 << axis) - 1));

@@ -33,7 +33,8 @@ static int64_t points_of(const hal_task* task, const char* table) {
 }
 
 // The slowest axes are cut first, which keeps inner loops long.
-static partition partition_of(const hal_task* task, const char* table, int64_t points, int threads) {
+static partition partition_of(const hal_task* task, const char* table, int64_t points,
+                              int threads) {
   const range* window = (const range*)(table + task->window);
   const int64_t rank = (task->window_end - task->window) / sizeof(range);
   int64_t count = 1;
@@ -41,8 +42,7 @@ static partition partition_of(const hal_task* task, const char* table, int64_t p
   const int64_t usual = threads * PARTS_PER_THREAD;
   const int64_t wanted = threads > 1 && usual > fewest ? usual : fewest;
   for (int axis = 0; axis < rank; ++axis) count *= pieces_of(window[axis], count, wanted);
-  return (partition){task,   window, table,       rank,
-                     wanted, count,  fewest > usual ? usual : count};
+  return (partition){task, window, table, rank, wanted, count, fewest > usual ? usual : count};
 }
 
 static void run_part(const partition* whole, int64_t number) {

@@ -127,7 +127,8 @@ int64_t hal_run(hal_recording* recording, const char* table, int64_t from) {
     if (now > deadline) return number << PART_BITS | first;
     hal_task* task = recording->tasks + number;
     const int64_t points = points_of(task, table), before = now;
-    const bool is_quick = !first && points <= __atomic_load_n(&task->quick_points, __ATOMIC_RELAXED);
+    const bool is_quick =
+        !first && points <= __atomic_load_n(&task->quick_points, __ATOMIC_RELAXED);
     const int threads = is_quick ? 1 : recording->threads;
     const partition parts = partition_of(task, table, points, threads);
     const int64_t taken = least(parts.together, parts.count - first);

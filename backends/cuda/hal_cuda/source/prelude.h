@@ -36,8 +36,10 @@ typedef unsigned long long hal_uint64;
 #define HAL_BARRIER() __syncthreads()
 
 #define HAL_LOCAL_POINTER
-#define HAL_SWAP32(word, expected, desired) atomicCAS(word, (hal_uint32)(expected), (hal_uint32)(desired))
-#define HAL_SWAP64(word, expected, desired) atomicCAS(word, (hal_uint64)(expected), (hal_uint64)(desired))
+#define HAL_SWAP32(word, expected, desired) \
+  atomicCAS(word, (hal_uint32)(expected), (hal_uint32)(desired))
+#define HAL_SWAP64(word, expected, desired) \
+  atomicCAS(word, (hal_uint64)(expected), (hal_uint64)(desired))
 #define HAL_FETCH_ADD32(word, value) atomicAdd(word, value)
 #define HAL_FETCH_ADD64(word, value) atomicAdd(word, value)
 #if __CUDA_ARCH__ >= 600  // Older cards lack it for doubles.

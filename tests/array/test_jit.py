@@ -1,0 +1,170 @@
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import hal
+from hal import array as xp
+
+SWISH = hal.portable_kernel("swish", "out = x / (1 + exp(-beta * x));", inputs="x", scalars="beta")
+
+
+@pytest.fixture
+def launches(device, monkeypatch):
+    """How many each call that is prepared has."""
+    counts, record = [], device.record_template
+    monkeypatch.setattr(device, "record_template", lambda x: counts.append(len(x)) or record(x))
+    return counts
+
+
+def test_one_trace_serves_new_sizes_and_floats_in_one_launch(device, launches, random):
+    if device.prelude is None:
+        pytest.skip("it cannot compile")
+    traces = []
+
+    @hal.jit
+    def norms(x, beta):
+        traces.append(x)
+        SWISH(x=x - beta / 2, out=(y := xp.empty_like(x)), beta=beta)
+        return xp.sqrt((y * y).sum(axis=1))
+
+    for shape, beta in [((3, 40), 1.0), ((3, 40), -0.5), ((5, 33), 2.0), ((4, 47), 1.0)]:
+        x = random.standard_normal(shape, np.float32)
+        y = (x - beta / 2) / (1 + np.exp(-beta * (x - beta / 2)))
+        np.testing.assert_allclose(norms(device.tensor(x), beta), np.linalg.norm(y, axis=1), 1e-5)
+    assert (len(traces), launches) == (1, [1, 1, 1])
+
+
+def test_python_may_branch_on_sizes_floats_and_other_arguments(device):
+    @hal.jit
+    def scaled(x, gain, *, mode):
+        if gain < 0 or len(x) > 2:
+            return x * math.copysign(10, gain), len(x)
+        return x * (gain if mode == "plain" else round(gain)), gain
+
+    for size, gain, mode, factor, second in [
+        (2, 1.5, "plain", 1.5, 1.5),
+        (2, -1.5, "plain", -10, 2),
+        (3, 0.0, "plain", 10, 3),
+        (3, -0.0, "plain", -10, 3),
+        (2, 2.5, "plain", 2.5, 2.5),
+        (2, 2.5, "round", 2, 2.5),
+    ]:
+        y, other = scaled(xp.ones(size, device=device), gain, mode=mode)
+        assert (y.numpy().tolist(), other) == ([factor] * size, second)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [lambda x: 1 if x.sum() > 0 else 0, lambda x: float(x[0]), np.asarray, lambda x: x.numpy()],
+)
+def test_looking_at_values_is_refused(look):
+    x = xp.ones(3, device="reference")
+    for function in (look, lambda _: look(x)):
+        with pytest.raises(hal.StateError, match=r"values are unknown while hal\.jit traces"):
+            hal.jit(function)(x)
+    assert float(x.sum()) == 3
+
+
+def test_tensor_that_escapes_says_so():
+    escaped = []
+    hal.jit(escaped.append)(xp.ones(3, device="reference"))
+    with pytest.raises(hal.StateError, match="escaped"):
+        escaped[0] + 1
+
+
+def test_containers_go_in_and_come_out(device):
+    class Pair(NamedTuple):
+        low: hal.Tensor
+        high: hal.Tensor
+
+    swap = hal.jit(lambda state: {"pair": Pair(state["pair"].high, -state["pair"].low), "n": [1]})
+    state = {"pair": Pair(xp.ones(2, device=device), xp.zeros(2, device=device))}
+    for expected in ([0, -1], [-1, 0], [0, 1]):
+        state = swap({"pair": state["pair"]})
+        assert ([float(x[0]) for x in state["pair"]], state["n"]) == (expected, [1])
+
+
+def test_each_call_has_results_of_its_own_and_sees_captured_tensors_as_they_are(device):
+    total, weights = xp.zeros(2, device=device), device.tensor(np.eye(2, dtype="f") * 2).freeze()
+
+    @hal.jit
+    def accumulate(x):
+        total[...] += hal.ops.matmul(x, weights)
+        out = device.empty(2)
+        out[...] = total + device.tensor(np.float32([0, 10]))
+        return out
+
+    results = [accumulate(xp.ones(2, device=device)) for _ in range(3)]
+    assert [y.numpy().tolist() for y in results] == [[2, 12], [4, 14], [6, 16]]
+    with pytest.raises(hal.ArgumentError, match="overlaps another of its tensors"):
+        accumulate(total)
+
+
+def test_scattering_and_native_kernels_update_in_order(compiling_device):
+    count = hal.portable_kernel("count", "atomic_add(out(bin), 1);", inputs="bin")
+    backend = compiling_device.info.backend
+    first = "if (HAL_ITEM_ID == 0)" if compiling_device.work_groups else "HAL_FOR(0, i) if (i == 0)"
+    negate = hal.native_kernel("negate", {backend: f"{first} args.out.data[0] *= -1;"})
+
+    @hal.jit
+    def tally(bins, counts):
+        before = counts * 10
+        count(bin=bins, out=counts)
+        negate(out=counts)
+        return before + counts
+
+    bins, counts = compiling_device.tensor([0, 1, 1]), compiling_device.tensor(np.int32([1, 2]))
+    assert tally(bins, counts).numpy().tolist() == [8, 24]
+    assert counts.numpy().tolist() == [-2, 4]
+
+
+VIEWS = (
+    ["", "[::-1]", ".T", "[:, ::-1]"],
+    ["[1:]", "[:-1]", "[::-1][1:]", ".T[1:]"],
+    ["[0]", "[-1]", "[:, 1]"],
+)
+
+
+def random_program(random):
+    """Statements that write to views of arguments and temporaries, between reads of them."""
+    names, lines = ["a", "b"], []
+    for number in range(random.integers(2, 8)):
+        views = VIEWS[kind := random.integers(3)]
+        target, x, y = (f"{random.choice(names)}{random.choice(views)}" for _ in range(3))
+        value = random.choice(
+            [x, f"{x} - {y}", f"{x} * 3", f"{x} + {y}.sum(-1, keepdims=True)", "5"]
+        )
+        if kind == 0 and value != "5" and random.random() < 0.7:
+            lines.append(f"t{number} = {value}")
+            names.append(f"t{number}")
+        else:  # NumPy's own result is undefined for some overlaps, unless the value is a copy.
+            lines.append(f"{target}[...] {random.choice(['=', '+=', '-='])} own({value})")
+    results = ", ".join(f"{random.choice(names)} + {random.choice(names)}" for _ in range(2))
+    return "def program(a, b):\n    " + "\n    ".join([*lines, f"return {results}, {names[-1]}"])
+
+
+def compare_random_programs(device, seeds):
+    for seed in seeds:
+        random, ours, theirs = np.random.default_rng(seed), {"own": lambda x: x}, {"own": np.copy}
+        exec(text := random_program(random), ours)
+        exec(text, theirs)
+        jitted, is_aliased = hal.jit(ours["program"]), seed % 3 == 0
+        for size in (3, 5, 2):
+            memory = random.integers(-9, 9, (2, size, size))
+            tensor = device.tensor(memory)
+            views = [[x[1], x[1].T if is_aliased else x[0]] for x in (tensor, memory)]
+            results = [*jitted(*views[0]), tensor], [*theirs["program"](*views[1]), memory]
+            for result, expected in zip(*results, strict=True):
+                np.testing.assert_array_equal(result, expected, text)
+
+
+def test_random_programs_that_write_in_place_agree_with_numpy():
+    compare_random_programs(hal.device("reference"), range(100))
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)])
+def test_random_programs_agree_when_compiled(compiling_device, seeds):
+    compare_random_programs(compiling_device, seeds)
