@@ -84,3 +84,31 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
         "NumPy": lambda: np.sqrt(x * x + y * y).sum(),
     }
     yield Contest("sqrt(x * x + y * y).sum() of 2^24", contestants, 1e-5)
+    yield from _tiny_calls(device)
+
+
+def _tiny_calls(device: hal.Device) -> Iterator[Contest]:
+    """A thousand of each, so that the milliseconds are one call's microseconds."""
+    axpy = hal.portable_kernel("axpy", "out = a * x + y;", inputs=("x", "y"), scalars="a")
+    ones, factors = np.ones(16, np.float32), np.linspace(0, 0.5, 1000).tolist()
+    their_axpy, our_ones = numba_kernels.compiled("axpy")[0], device.tensor(ones)
+
+    def swapping(call: Callable[..., None], x: Any, out: Any, y: Any) -> Any:
+        for a in factors:
+            call(out=out, x=x, y=y, a=a)
+            x, out = out, x
+        return x
+
+    def adding(x: Any, y: Any) -> Any:
+        for _ in factors:
+            total = x + y
+        return total
+
+    ours, theirs = [*(our_ones.copy() for _ in range(2)), our_ones], [*np.ones((2, 16), "f"), ones]
+    contestants = {
+        OURS: lambda: finished(swapping(axpy, *ours)),
+        "Numba": lambda: swapping(their_axpy, *theirs),
+    }
+    yield Contest("1000 tiny calls, with new scalars and swapped buffers", contestants, 1e-5)
+    contestants = {OURS: lambda: finished(adding(*ours[1:])), "NumPy": lambda: adding(*theirs[1:])}
+    yield Contest("1000 times x + y of 16", contestants, 1e-5)

@@ -130,3 +130,8 @@ def estimate_pi(samples):
         x, y = np.random.random(), np.random.random()  # noqa: NPY002
         hits += x * x + y * y < 1
     return 4 * hits / samples
+
+
+def axpy(out, x, y, a):
+    for i in prange(x.size):
+        out[i] = a * x[i] + y[i]

@@ -93,7 +93,9 @@ def _register(
         shared = {one: device.from_dlpack(x.detach()) for one, x in tensors.items()}
         kernel(window and window(**given), **shared, **{x: given[x] for x in signature.scalars})
         for one in outputs if device.info.is_gpu else ():
-            torch.from_dlpack(shared[one])  # Which makes PyTorch's stream wait for ours.
+            torch.utils.dlpack.from_dlpack(
+                shared[one]
+            )  # Which makes PyTorch's stream wait for ours.
         return results
 
     parameters = [*(f"Tensor {x}" for x in inputs), *(f"Scalar {x}" for x in signature.scalars)]
@@ -153,9 +155,8 @@ def _like(x: torch.Tensor, kernel: UserKernel, given: Mapping[str, Any]) -> torc
     is_elementwise = isinstance(kernel, PortableKernel) and kernel.body.index is None
     if not is_elementwise or kernel.scattered:
         return x.new_empty(x.shape)
-    return x.new_empty(
-        torch.broadcast_shapes(*(given[name].shape for name in kernel.signature.inputs))
-    )
+    inputs = [given[name] for name in kernel.signature.inputs]
+    return x.new_empty(torch.broadcast_tensors(*inputs)[0].shape)  # type: ignore[no-untyped-call]
 
 
 def _device_of(name: str, x: torch.Tensor) -> Device:

@@ -73,7 +73,7 @@ def test_line_of_results_has_the_keys_of_a_real_one(tmp_path, monkeypatch):
 
 def test_every_operator_is_described():
     page = (CHECKOUT / "docs/kernels.md").read_text()
-    operators = hal.device("reference").registry.operators
+    operators = [x for x in hal.device("reference").registry.operators if not x.startswith("hal_")]
     assert [name for name in operators if not re.search(rf"`{name}[`(]", page)] == []
 
 

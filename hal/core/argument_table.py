@@ -2,7 +2,7 @@
 
 import operator
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,7 +85,7 @@ class ArgumentTable:
         parts = (f"{len(run)}s{code}" for run, code in zip(self._runs, [*codes, ""], strict=True))
         return struct.Struct(f"={''.join(parts)}{len(self._positions)}Q")
 
-    def _direct_packing(self) -> tuple[Any, Any] | None:
+    def _direct_packing(self) -> tuple[Callable[..., bytes], Callable[[list[Any]], Any]] | None:
         """`struct` converts the numbers itself, if kernels get them as the call does."""
         codes, order = [], [0]
         for count, word in enumerate(self._open, start=1):

@@ -27,7 +27,7 @@ _CALLS_KEPT = 1024
 
 
 def describe_call(
-    key: list[Hashable], arguments: Iterable[Any], numeric: Container[type] = ()
+    key: list[Any], arguments: Iterable[Any], numeric: Container[type] = ()
 ) -> tuple[Hashable, list[Allocation], list[Any]]:
     """A key that goes on from `key`, the distinct buffers, and the values of `numeric` types."""
     allocations: list[Allocation] = []

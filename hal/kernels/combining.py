@@ -32,7 +32,11 @@ def reduction(source: UserSource, axes: Sequence[int], scratch: Scratch) -> Kern
     steps = math.prod(counts[axis] for axis in axes)
     results = math.prod(n for axis, n in enumerate(counts) if axis not in axes)
     parts = computed(_count_parts, steps) if steps > _STEPS_OF_A_PART else 1
-    scalars = {"counts__": counts, "step__count": steps, "part__length": ceil_div(steps, parts)}
+    scalars: dict[str, Scalar] = {
+        "counts__": counts,
+        "step__count": steps,
+        "part__length": ceil_div(steps, parts),
+    }
     stages, partials = [results * parts], 1
     if parts > 1:
         stages.append(results)
@@ -109,7 +113,7 @@ class _Program:
         elif value in (np.inf, -np.inf) and dtype.kind != "b":
             value = np.iinfo(dtype).max if value == np.inf else np.iinfo(dtype).min
         with np.errstate(all="ignore"):
-            typed: np.generic = np.array(value).astype(dtype)[()]
+            typed: np.generic = np.array(value).astype(dtype).flat[0]
         if dtype.kind != "f" and typed != value:
             raise ArgumentError(f"the identity of {name} is {value}, which {dtype} cannot hold")
         return typed

@@ -77,5 +77,5 @@ class Function(Elementwise):
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("atan2", cls(function="atan2"), [CASE_SHAPE, (3, 1)], dtypes=["float32"])
-        shifts = [CASE_SHAPE, Uniform(CASE_SHAPE, -2, 40)]
+        shifts = (CASE_SHAPE, Uniform(CASE_SHAPE, -2, 40))
         yield Case("shifts of any length", cls(function="right_shift"), shifts, dtypes=["int32"])

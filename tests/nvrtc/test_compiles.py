@@ -85,9 +85,8 @@ def test_fused_plan_compiles(compiler):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_example_compiles(compiler, name):
-    before = compiler.program_count
-    PROGRAMS[name](compiler)
-    assert compiler.program_count > before
+    PROGRAMS[name](device := CompilingDevice(compiler.info, compiler.registry))
+    assert device.program_count
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint64", "float32", "float64"])

@@ -18,7 +18,7 @@ PROGRAMS = {}
 
 @functools.cache
 def example(name):
-    return SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / f"examples/{name}.py"))
+    return SimpleNamespace(**runpy.run_path(f"{Path(__file__).parents[2]}/examples/{name}.py"))
 
 
 def program(function):
