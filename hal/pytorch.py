@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import keyword
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -47,6 +48,8 @@ def torch_operator(
             f'an operator is named with its namespace, as "mine::swish", not {name!r}'
         )
     signature = kernel.signature
+    for word in filter(keyword.iskeyword, (*signature.inputs, *signature.scalars)):
+        raise ArgumentError(f"PyTorch cannot call an argument {word!r}; rename it")
 
     def like_first(**given: Any) -> tuple[torch.Tensor, ...]:
         first = given[signature.inputs[0]]
@@ -93,9 +96,7 @@ def _register(
         shared = {one: device.from_dlpack(x.detach()) for one, x in tensors.items()}
         kernel(window and window(**given), **shared, **{x: given[x] for x in signature.scalars})
         for one in outputs if device.info.is_gpu else ():
-            torch.utils.dlpack.from_dlpack(
-                shared[one]
-            )  # Which makes PyTorch's stream wait for ours.
+            torch.utils.dlpack.from_dlpack(shared[one])  # PyTorch's stream now waits for ours.
         return results
 
     parameters = [*(f"Tensor {x}" for x in inputs), *(f"Scalar {x}" for x in signature.scalars)]
@@ -156,7 +157,7 @@ def _like(x: torch.Tensor, kernel: UserKernel, given: Mapping[str, Any]) -> torc
     if not is_elementwise or kernel.scattered:
         return x.new_empty(x.shape)
     inputs = [given[name] for name in kernel.signature.inputs]
-    return x.new_empty(torch.broadcast_tensors(*inputs)[0].shape)  # type: ignore[no-untyped-call]
+    return x.new_empty(torch.broadcast_tensors(x, *inputs)[0].shape)  # type: ignore[no-untyped-call]
 
 
 def _device_of(name: str, x: torch.Tensor) -> Device:

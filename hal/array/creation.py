@@ -12,7 +12,7 @@ from hal.core.device import Device
 from hal.core.dtypes import as_array, as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
-from hal.core.numbers import has_no_dtype
+from hal.core.numbers import as_numbers, has_no_dtype
 from hal.core.scalar import kind_of
 from hal.core.tensor import Tensor
 from hal.core.trace import current_trace
@@ -28,9 +28,11 @@ def asarray(obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None) -> 
     if isinstance(obj, Tensor):
         moved = obj if device is None else obj.to(_opened(device))
         return astype(moved, moved.dtype if dtype is None else dtype, copy=False)
-    array = as_array(obj)
-    if dtype is None and has_no_dtype(obj) and array.dtype.kind == "f":
+    array, is_plain = as_array(obj), has_no_dtype(obj) or kind_of(obj) is float
+    if is_plain and dtype is None and array.dtype.kind == "f":
         dtype = np.float32
+    elif is_plain and dtype is not None and as_dtype(dtype).kind in "iu":
+        array = as_numbers(obj, as_dtype(dtype), "the values")
     return _opened(device).tensor(array if dtype is None else array.astype(as_dtype(dtype)))
 
 
@@ -110,7 +112,8 @@ def _from_host(array: np.ndarray, dtype: _DType, device: DeviceSpec) -> Tensor:
 
 
 def _filled(x: Tensor, value: float) -> Tensor:
-    x[...] = value
+    is_exact = type(value) in (int, float) and x.dtype.kind != "f"
+    x[...] = as_numbers(value, x.dtype, "fill values")[()] if is_exact else value
     return x
 
 

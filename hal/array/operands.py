@@ -9,7 +9,7 @@ from hal.core.dtypes import DType, as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.expression import Expression
 from hal.core.operator import Operator
-from hal.core.scalar import as_number, example_of, is_number
+from hal.core.scalar import example_of, is_number, rounded
 from hal.core.tensor import Tensor
 from hal.core.trace import Recorder, current_trace
 from hal.ops.elementwise import Cast
@@ -41,7 +41,7 @@ def trace() -> Recorder:
 
 def converted(x: Any, dtype: DType) -> Any:
     if is_number(x):
-        return as_number(x, computed_as(dtype).type)
+        return rounded(x, dtype.type, computed_as(dtype).type)
     return x if checked(x).dtype == dtype else trace().apply(Cast(to=dtype), x)
 
 

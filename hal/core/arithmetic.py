@@ -61,8 +61,8 @@ def _equality(name: str, if_same: bool) -> Callable[[Any, Any], Any]:
     """`x in tensors` and `tensors.index(x)` go by identity, so they ask this for a truth value."""
 
     def compare(self: Any, other: Any) -> Any:
-        if not isinstance(other, Arithmetic):
-            return FUNCTIONS[name](self, other) if is_number(other) else NotImplemented
+        if not (isinstance(other, Arithmetic) or is_number(other)):
+            return NotImplemented
         truth = (self is other) == if_same
         try:
             result = FUNCTIONS[name](self, other)
@@ -87,6 +87,9 @@ class _Incomparable:
         return self._truth
 
     def __getattr__(self, name: str) -> NoReturn:
+        raise self._error
+
+    def __invert__(self) -> NoReturn:
         raise self._error
 
     def __repr__(self) -> str:

@@ -254,6 +254,8 @@ class Extent(Expression):
     __rmod__ = _method(operator.mod, _remainder, swaps=True)
     __truediv__, __rtruediv__ = _method(operator.truediv), _method(operator.truediv, swaps=True)
     __pow__, __rpow__ = _method(operator.pow), _method(operator.pow, swaps=True)
+    __lshift__, __rshift__ = _method(operator.lshift), _method(operator.rshift)
+    __and__, __divmod__ = _method(operator.and_), _method(divmod, lambda a, b: (a // b, a % b))
     __lt__, __gt__ = _method(operator.lt, _less), _method(operator.lt, _less, swaps=True)
     __ge__ = _method(operator.ge, lambda a, b: not _less(a, b))
     __le__ = _method(operator.ge, lambda a, b: not _less(a, b), swaps=True)

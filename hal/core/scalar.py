@@ -72,8 +72,13 @@ class Number(Expression):
     def __int__(self) -> int:
         return int(_exactly(self))
 
+    __trunc__ = __int__
+
     def __index__(self) -> int:
         return operator.index(_exactly(self))
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(_exactly(self), digits)
@@ -100,6 +105,12 @@ def as_number(value: Any, kind: type | None = None) -> Number:
         return _number(value.source if isinstance(value, Number) else value, kind)
     # By its bytes, since 0.0 equals -0.0 and NaN nothing.
     return _number(formula(pickle.loads, pickle.dumps(value)), kind)
+
+
+def rounded(value: Any, kind: type, wider: type) -> Number:
+    """A number that has been a `kind` on its way to `wider`."""
+    narrow = as_number(value, kind)
+    return narrow if kind is wider else _number(narrow, wider)
 
 
 def kind_of(value: object) -> type:

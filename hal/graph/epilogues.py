@@ -10,6 +10,7 @@ from hal.core.layout import Layout
 from hal.core.symbol import Symbol
 from hal.graph.fused_steps import fusion_of, live_outputs, origins, rewrites
 from hal.graph.graph import Fused, Graph, Step
+from hal.graph.in_place import Updating
 from hal.graph.precision import grows_fast
 from hal.graph.regions import Member, Region
 from hal.ops.reduction import Reduction
@@ -54,6 +55,7 @@ def _extended(
     operands = [x for one in members for x in one.inputs if x.storage not in written]
     if (
         len(producer.outputs) > 1
+        or isinstance(producer.operator, Updating)
         or result.dtype.kind != "f"
         or any(x.dtype != result.dtype for x in (*operands, output))
         or any(x.layout != read.layout for x in operands if x.storage is read.storage)

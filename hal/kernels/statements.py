@@ -45,14 +45,13 @@ class Statements:
         for span in spans:
             if len(code.arguments(span.start)) not in (2, 4):
                 self.refuse(span.start, "each takes one or two pairs of a variable and a count")
+            inner = [k for k in span if code[k] in ("for", "while", "do", "switch")]
             for k in span[1:]:
                 if code[k] in ("each", "barrier") and code[k + 1] == "(":
                     self.refuse(k, f"{code[k]}() cannot stand inside each()")
-                if _is_assigned(code, k) and not _is_declared(code, code[k], span):
+                if _is_assigned(code, k) and code[k] not in code.declared(range(span.start, k + 1)):
                     self.refuse(k, f"{code[k]} is declared outside each(); use a shared array")
-                if code[k] == "break" and not {"for", "while", "do", "switch"} & {
-                    *code.words[span.start : k]
-                }:
+                if code[k] == "break" and not any(x < k < code.statement_end(x) for x in inner):
                     self.refuse(k, "the iterations of each() have no order; use continue")
         for one in self.accesses:
             if one.kind != "read" and not any(one.position in span for span in spans):
@@ -93,6 +92,8 @@ class Statements:
 
     def _access(self, k: int) -> Access:
         code, kind = self.code, "read"
+        if code[k - 1] == "&" and code[k - 3] in ATOMICS:
+            self.refuse(k, f"{code[k - 3]} takes the element itself; leave out the &")
         if code[k - 1] == "(" and code[k - 2] in ATOMICS:
             kind = code[k - 2]
             if len(code.arguments(k - 2)) != ATOMICS[kind]:
@@ -143,15 +144,6 @@ def _is_assigned(code: Code, k: int) -> bool:
     return is_name and is_changed and code[k - 1] not in (".", "->", "*")
 
 
-def _is_declared(code: Code, name: str, span: range) -> bool:
-    def declares(k: int) -> bool:
-        if code[k - 1] in (",", "*"):
-            return code[k + 1] in ("=", ";", "[", ",")
-        return code[k - 1].isidentifier() and code[k - 1] not in ("else", "do")
-
-    return any(code[k] == name and declares(k) for k in span)
-
-
 @functools.lru_cache(maxsize=256)
 def helper_functions(text: str) -> tuple[str, tuple[str, ...]]:
     """The definitions as inline functions that can read the inputs, and their names.
@@ -161,6 +153,14 @@ def helper_functions(text: str) -> tuple[str, tuple[str, ...]]:
     code, macros = Code(text), dict[str, str]()
     edits = Edits(code)
     for start, k in code.functions():
+        end = code.after(code.after(k + 1))
+        if early := [
+            x for x in code.calls({code[k]}) if x != k and x < end and x not in code.directives
+        ]:
+            raise ArgumentError(
+                f"line {code.line(early[0])} of the helpers: {code[k]} can be used only below its "
+                f"definition, so it has no prototype and no recursion"
+            )
         parameters = [one for one in code.arguments(k) if one != ("void",)]
         for position in range(start, k if parameters else code.after(k + 1)):
             if code[position] in ("static", "inline") or (

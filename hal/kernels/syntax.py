@@ -62,9 +62,25 @@ class Code:
         return next(others, end) if k in self.directives else end
 
     def statement_end(self, k: int) -> int:
-        end = self.after(self.find(k, {";", "{"}))
-        is_open = self[end] == "else" or (self[k] == "do" and self[end] == "while")
-        return self.statement_end(end) if is_open else end
+        if k in self.directives:
+            return self.statement_end(k + 1)
+        if self[k] in ("if", "for", "while", "switch"):
+            end = self.statement_end(self.after(k + 1))
+            return self.statement_end(end + 1) if (self[k], self[end]) == ("if", "else") else end
+        last = self.statement_end(k + 1) if self[k] == "do" else k
+        return self.after(self.find(last, {";", "{"}))
+
+    def declared(self, span: range) -> Iterator[str]:
+        """The variables of the declarations that start in it."""
+        for k in span:
+            is_block = self[k - 1] == "{" and self[k - 2] != "="
+            is_first = is_block or self[k - 1] in (";", "}") or self[k - 2] == "for"
+            is_type = self[k].isidentifier() and self[k] not in ("else", "do")
+            if is_first and is_type and (self[k + 1].isidentifier() or self[k + 1] == "*"):
+                end = k - 1
+                while end < k or self[end] == ",":
+                    yield self[self.find(end + 1, {"=", "[", ",", ";"}) - 1]
+                    end = self.find(end + 1, {",", ";"})
 
     def functions(self) -> Iterator[tuple[int, int]]:
         """For each definition, where it starts and where its name is."""

@@ -1,5 +1,6 @@
 """One trace of a function as an executable, and that bound to a call's sizes."""
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -162,6 +163,11 @@ class Compiled:
 
 
 def _result(trace: Trace, leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor | Expression | numbers.Number | np.generic | str | None):
+        raise ArgumentError(
+            f"{trace.name} returns a {type(leaf).__name__}; under hal.jit it may return tensors, "
+            f"numbers and strings, also in tuples, lists and dicts"
+        )
     if not isinstance(leaf, Tensor):
         return specialized(leaf) if isinstance(leaf, Number) else leaf
     x = trace.traced(leaf)

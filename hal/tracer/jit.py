@@ -86,7 +86,8 @@ class _Traces:
         )
         structure = flatten((positional, {} if self._has_options else keywords), leaves)
         head = (structure, *options.items())
-        if any(map(self._hides_operands, (*positional, *([] if options else keywords.values())))):
+        operands = (*positional, *([] if options else keywords.values()))
+        if any(flatten(x, []) for x in operands):
             key, buffers, numbers = describe_call([head], leaves, self._numeric)
             repeat, assemble = (
                 self.calls.get(key, (None, None)) if _is_hashable(key) else (None, None)
@@ -106,13 +107,6 @@ class _Traces:
         else:
             results = compiled.run(signature, sizes)
         return assemble(results) if assemble else results[0]
-
-    def _hides_operands(self, argument: Any) -> bool:
-        leaves: list[Any] = []
-        if flatten(argument, leaves) is None:
-            return False
-        is_static = not any(isinstance(x, Tensor) or type(x) in self._numeric for x in leaves)
-        return not (is_static and _is_hashable(argument))
 
     def _traced(
         self, structure: Structure, options: Mapping[str, Any], signature: Signature, sizes: Sizes

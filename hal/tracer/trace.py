@@ -1,5 +1,6 @@
 """Recording what a function does to its tensors, as the steps of a graph."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,6 +117,9 @@ class Trace:
         given = {k: self.traced(x) if isinstance(x, Tensor) else x for k, x in arguments.items()}
         binding = kernel.bind(window, given)
         outputs = {name: self._writable(y) for name, y in binding.outputs.items()}
+        for (name, y), (other, z) in itertools.combinations(outputs.items(), 2):
+            if y.size and y.memory is z.memory and y.layout == z.layout:
+                raise ArgumentError(f"the output {name} overlaps {other}; give it its own tensor")
         if operator := as_elementwise(kernel, binding):
             (out,) = outputs.values()
             self.apply(

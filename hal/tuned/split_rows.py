@@ -122,9 +122,8 @@ def _summing(operator: Operator) -> Operator:
 def _finishing(reduction: Term, total: int, length: int, dtype: DType) -> Term:
     if not isinstance(reduction.operator, ReduceMean):
         return Term(Copy(), (total,))
-    return Term(
-        WithScalars(operator=Div(), scalars=(None, as_number(length, dtype.type))), (total,)
-    )
+    count = dtype.type(length) if isinstance(length, int) else as_number(length, dtype.type)
+    return Term(WithScalars(operator=Div(), scalars=(None, count)), (total,))
 
 
 def _stage(

@@ -206,3 +206,17 @@ def test_a_move_between_devices_is_one_transfer(device, monkeypatch):
         back = there.to(device).to(other)
     np.testing.assert_array_equal(back, x.T)
     np.testing.assert_array_equal(there.to(device)[::-2].to(other), x.T[::-2])
+
+
+def test_a_python_number_is_rounded_to_the_tensors_dtype(device):
+    x = xp.asarray([0.1], dtype=np.float16, device=device)
+    assert (x == 0.1).numpy().all()
+    assert not (x < 0.1).numpy().any()
+
+
+def test_new_tensors_hold_their_numbers_exactly_or_raise():
+    assert xp.full(1, 0, dtype=bool, device="reference").numpy().tolist() == [False]
+    assert (x := xp.full(2, 3.0, dtype="i4", device="reference")).numpy().tolist() == [3, 3]
+    assert x not in [3, None]
+    with pytest.raises(hal.DTypeError, match="cannot hold 300"):
+        xp.asarray([300], dtype=np.uint8, device="reference")

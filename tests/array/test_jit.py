@@ -1,4 +1,6 @@
 import math
+from collections import OrderedDict
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -168,3 +170,43 @@ def test_random_programs_that_write_in_place_agree_with_numpy():
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)])
 def test_random_programs_agree_when_compiled(compiling_device, seeds):
     compare_random_programs(compiling_device, seeds)
+
+
+def test_elementwise_work_follows_a_kernel_or_an_assignment(compiling_device):
+    reverse = hal.portable_kernel("reverse", "out = x(3 - i);", index="i", inputs="x")
+
+    @hal.jit
+    def both(x):
+        reverse(x=x, out=(y := xp.empty_like(x)))
+        z = x * 2
+        z[::-1] = x
+        return y + 1, z + 1
+
+    for result in both(xp.arange(4.0, device=compiling_device)):
+        assert result.numpy().tolist() == [4, 3, 2, 1]
+
+
+def test_equal_numbers_of_different_types_are_told_apart():
+    scaled = hal.jit(lambda x, by: x * by[0])
+    x = xp.asarray([True], device="reference")
+    assert [scaled(x, (one,)).dtype.kind for one in (1, True, 1.0, 1)] == [*"ibfi"]
+
+
+def test_numbers_behave_in_a_trace_as_outside():
+    def function(x, s):
+        return OrderedDict(a=xp.asarray(s, device=x.device), b=x[len(x) >> 1 :] * divmod(s, 2)[1])
+
+    x = xp.arange(4.0, device="reference")
+    for ours, theirs in zip(
+        hal.jit(function)(x, 3.5).values(), function(x, 3.5).values(), strict=True
+    ):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+
+
+def test_other_results_and_one_tensor_for_two_outputs_are_refused():
+    x = xp.ones(2, device="cpu")
+    with pytest.raises(hal.ArgumentError, match="returns a SimpleNamespace"):
+        hal.jit(lambda x: SimpleNamespace(y=x + 1))(x)
+    pair = hal.portable_kernel("pair", "a = 1; b = 2;", outputs=("a", "b"))
+    with pytest.raises(hal.ArgumentError, match="a overlaps b"):
+        hal.jit(lambda x: pair(a=x, b=x))(x)

@@ -32,6 +32,29 @@ def test_barriers_in_a_loop_and_tiles_beyond_the_edges(compiling_device, random)
     np.testing.assert_array_equal(out, a @ b)
 
 
+def test_branches_declarations_and_inner_loops(compiling_device):
+    body = """
+    if (i) each(k, 3) out(i, k) = 7;
+    else each(k, 3) {
+        int n = 0, steps[2] = {1, 2}, last;
+        for (;;) { if (n >= k) break; else n++; }
+        do last = steps[1]++; while (0);
+        out(i, k) = n + last;
+    }
+    """
+    out = compiling_device.empty((2, 3))
+    hal.group_kernel("branches", body, index="i")(2, out=out)
+    assert out.numpy().tolist() == [[2, 3, 4], [7, 7, 7]]
+
+
+@pytest.mark.parametrize(
+    "helpers", ["int f(int n) { return f(n); }", "int f(); int f() { return 1; }"]
+)
+def test_recursion_and_prototypes_are_refused(helpers):
+    with pytest.raises(hal.ArgumentError, match="no prototype and no recursion"):
+        hal.portable_kernel("bad", "out = 1;", helpers=helpers)(out=hal.device("cpu").empty(1))
+
+
 def test_shared_memory_beyond_the_devices_is_refused(compiling_device):
     large = hal.group_kernel(
         "large", "each(k, 1) out(k) = t(k);", index="i", shared={"t": (float, 20_000)}
@@ -48,6 +71,10 @@ def test_shared_memory_beyond_the_devices_is_refused(compiling_device):
             "line 2.*sum is declared outside",
         ),
         ("int n[1] = {0}; each(k, 4) if (k) out(k) = 0; else n[0]++;", "n is declared outside"),
+        ("real s = 1; each(k, 4) { s = t(k) * s; out(k) = s; }", "s is declared outside"),
+        ("real s; each(k, 4) { out(k) = 1, s = 2; }", "s is declared outside"),
+        ("each(k, 4) { while (0) {} break; out(k) = 1; }", "use continue"),
+        ("each(k, 4) atomic_add(&out(0), 1);", "leave out the &"),
         ("each(k, 4) t(k) = 1; out(0) = t(0);", "out can be written only inside each"),
         ("each(k, 4) { out(k) = 1; barrier(); }", r"barrier\(\) cannot stand inside"),
         ("each(k, 4) each(m, 4) out(k) = 1;", r"each\(\) cannot stand inside"),
