@@ -4,23 +4,21 @@ import numpy as np
 
 import hal
 
-BINS, CHUNK = 256, 8192
+BINS, CHUNK = 256, 32768
 
 count = hal.group_kernel(
     "histogram",
     f"""
     const hal_int64 first = group * {CHUNK}, length = min({CHUNK}, x_shape[0] - first);
-    each(k, length) {{  // Apart from the atomics, so that a processor vectorises it.
+    each(k, length) {{
         const real place = (x(first + k) - low) * scale;
-        bin(k) = place >= 0 && place < {BINS} ? place : {BINS};
+        if (place >= 0 && place < {BINS}) atomic_add(own((int)place), 1);
     }}
-    barrier();
-    each(k, length) atomic_add(own(bin(k)), 1);
     barrier();
     each(k, {BINS}) atomic_add(counts(k), own(k));
     """,
     index="group",
-    shared={"bin": (np.uint16, CHUNK), "own": (np.int32, BINS + 1)},
+    shared={"own": (np.int32, BINS)},
     inputs="x",
     outputs="counts",
     scalars=("low", "scale"),

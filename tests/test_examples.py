@@ -71,3 +71,9 @@ def test_operator_that_does_not_fit_is_refused(name, backward, message):
     gradient = hal.portable_kernel("g", f"grad_x = {backward};", inputs=backward, outputs="grad_x")
     with pytest.raises(hal.ArgumentError, match=message):
         hal.torch_operator(name, forward, backward=gradient)
+
+
+def test_argument_named_as_a_python_keyword_is_refused():
+    kernel = hal.portable_kernel("f", "out = x * lambda;", inputs="x", scalars="lambda")
+    with pytest.raises(hal.ArgumentError, match="'lambda'; rename it"):
+        hal.torch_operator("tests::keyword", kernel)

@@ -140,7 +140,7 @@ def _check(
     if unknown := dtypes.keys() - kernel.signature.outputs:
         raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
     if window is not None and isinstance(window, Window) != isinstance(kernel, NativeKernel):
-        raise ArgumentError("window is a hal.Window for a native kernel, and a shape for others")
+        raise ArgumentError("only a native kernel takes a hal.Window, and the others a shape")
 
 
 def _check_fraction(name: str, value: object) -> None:

@@ -31,6 +31,7 @@ _GCC_FLAGS = (
     # For ARM, GCC would otherwise load so far ahead that the micro-kernel's sums are spilled.
     "-fno-schedule-insns",
 )
+_GCC_X86 = ("-mtune-ctrl=^use_gather",)  # A gather is slower than its loads, one by one.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Compiler:
                 f"{command[0]} is not a C compiler like GCC. {C_COMPILER.remedy}"
             )
         if "__clang__" not in macros:
-            command += _GCC_FLAGS
+            command += _GCC_FLAGS + _GCC_X86 * ("__x86_64__" in macros)
         return cls(command, "\n".join(sorted(macros.splitlines())))
 
     def defines(self, macro: str) -> bool:
