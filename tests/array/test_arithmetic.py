@@ -159,7 +159,7 @@ def test_assignment_to_a_slice_touches_nothing_else(device):
     x[1 << 21 :] += 2.0
     after = device.memory_stats()
     assert x[4:7].numpy().tolist() == [0, 1, 0]
-    assert after.in_use + after.cached <= before.in_use
+    assert after.in_use + after.cached <= before.in_use + 256  # A constant takes a least block.
 
 
 @pytest.mark.parametrize(
