@@ -100,8 +100,9 @@ class Backend(base.Backend):
         graph = helper.make_graph([node], "node", declared, [unread])
         proto = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         opened = selection.device(cls._meant(device))
-        values = Executor(import_model(proto, opened.registry.onnx_rules), opened).values(feeds)
-        return base.namedtupledict("Outputs", names)(*map(values, names))
+        model = import_model(proto, opened.registry.onnx_rules)
+        values = Executor(model, opened).values(feeds, names)
+        return base.namedtupledict("Outputs", names)(*map(values.get, names))
 
     @classmethod
     def _meant(cls, device: selection.DeviceSpec) -> selection.DeviceSpec:

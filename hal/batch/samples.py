@@ -13,7 +13,7 @@ from hal.function.function import Function
 from hal.graph.constants import Constants
 from hal.importer.field import Field
 from hal.importer.model import Model
-from hal.importer.tracing import trace
+from hal.importer.tracing import UndecidedError
 from hal.plugin import selection
 
 DEFAULT_BATCH_SIZE = 8
@@ -40,17 +40,21 @@ def choose_batch_size(fields: Iterable[Field], wanted: int | None) -> int:
 def sample_outputs(
     model: Model, samples: Mapping[str, Shape], batch_size: int, others: Mapping[str, Array]
 ) -> dict[str, Layout]:
-    """Each output of one sample, found without running the model. `others` are not batched."""
+    """Each output of one sample, from shapes alone if it can be. `others` are not batched."""
     reference, layouts = selection.device("reference"), {}
-    executor, constants = Executor(model, reference), Constants(reference)
+    executor = Executor(model, reference)
     dtypes = {name: model.feedable[name].dtype for name in samples}
     # With two sizes, an axis that merely has the batch's extent is not taken for the batch.
     is_dynamic = batch_size > 1 and not _fixed_for(model.inputs, samples)
     for count in [batch_size, batch_size + 1] if is_dynamic else [batch_size]:
         blank = {name: np.zeros((count, *shape), dtypes[name]) for name, shape in samples.items()}
         feeds = model.checked_feeds({**others, **blank})
-        graph = trace(model, layouts_of(feeds), constants, None, executor.values(feeds))
-        for name, y in graph.outputs.items():
+        try:
+            results = executor.results(feeds)
+        except UndecidedError:
+            with executor.evaluation(feeds) as plan:
+                results = {name: y.layout for name, y in plan.outputs.items()}
+        for name, y in results.items():
             layouts[name] = Layout.dense(_per_sample(name, y.shape, count), y.dtype)
     return layouts
 

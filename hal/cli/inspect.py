@@ -2,20 +2,25 @@
 
 import argparse
 import math
+from collections.abc import Collection
 from typing import Any
 
 import onnx
 
 from hal.cli.inputs import Inputs, add_model_arguments
 from hal.cli.output import print_json, print_table
-from hal.cli.plan_listing import listing, print_listing
+from hal.cli.plan_listing import joined, listing, print_listing
 from hal.core.device import Device
 from hal.core.errors import HalError
-from hal.function.executor import Executor, layouts_of
-from hal.function.random_inputs import MissingInputError, completed
+from hal.function.executor import Executor, Feeds
+from hal.function.compiling import Compiled
+from hal.runtime.plan import Plan
+from hal.importer.unfolding import unfold
+from hal.importer.field import field_of
+from hal.function.random_inputs import MissingInputError, completed, making_up
 from hal.function.unsupported import unsupported
 from hal.importer.file import ModelFile
-from hal.importer.importing import field_of, import_model
+from hal.importer.importing import import_model
 from hal.plugin import selection
 from hal.terminal.text import plain
 
@@ -29,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     device, file = selection.device(arguments.device), ModelFile.read(arguments.model)
     proto, graph, weights = file.proto, file.proto.graph, list(file.tensors())
+    rules = device.registry.onnx_rules
     stored = {one.name for one in graph.initializer}
     facts = {
         "name": str(graph.name),
@@ -40,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "external_tensors": sum(map(onnx.external_data_helper.uses_external_data, weights)),
         "inputs": [_described(value) for value in graph.input if value.name not in stored],
         "outputs": list(map(_described, graph.output)),
-        "operators": [one._asdict() for one in file.usage(device.registry.onnx_rules)],
+        "operators": [one._asdict() for one in unfold(file, rules).usage(rules)],
         "device": device.info.spec,
         **_verdict(arguments, file, device),
     }
@@ -71,16 +77,34 @@ def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> 
         return verdict | {"obstacles": [str(error)]}
     given = Inputs(arguments, model).single()
     try:
-        feeds, values = completed(model, given, device)
-        verdict["obstacles"] = unsupported(model, layouts_of(feeds), values, device)
-        if arguments.plan and not verdict["obstacles"]:
-            with Executor(model, device).acquire(feeds, None, values) as plan:
-                verdict["plan"] = listing(plan)
+        feeds, executor = completed(model, given), Executor(model, device)
+        first = executor.first_segment(feeds)
+        verdict["obstacles"] = unsupported(first.executable.graph, device)
+        if (arguments.plan or first.following) and not verdict["obstacles"]:
+            listings = _listings(executor, feeds, feeds.keys() - given, bool(first.following))
+            verdict |= {"plan": joined(listings)} if arguments.plan else {}
     except MissingInputError as error:
         return verdict | {"unchecked": str(error)}
     except HalError as error:
         verdict["obstacles"] = [str(error)]
     return verdict | {"checked_shapes": {name: x.shape for name, x in feeds.items()}}
+
+
+def _listings(
+    executor: Executor, feeds: Feeds, made_up: Collection[str], must_run: bool
+) -> list[dict[str, Any]]:
+    """One for each segment. Those after the first are known only by running the model."""
+    if not must_run:
+        with executor.acquire(feeds) as plan:
+            return [listing(plan)]
+    found: dict[Compiled, dict[str, Any]] = {}
+
+    def watch(plan: Plan, compiled: Compiled) -> None:
+        if compiled not in found:
+            found[compiled] = listing(plan)
+
+    with making_up(sorted(made_up), watch) as watcher, executor.evaluation(feeds, None, watcher):
+        return list(found.values())
 
 
 def _print_facts(facts: dict[str, Any]) -> None:

@@ -36,12 +36,24 @@ def listing(plan: Plan) -> dict[str, Any]:
         "inputs": {name: operand(x) for name, x in graph.inputs.items()},
         "outputs": {name: operand(y) for name, y in graph.outputs.items()},
         "guards": executable.guards.conditions(),
-        "slots": list(map(describe, memory.sizes)),
+        "slots": list(map(describe, memory.sizes.values())),
         "steps": steps,
     }
 
 
+def joined(listings: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first segment's, with any others under `later`."""
+    return listings[0] | ({"later": listings[1:]} if listings[1:] else {})
+
+
 def print_listing(listed: dict[str, Any]) -> None:
+    _print_segment(listed)
+    for number, later in enumerate(listed.get("later", ()), start=2):
+        print(f"\nThe host takes those outputs, and goes on to segment {number}.")
+        _print_segment(later)
+
+
+def _print_segment(listed: dict[str, Any]) -> None:
     steps = listed["steps"]
     launches = sum(step["launches"] or 0 for step in steps)
     print(f"\nThe plan has {len(steps)} steps and {launches} launches.\n")

@@ -16,7 +16,7 @@ from hal.core.device import Device
 from hal.core.dtypes import as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
-from hal.function.random_inputs import random_inputs
+from hal.function.random_inputs import completed
 from hal.importer.file import ModelSource
 from hal.importer.importing import import_model
 from hal.importer.model import Model
@@ -27,7 +27,7 @@ class Comparison:
     """What `compare` found. It is true if it found no fault, so that it can be asserted."""
 
     def __init__(self, model: Model, baseline: Baseline, runners: Sequence[Runner]) -> None:
-        self._model, self._baseline, self._layers = model, baseline, runners[0].layers
+        self._model, self._baseline = model, baseline
         others = [runner for runner in runners if runner.info.spec != baseline.device]
         self.baseline = baseline.device
         self.devices = {self.baseline: baseline.device_name} | {
@@ -35,9 +35,10 @@ class Comparison:
         }
         """The hardware's name for each spec, the baseline first."""
         nodes = [one for runner in others for one in runner.measure_nodes(baseline)]
-        steps = [one for runner in runners for one in runner.measure_plan()]
-        rewrites = [one for runner in runners for one in runner.measure_rewrites()]
-        self.measurements: tuple[Measurement, ...] = (*nodes, *steps, *rewrites)
+        plans = [one for runner in runners for one in runner.measure_plans()]
+        self._layers = runners[0].layers
+        in_order = sorted(plans, key=lambda one: bool(one.rewrites))
+        self.measurements: tuple[Measurement, ...] = (*nodes, *in_order)
         self.faults = _causes(self.measurements)
         """In the model's order. A fused step is left out if a node of it is at fault alone."""
         self.distances = {
@@ -123,7 +124,7 @@ def compare_imported(
     if recorded:
         inputs = recorded.inputs
     elif inputs is None:
-        inputs = random_inputs(model.inputs, as_integer(seed, "seed", minimum=0))
+        inputs = completed(model, {}, as_integer(seed, "seed", minimum=0))
     feeds = {
         name: np.array(feed, as_dtype(feed.dtype))
         for name, feed in model.checked_feeds(inputs).items()

@@ -1,6 +1,7 @@
 """A model taken apart, so that each node can be given any inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 from dataclasses import dataclass
 
 from hal.core.dtypes import Array
@@ -12,11 +13,16 @@ from hal.core.queue import Queue
 from hal.core.symbol import Symbol
 from hal.function.compiling import compile_graph
 from hal.graph.constants import Constants
-from hal.graph.graph import Graph
+from hal.graph.graph import Graph, Step
 from hal.importer.model import Model, Node
-from hal.importer.tracing import Lookup, trace_nodes
+from hal.importer.tracing import Tracer
+from hal.importer.segments import Continuation
+from hal.ops.sequences import ON_ANYTHING, ON_SEQUENCES
+from hal.core.errors import FileError
 from hal.runtime.instance import Instance
-from hal.validation.expectation import Expectation, Values, expect
+from hal.validation.expectation import Expectation, Values, evaluated, expect
+
+Lookup: TypeAlias = Callable[[str], Array | None]
 
 
 @dataclass(frozen=True)
@@ -36,32 +42,69 @@ class Layer:
         return dict(zip(outputs, expectations, strict=True))
 
 
-def layers_of(
-    model: Model, feeds: Mapping[str, Array], constants: Constants, values: Lookup
-) -> Iterator[Layer]:
-    """Images lie in memory as in the device's real plan. Nodes that fold away are left out."""
-    channels_last = constants.device.prefers_channels_last
+class Layers:
+    """The nodes that an evaluation runs, apart from those that fold away.
 
-    def stored(like: Array | Symbol) -> Layout:
-        order = CHANNELS_LAST if channels_last and like.ndim == 4 else None
-        return Layout.dense(like.shape, like.dtype, order)
+    Images lie in memory as in the device's real plan. `lookup` has the evaluation's tensors, and is
+    asked only about control flow and values that decide a shape.
+    """
 
-    known = {name: symbol for name, symbol in model.constants.items() if name not in feeds}
-    layouts = {name: stored(feed) for name, feed in feeds.items()}
-    for node in model.nodes:
-        weights = {name: known[name] for name in node.inputs if name in known}
-        inputs = {name: layouts[name] for name in node.inputs if name in layouts}
+    def __init__(
+        self, model: Model, feeds: Mapping[str, Array], constants: Constants, lookup: Lookup
+    ) -> None:
+        self._constants, self._lookup = constants, lookup
+        self._known = {name: x for name, x in model.constants.items() if name not in feeds}
+        self._layouts = {name: self._stored(feed) for name, feed in feeds.items()}
+        self.given: dict[str, Array] = {}
+        """What no layer computes, such as the inputs of a loop's last trip, and its outputs."""
+        self.layers = list(self._of(model.nodes))
+
+    def _of(self, nodes: Iterable[Node]) -> Iterator[Layer]:
+        for node in nodes:
+            for graph in node.graphs:
+                if any(self._lookup(name) is not None for name in graph.names):
+                    self._take(graph.inputs)
+                    yield from self._of(graph.nodes)
+            has_tensors = all(x in self._known or x in self._layouts for x in node.reads)
+            if node.graphs or not has_tensors or node.rule in (*ON_SEQUENCES, *ON_ANYTHING[1:]):
+                self._take(filter(None, node.outputs))
+            elif layer := self._layer(node):
+                yield layer
+
+    def _layer(self, node: Node) -> Layer | None:
+        weights = {name: self._known[name] for name in node.inputs if name in self._known}
+        inputs = {x: Symbol.variable(self._layouts[x]) for x in node.inputs if x in self._layouts}
+
+        def oracle(steps: Sequence[Step], wanted: Symbol) -> Array:
+            values = Values()
+            for name, symbol in inputs.items():
+                if (value := self._lookup(name)) is None:
+                    raise FileError(f'the recording is damaged: it has no "{name}"')
+                values[symbol] = value
+            needed = Graph({}, steps, {"": wanted}).pruned().steps
+            return evaluated(needed, values)[wanted].astype(wanted.dtype)
+
         outputs = list(filter(None, node.outputs))
-        graph = trace_nodes(
-            [node], weights, inputs, outputs, constants, channels_last=channels_last, values=values
-        )
+        tracer = Tracer(Continuation([node], weights, outputs), self._constants, oracle)
+        graph, segment = tracer.segment(inputs)
+        if segment.rest:  # Its function body has a loop.
+            self._take(outputs)
+            return None
         for name, symbol in graph.outputs.items():
             if symbol.value is None:
-                layouts[name] = stored(symbol)
+                self._layouts[name] = self._stored(symbol)
             else:
-                known[name] = symbol
-        if any(name in layouts for name in outputs):
-            yield Layer(node, weights, graph)
+                self._known[name] = symbol
+        return Layer(node, weights, graph) if any(y in self._layouts for y in outputs) else None
+
+    def _take(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (value := self._lookup(name)) is not None:
+                self.given[name], self._layouts[name] = value, self._stored(value)
+
+    def _stored(self, like: Array | Symbol) -> Layout:
+        is_image = self._constants.device.prefers_channels_last and like.ndim == 4
+        return Layout.dense(like.shape, like.dtype, CHANNELS_LAST if is_image else None)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hal.comparison.measurement import PLAIN, Measurement, Side, measure
 from hal.core.dtypes import Array
+from hal.core.symbol import Storage
 from hal.graph.graph import Graph, Step
 from hal.validation.expectation import Values, evaluated, expect
 
@@ -16,12 +17,10 @@ class RewriteChecker:
     So an error is found where it is made, and is not passed on as another.
     """
 
-    def __init__(self, plain: Graph, feeds: Mapping[str, Array], spec: str) -> None:
-        self._plain, self._spec, self._values = plain, spec, Values()
-        self._shared = {symbol.storage for symbol in plain.inputs.values()}
+    def __init__(self, plain: Graph, inputs: Values, spec: str) -> None:
+        self._plain, self._spec, self._values = plain, spec, inputs
+        self._shared = set[Storage]()
         self._positions = {step: number for number, step in enumerate(plain.steps)}
-        for name, symbol in plain.inputs.items():
-            self._values[symbol] = feeds[name]
 
     def measure(self, step: Step) -> Iterator[Measurement]:
         """Takes the optimised graph's steps in order, each over its whole batch."""

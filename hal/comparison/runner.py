@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from hal.comparison.baseline import Baseline
-from hal.comparison.layers import Layer, LayerPlan, layers_of
+from hal.comparison.layers import Layer, LayerPlan, Layers, Lookup
 from hal.comparison.measurement import EXACT, Measurement, Side, distance, measure
 from hal.comparison.rewrites import RewriteChecker
 from hal.core.caching import cached_property
@@ -16,7 +16,10 @@ from hal.core.dtypes import Array
 from hal.core.errors import FileError
 from hal.core.guard import Guard, blaming
 from hal.core.symbol import Symbol
-from hal.function.compiling import Signature, compile_model
+from hal.function.compiling import Compiled
+from hal.function.signature import Shaped
+from hal.runtime.plan import Plan
+from hal.core.layout import Layout
 from hal.function.executor import Executor
 from hal.graph.constants import Constants
 from hal.importer.model import Model
@@ -32,21 +35,21 @@ class Runner:
         self, model: Model, feeds: Mapping[str, Array], device: Device, *, progress: bool
     ) -> None:
         self.info, self._feeds, self._progress = device.info, feeds, progress
-        self._queue, self._constants = device.queue(), Constants(device)
-        with Guard(self.info.spec):
-            signature, values = Signature.of(model, feeds), Executor(model, device).values(feeds)
-            self._plain, executable = compile_model(model, signature, self._constants, values)
-            self._plan = Instance(self._queue).bind(executable, signature.sizes)
-            self.layers = list(layers_of(model, feeds, self._constants, values))
+        self._model, self._executor = model, Executor(model, device, keeps_plain=True)
+        self._queue, self._constants = device.queue(), self._executor.constants
+        self._executor.first_segment(feeds)
+        self.layers: Sequence[Layer] = ()
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
         """What `evaluate` gives."""
-        with Guard(self.info.spec):
-            return self._plan.run(self._feeds)
+        with self._executor.evaluation(self._feeds) as plan:
+            plan.queue.synchronize()
+            return plan.download()
 
     def record(self) -> Baseline:
-        tensors, methods = dict(self._feeds), {}
+        given = self._take_apart(lambda name: self._every_tensor.get(name))  # noqa: PLW0108
+        tensors, methods = {**self._feeds, **given}, {}
         for layer in self._tracked(self.layers, "recording"):
             with self._guard(layer.node.label):
                 plan = LayerPlan(layer, self._queue, self._constants)
@@ -63,8 +66,9 @@ class Runner:
 
     def measure_nodes(self, baseline: Baseline) -> Iterator[Measurement]:
         """Each node runs on the baseline's inputs for its error, and on our own for the drift."""
-        theirs, own = {**self._feeds, **baseline.results}, dict(self._feeds)
-        _check_complete(baseline, self.layers, self._plan.graph.outputs)
+        theirs = {**self._feeds, **baseline.results}
+        own = {**self._feeds, **self._take_apart(theirs.get)}
+        _check_complete(baseline, self.layers, self.outputs)
         for layer in self._tracked(self.layers, "node by node"):
             with self._guard(layer.node.label):
                 plan = LayerPlan(layer, self._queue, self._constants)
@@ -82,16 +86,41 @@ class Runner:
                         drift=distance(own[name], theirs[name]),
                     )
 
-    def measure_plan(self) -> Iterator[Measurement]:
+    def measure_plans(self) -> list[Measurement]:
+        """Of each segment that an evaluation runs, on its first run."""
+        found: dict[Compiled, list[Measurement]] = {}
+
+        def watch(plan: Plan, compiled: Compiled) -> None:
+            if compiled not in found and compiled.plain:
+                plan.queue.synchronize()
+                plain, inputs = plan.concrete.graph(compiled.plain), _inputs_of(plan, compiled)
+                found[compiled] = [
+                    *self._measure_kernels(plan, inputs.copy()),
+                    *self._measure_rewrites(plan, RewriteChecker(plain, inputs, self.info.spec)),
+                ]
+
+        with self._executor.evaluation(self._feeds, None, watch):
+            return [one for some in found.values() for one in some]
+
+    @cached_property
+    def _every_tensor(self) -> dict[str, Array]:
+        names = [name for node in self._model.nodes for name in node.names]
+        return {**self._feeds, **self._executor.values(self._feeds, names)}
+
+    def _take_apart(self, lookup: Lookup) -> dict[str, Array]:
+        with Guard(self.info.spec):
+            found = Layers(self._model, self._feeds, self._constants, lookup)
+        self.layers = found.layers
+        return found.given
+
+    def _measure_kernels(self, plan: Plan, values: Values) -> Iterator[Measurement]:
         """Each kernel of the real plan runs in its real buffers, on what those before it gave."""
-        plan, replayed, values, spec = self._plan, self.outputs, Values(), self.info.spec
-        for name, symbol in plan.graph.inputs.items():
-            values[symbol] = self._feeds[name]
+        replayed, spec = plan.download(), self.info.spec
         pairs = list(zip(plan.graph.steps, plan.kernels, strict=True))
         for step, kernel in self._tracked(pairs, "the fused plan"):
             with self._guard(step.label):
-                kernel.run(queue=self._queue)
-                self._queue.synchronize()
+                kernel.run(queue=plan.queue)
+                plan.queue.synchronize()
             expectations = expect([step], values, step.outputs, kernel.error_reach)
             for symbol, expected in zip(step.outputs, expectations, strict=True):
                 values[symbol] = actual = plan.tensor(symbol).numpy()
@@ -105,10 +134,8 @@ class Runner:
                 same = Expectation(stepwise.values, np.zeros(symbol.shape))
                 yield measure([], same, Side(spec, "the replay", replayed[name]), stepwise)
 
-    def measure_rewrites(self) -> Iterator[Measurement]:
+    def _measure_rewrites(self, plan: Plan, checker: RewriteChecker) -> Iterator[Measurement]:
         """The device runs nothing here, but its plugins and its preferences shaped the graph."""
-        plan = self._plan
-        checker = RewriteChecker(plan.concrete.graph(self._plain), self._feeds, self.info.spec)
         steps = list(dict.fromkeys(step.whole or step for step in plan.graph.steps))
         for step in self._tracked(steps, "the rewrites"):
             with self._guard(step.label):
@@ -124,10 +151,23 @@ class Runner:
         return tracked(items, lambda _: f"{self.info.spec}: {stage}", shown=self._progress)
 
 
+def _inputs_of(plan: Plan, compiled: Compiled) -> Values:
+    """What a segment finds in its arena: its inputs, and what earlier segments have left."""
+    values, graph = Values(), compiled.plain
+    assert graph
+    read = [*graph.outputs.values(), *(x for step in graph.steps for x in step.inputs)]
+    for storage, dtype in {x.storage: x.dtype for x in (*read, *graph.inputs.values())}.items():
+        if not storage.is_on_host and storage not in graph.producers:
+            count = plan.sizes.concrete(storage.nbytes) // dtype.itemsize
+            whole = Symbol(storage, Layout.dense(count, dtype))
+            values[plan.concrete.symbol(whole)] = plan.tensor(whole).numpy()
+    return values
+
+
 def _check_complete(
-    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Symbol]
+    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Array]
 ) -> None:
-    needed = [(baseline.outputs, name, like) for name, like in outputs.items()]
+    needed: list[tuple[Mapping[str, Array], str, Shaped]] = [(baseline.outputs, name, like) for name, like in outputs.items()]
     for layer in layers:
         if layer.node.number not in baseline.methods:
             raise FileError(f"the recording is damaged: it lacks {layer.node.label}")

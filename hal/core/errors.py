@@ -70,7 +70,7 @@ class ExtensionError(HalError, RuntimeError):
 
 
 class CancelledError(HalError, RuntimeError):
-    """A worker was cancelled before its work began."""
+    """A worker was cancelled before its work began, or while a model's loop ran."""
 
 
 class TimedOutError(HalError, TimeoutError):

@@ -26,7 +26,10 @@ class Tracer(Protocol):
         """A view if the layout allows one, otherwise a copy."""
 
     def value(self, x: Symbol) -> Array:
-        """The elements of one of the node's inputs. Other values will get another plan."""
+        """A tensor's elements. Other values will get another plan."""
+
+    def on_host(self, x: Symbol) -> Symbol:
+        """The same tensor, known before a run. Its integers may be symbolic, and share a plan."""
 
     def check(self, x: Symbol, verify: Callable[[Array], None]) -> None:
         """Show `verify` the elements of `x`: now if they are constant, or else after each run."""
@@ -81,7 +84,7 @@ class OnnxNode:
             return stated
         if given.dtype.kind != "i":
             raise DTypeError(f"{attribute} must be integers, not {given.dtype}")
-        known = integers_in(given)
+        known = integers_in(self.graph.on_host(given))
         return tuple(self.known(position).ravel().tolist()) if known is None else known
 
     def choice(self, attribute: str, default: str, *others: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hal.core.dtypes import Array, DType, as_dtype
-from hal.core.expression import Formula, deferred, formula, is_concrete, memoized
+from hal.core.expression import Formula, deferred, formula, interned, is_concrete, memoized
 from hal.core.extent import computed
 from hal.core.layout import Index, Layout, Strided
 
@@ -77,7 +77,7 @@ def table(
     layout = Layout.dense(shape, dtype)
     flat = deferred(_flat, layout.dtype, function, *arguments)
     if isinstance(flat, Formula):
-        return Symbol(Storage(layout.nbytes, formula=flat), layout)
+        return Symbol(interned((Storage, flat), lambda: Storage(layout.nbytes, None, flat)), layout)
     return Symbol.constant(flat.reshape(layout.shape))
 
 

@@ -1,82 +1,73 @@
-"""The one way from a model to an executable."""
+"""The one way from a model's segment to an executable."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import Protocol, Self
+from __future__ import annotations
 
-from hal.core.dtypes import DType
-from hal.core.expression import Assuming, Sizes, variable
-from hal.core.extent import SMALLEST_VARIABLE, extent_of
-from hal.core.layout import Layout, Shape
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from hal.core.dtypes import Precision
+from hal.core.expression import Assuming, Sizes
+from hal.core.symbol import Storage
+from hal.function.signature import Signature
+from hal.graph.appending import append_in_place
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
 from hal.graph.passes import optimize
-from hal.importer.model import Model
-from hal.importer.tracing import Lookup, trace
+from hal.importer.model import InnerGraph
+from hal.importer.segments import Continuation, Segment, tensors_in
+from hal.importer.tracing import Tracer
 from hal.runtime.executable import Executable
 from hal.runtime.fallback import Fallback
-from hal.runtime.memory import plan_memory
+from hal.runtime.memory import BORROWED, plan_memory
 
 
-class Shaped(Protocol):
-    @property
-    def shape(self) -> Shape: ...
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """Where a segment begins."""
 
-    @property
-    def dtype(self) -> DType: ...
+    continuation: Continuation
+    slots: Mapping[Storage, int] = field(default_factory=dict)
+    """Of what earlier segments have left in the arena."""
+    caches: Mapping[str, int] = field(default_factory=dict)
+    """For each input that grows in place, its axis. They have the borrowed slots, in order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    executable: Executable
+    segment: Segment
+    following: Entry | None
+    bodies: Mapping[InnerGraph, Entry]
+    plain: Graph | None
+    """The graph before the passes, if it was asked for."""
 
 
 @dataclass(frozen=True)
-class Signature:
-    """The inputs of an evaluation, with a variable for each extent that the model leaves open.
+class Compiler:
+    constants: Constants
+    precision: Precision = "float32"
+    fallback: Fallback | None = None
+    keeps_plain: bool = False
 
-    Two extents are one variable only if the model gives them one name and they are equal.
-    """
-
-    inputs: tuple[tuple[str, DType, tuple[int | str, ...]], ...]
-    sizes: Sizes
-
-    @classmethod
-    def of(cls, model: Model, feeds: Mapping[str, Shaped]) -> Self:
-        inputs, values = [], dict[str, int]()
-        for name, field in model.feedable.items():
-            if (feed := feeds.get(name)) is None:
-                continue
-            shape: list[int | str] = list(feed.shape)
-            for axis, extent in enumerate(feed.shape if model.takes_symbolic_extents else ()):
-                declared = field.shape and field.shape[axis]
-                if extent >= SMALLEST_VARIABLE and not isinstance(declared, int):
-                    label = declared or f"{name}[{axis}]"
-                    while values.setdefault(label, extent) != extent:
-                        label += "'"
-                    shape[axis] = label
-            inputs.append((name, feed.dtype.newbyteorder("="), tuple(shape)))
-        return cls(tuple(inputs), Sizes({variable(name): size for name, size in values.items()}))
-
-    @property
-    def key(self) -> Hashable:
-        return self.inputs
-
-    def layouts(self) -> dict[str, Layout]:
-        def extent(one: int | str) -> int:
-            return extent_of(variable(one)) if isinstance(one, str) else one
-
-        return {n: Layout.dense(list(map(extent, shape)), dtype) for n, dtype, shape in self.inputs}
-
-
-def compile_model(
-    model: Model,
-    signature: Signature,
-    constants: Constants,
-    values: Lookup,
-    only: str | None = None,
-    fallback: Fallback | None = None,
-) -> tuple[Graph, Executable]:
-    """The plain graph of a model or of one tensor in it, and the executable that it becomes."""
-    with Assuming(signature.sizes) as assumed:
-        plain = trace(model, signature.layouts(), constants, only, values)
-        graph = optimize(plain, constants, model.precision)
-        return plain, Executable(graph, plan_memory(graph), assumed.guards, constants, fallback)
+    def compile(self, entry: Entry, signature: Signature) -> Compiled:
+        with Assuming(signature.sizes) as assumed:
+            arrivals, start = signature.arrivals(entry.caches), entry.continuation
+            caches = [x for _, x in tensors_in({name: arrivals[name] for name in entry.caches})]
+            slots = {**entry.slots, **{x.storage: BORROWED + k for k, x in enumerate(caches)}}
+            if caches:
+                start = replace(start, caches=dict(zip(caches, entry.caches.values(), strict=True)))
+            plain, segment = Tracer(start, self.constants).segment(arrivals, signature.answered())
+            graph = append_in_place(optimize(plain, self.constants, self.precision), slots)
+            memory = plan_memory(graph, slots)
+            executable = Executable(graph, memory, assumed.guards, self.constants, self.fallback)
+        kept = {x.storage: memory.slots[x.storage] for x in graph.kept}
+        return Compiled(
+            executable,
+            segment,
+            segment.rest and Entry(segment.rest, kept),
+            {body: Entry(continuation) for body, continuation in segment.bodies.items()},
+            plain if self.keeps_plain else None,
+        )
 
 
 def compile_graph(graph: Graph, constants: Constants) -> Executable:

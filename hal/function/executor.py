@@ -1,91 +1,196 @@
 """The executables of one model on one device, and the instances that run them."""
 
+from __future__ import annotations
+
 import functools
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias, TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from hal.core.device import Device
 from hal.core.dtypes import Array
-from hal.core.guard import Guard
+from hal.core.errors import ModelError
+from hal.core.guard import Guard, blaming
 from hal.core.layout import Layout
 from hal.core.locks import Lock
 from hal.core.spare_queues import return_with, take_queue
+from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
-from hal.function.compiling import Shaped, Signature, compile_model
+from hal.function import host_nodes
+from hal.function.compiling import Compiled, Compiler, Entry
+from hal.function.host_nodes import HostValue
+from hal.function.signature import Shaped, Signature
 from hal.graph.constants import Constants
-from hal.importer.model import Model
-from hal.importer.tracing import Lookup, no_values
-from hal.runtime.executable import Executable
+from hal.importer.model import InnerGraph, Model, every_node
+from hal.importer.segments import Continuation, Held, item_name
+from hal.importer.tracing import UndecidedError
 from hal.runtime.fallback import Fallback
 from hal.runtime.instance import Instance
+from hal.runtime.memory import BORROWED
 from hal.runtime.plan import Plan
 
 T = TypeVar("T")
 Feeds: TypeAlias = Mapping[str, Array | Tensor]
-_KEPT = 16
+Only: TypeAlias = tuple[str, ...] | None
+"""The tensors to compute in place of the model's outputs."""
+Watcher: TypeAlias = Callable[[Plan, Compiled], None]
+"""Sees each plan of an evaluation once it has started, and may run its kernels again."""
+
+_KEPT = 16  # Executables and plans, for each segment and each graph of a loop.
+
+
+class _Bound(NamedTuple):
+    plan: Plan
+    compiled: Compiled
 
 
 class Executor:
     """Gives each caller an instance of its own. All share the executables and the weights.
 
-    `only` names one tensor to compute in place of the model's outputs. Where a shape follows from
-    a tensor's values, those are found first, and choose the executable too.
+    `caches` has the growing axis of each input that is fed as a tensor in `cache_layout`, and whose
+    block may be appended to.
     """
 
-    def __init__(self, model: Model, device: Device, fallback: Fallback | None = None) -> None:
-        self._model, self._device, self._constants = model, device, Constants(device)
-        self._fallback, self._guard = fallback, Guard(device.info.spec)
-        self._executables: OrderedDict[tuple[Hashable, ...], Executable] = OrderedDict()
-        self._determining: dict[Hashable, dict[str, None]] = {}
-        """For the names of the feeds and `only`, the tensors whose values any graph has assumed."""
-        self._partial_kept = _KEPT
+    def __init__(
+        self,
+        model: Model,
+        device: Device,
+        fallback: Fallback | None = None,
+        *,
+        caches: Mapping[str, int] | None = None,
+        keeps_plain: bool = False,
+    ) -> None:
+        self._model, self._device, self.constants = model, device, Constants(device)
+        self._compiler = Compiler(self.constants, model.precision, fallback, keeps_plain)
+        self._whole = Entry(Continuation.of(model), caches=caches or {})
+        self._partial: OrderedDict[tuple[str, ...], Entry] = OrderedDict()
+        self._compiled: OrderedDict[tuple[Any, ...], Compiled] = OrderedDict()
+        self._kept, self._bodies = _KEPT, _count_graphs(model)
         self._idle: list[Instance] = []
-        self._listing, self._compiling = Lock(), Lock()
+        self._listing, self._compiling, self._guard = Lock(), Lock(), Guard(device.info.spec)
 
-    def results(
-        self, inputs: Mapping[str, Shaped], only: str | None = None, values: Lookup = no_values
-    ) -> dict[str, Layout]:
-        """What a plan would give, found without choosing a kernel."""
-        signature = Signature.of(self._model, inputs)
-        outputs = self._executable(signature, only, values).graph.outputs
-        return {name: signature.sizes.concrete(y.layout) for name, y in outputs.items()}
+    def results(self, inputs: Mapping[str, Shaped], only: Only = None) -> dict[str, Layout]:
+        """What a plan would give, found without choosing a kernel or running one."""
+        return self._results(self._entry(only), inputs, only)
 
-    def values(self, feeds: Feeds) -> Lookup:
-        """Computes a named tensor of the evaluation of `feeds`, once."""
-        return functools.partial(self._value, feeds, {})
+    def first_segment(self, inputs: Mapping[str, Shaped]) -> Compiled:
+        return self._executable(self._whole, self._signature(inputs), None)
 
     @contextmanager
-    def acquire(
-        self, feeds: Feeds, only: str | None = None, values: Lookup | None = None
+    def acquire(self, feeds: Feeds) -> Iterator[Plan]:
+        """The first plan of an evaluation, not yet started."""
+        with self._instance() as instance:
+            yield self._first(instance, self._whole, feeds, None).plan
+
+    @contextmanager
+    def evaluation(
+        self, feeds: Feeds, only: Only = None, watcher: Watcher | None = None
     ) -> Iterator[Plan]:
-        values, names = values or self.values(feeds), frozenset(feeds)
-        shapes = frozenset((name, feed.shape, feed.dtype.num) for name, feed in feeds.items())
-        key = (only, shapes, self._assumptions(names, only, values))
+        """The last plan, started. Its outputs lack any tensor that was not computed."""
+        with self._instance() as instance:
+            yield self._run(instance, self._entry(only), feeds, only, watcher, {}).plan
+
+    def values(self, feeds: Feeds, names: Sequence[str]) -> dict[str, Array]:
+        """Those of the named tensors that the evaluation computes. A loop gives its last."""
+        with self.evaluation(feeds, tuple(names)) as plan:
+            plan.queue.synchronize()
+            return plan.download()
+
+    def _run(
+        self,
+        instance: Instance,
+        entry: Entry,
+        feeds: Mapping[str, Any],
+        only: Only,
+        watcher: Watcher | None,
+        held: dict[str, Any],
+    ) -> _Bound:
+        """One segment after another. `held` gains each sequence that arrives."""
+        bound = self._first(instance, entry, feeds, only)
+        while True:
+            plan, compiled = bound
+            plan.start(feeds)
+            held.update(feeds)
+            if watcher:
+                watcher(plan, compiled)
+            if compiled.following is None:
+                return bound
+            exports, is_symbolic = _exports(bound, held), self._model.takes_symbolic_extents
+            if node := compiled.segment.node:
+                call = functools.partial(self._call, compiled.bodies, only, watcher)
+                describe = functools.partial(self._describe, compiled.bodies, only)
+                with blaming(node.label):
+                    feeds = host_nodes.run(node, exports, call, describe, self.constants)
+                seen: Hashable = _shapes(feeds)
+                signature = functools.partial(Signature.of, feeds, {}, is_symbolic, plan.sizes)
+            else:
+                (answer,), feeds = exports.values(), {}
+                seen, label = answer.tobytes(), f"answer {compiled.following.continuation.depth}"
+                signature = functools.partial(
+                    Signature.answering, answer, label, is_symbolic, plan.sizes
+                )
+            bound = self._bound(instance, compiled.following, (only, plan.token, seen), signature)
+
+    def _call(
+        self,
+        bodies: Mapping[InnerGraph, Entry],
+        only: Only,
+        watcher: Watcher | None,
+        body: InnerGraph,
+        feeds: Mapping[str, HostValue],
+    ) -> dict[str, HostValue]:
+        held: dict[str, Any] = {}
+        with self._instance() as instance:
+            return _exports(self._run(instance, bodies[body], feeds, only, watcher, held), held)
+
+    def _describe(
+        self, bodies: Mapping[InnerGraph, Entry], only: Only, body: InnerGraph, feeds: Any
+    ) -> dict[str, Layout]:
+        return self._results(bodies[body], feeds, only)
+
+    def _results(self, entry: Entry, inputs: Mapping[str, Any], only: Only) -> dict[str, Layout]:
+        signature = self._signature(inputs)
+        if (compiled := self._executable(entry, signature, only)).following:
+            raise UndecidedError(compiled.segment)
+        outputs = compiled.executable.graph.outputs
+        return {name: signature.sizes.concrete(y.layout) for name, y in outputs.items()}
+
+    def _signature(self, feeds: Mapping[str, Any]) -> Signature:
+        return Signature.of(feeds, self._model.feedable, self._model.takes_symbolic_extents)
+
+    def _first(
+        self, instance: Instance, entry: Entry, feeds: Mapping[str, Any], only: Only
+    ) -> _Bound:
+        for number, name in enumerate(entry.caches):
+            instance.borrow(BORROWED + number, feeds[name].block)
+        signature = functools.partial(self._signature, feeds)
+        return self._bound(instance, entry, (only, entry, _shapes(feeds)), signature)
+
+    def _bound(
+        self,
+        instance: Instance,
+        entry: Entry,
+        key: tuple[Only, object, Hashable],
+        signature: Callable[[], Signature],
+    ) -> _Bound:
+        if (bound := instance.plans.get(key)) is None:
+            compiled = self._executable(entry, own := signature(), key[0])
+            bound = _Bound(instance.bind(compiled.executable, own.sizes), compiled)
+            self._keep(instance.plans, key, bound)
+        instance.plans.move_to_end(key)
+        return bound
+
+    @contextmanager
+    def _instance(self) -> Iterator[Instance]:
         instance = self._take_instance()
         try:
             with self._guard:
-                if (plan := instance.plans.get(key)) is None:
-                    signature = Signature.of(self._model, feeds)
-                    plan = instance.bind(self._executable(signature, only, values), signature.sizes)
-                    key = (only, shapes, self._assumptions(names, only, values))
-                    self._keep(instance.plans, key, plan, only)
-                instance.plans.move_to_end(key)
-                yield plan
+                yield instance
         finally:
             with self._guard:
                 instance.queue.synchronize()
             self._idle.append(instance)
-
-    def _keep(self, recent: OrderedDict[Any, T], key: Any, value: T, only: str | None) -> None:
-        """A key begins with `only`. Reading many tensors evicts nothing of the whole model's."""
-        recent[key] = value
-        alike = [one for one in recent if (one[0] is None) == (only is None)]
-        if len(alike) > (_KEPT if only is None else self._partial_kept):
-            del recent[alike[0]]
 
     def _take_instance(self) -> Instance:
         with suppress(IndexError):
@@ -93,56 +198,81 @@ class Executor:
         return_with(instance := Instance(take_queue(self._device)), instance.queue)
         return instance
 
-    def _assumptions(self, names: frozenset[str], only: str | None, values: Lookup) -> Hashable:
-        assumed = [(name, values(name)) for name in self._determining.get((names, only), ())]
-        return tuple((name, value.shape, value.tobytes()) for name, value in assumed)
+    def _entry(self, only: Only) -> Entry:
+        if only is None:
+            return self._whole
+        with self._listing:
+            entry = self._partial.pop(only, None) or Entry(Continuation.of(self._model, only))
+            self._partial[only] = entry
+            if len(self._partial) > _KEPT:
+                self._partial.popitem(last=False)
+        return entry
 
-    def _executable(self, signature: Signature, only: str | None, values: Lookup) -> Executable:
-        names = frozenset(name for name, *_ in signature.inputs)
+    def _keep(self, recent: OrderedDict[Any, T], key: tuple[Any, ...], value: T) -> None:
+        """A key begins with `only`. Reading many tensors evicts nothing of the whole model's."""
+        recent[key] = value
+        if len(recent) > self._kept:
+            alike = [one for one in recent if (one[0] is None) == (key[0] is None)]
+            if len(alike) > self._kept:
+                del recent[alike[0]]
 
-        def key() -> Hashable:
-            return (signature.key, self._assumptions(names, only, values))
+    def _executable(self, entry: Entry, signature: Signature, only: Only) -> Compiled:
+        wanted = (only, entry, signature.key)
 
-        def find(wanted: Hashable) -> Executable | None:
+        def find() -> Compiled | None:
             with self._listing:
-                for own, executable in reversed(self._executables.items()):
-                    if own[:2] == (only, wanted) and signature.sizes[executable.guards]:
-                        self._executables.move_to_end(own)
-                        return executable
+                for own, compiled in reversed(self._compiled.items()):
+                    if own[1] is entry and own[:3] == wanted and signature.sizes[own[3]]:
+                        self._compiled.move_to_end(own)
+                        return compiled
             return None
 
-        if found := find(key()):
+        if found := find():
             return found
         with self._compiling, self._guard:
-            if found := find(key()):
+            if found := find():
                 return found
-            _, executable = compile_model(
-                self._model, signature, self._constants, values, only, self._fallback
-            )
-            if assumed := dict.fromkeys(executable.graph.assumed):
-                self._determining[names, only] = self._determining.get((names, only), {}) | assumed
-                # Every evaluation needs the executables of the shape-determining tensors.
-                self._partial_kept = _KEPT + len(set().union(*self._determining.values()))
-            wanted = key()
+            compiled = self._compiler.compile(entry, signature)
+            if entry.continuation.outputs is self._whole.continuation.outputs:
+                self._check_outputs(compiled)
             with self._listing:
-                self._keep(self._executables, (only, wanted, executable.guards), executable, only)
-        return executable
+                segments = 1 + entry.continuation.depth + self._bodies
+                self._kept = max(self._kept, _KEPT * segments)
+                self._keep(self._compiled, (*wanted, compiled.executable.guards), compiled)
+        return compiled
 
-    def _value(self, feeds: Feeds, found: dict[str, Array], name: str) -> Array:
-        if name in found:
-            return found[name]
-        if name in feeds:
-            feed = feeds[name]
-            found[name] = feed.numpy() if isinstance(feed, Tensor) else _native_copy(feed)
-        else:
-            with self.acquire(feeds, name, functools.partial(self._value, feeds, found)) as plan:
-                found[name] = plan.run(feeds)[name]
-        return found[name]
+    def _check_outputs(self, compiled: Compiled) -> None:
+        for field in () if compiled.following else self._model.outputs:
+            y = compiled.segment.exports[field.name]
+            if (found := str(y.dtype) if isinstance(y, Symbol) else "no tensor") != field.dtype.name:
+                raise ModelError(
+                    f'the output "{field.name}" is {found}, but is declared {field.dtype}'
+                )
 
 
 def layouts_of(feeds: Mapping[str, Shaped]) -> dict[str, Layout]:
     return {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
 
 
-def _native_copy(array: Array) -> Array:
-    return np.array(array, array.dtype.newbyteorder("="))
+def _shapes(feeds: Mapping[str, Any]) -> Hashable:
+    return frozenset(
+        (name, type(x)) if x is None or type(x) is list else (name, x.shape, x.dtype.num)
+        for name, x in feeds.items()
+    )
+
+
+def _exports(bound: _Bound, held: Mapping[str, Any]) -> dict[str, Any]:
+    bound.plan.queue.synchronize()
+    arrays, values = bound.plan.download(), dict[str, HostValue]()
+    for name, value in bound.compiled.segment.exports.items():
+        if isinstance(value, Held):
+            values[name] = held[value.name]
+        elif isinstance(value, list):
+            values[name] = [Symbol.constant(arrays[item_name(name, k)]) for k in range(len(value))]
+        else:
+            values[name] = arrays.get(name)
+    return values
+
+
+def _count_graphs(model: Model) -> int:
+    return sum(len(node.graphs) for node in every_node(model.nodes))

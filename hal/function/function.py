@@ -23,6 +23,7 @@ from hal.importer.importing import import_model
 from hal.importer.model import Model
 from hal.importer.pickling import PackedModel
 from hal.importer.tracing import UndecidedError
+from hal.ops import random
 from hal.plugin import selection
 from hal.runtime.fallback import Fallback
 from hal.runtime.plan import Plan
@@ -46,13 +47,12 @@ class Function(Closeable):
     def __init__(
         self, model: Model, device: Device, state: Mapping[str, str], fallback: bool = False
     ) -> None:
-        self._imported, self._state = model, State(model, state)
+        self._imported, self._state = model, State(model, state, device)
         self._model = self._state.optional_in(model)
         self._fallback = Fallback() if fallback else None
-        self._executor, self._last = (
-            Executor(self._model, device, self._fallback),
-            _LastEvaluation(),
-        )
+        self._executor = Executor(self._model, device, self._fallback, caches=self._state.caches)
+        self._last = _LastEvaluation()
+        self._keys = random.keys() if random.KEY in model.constants else None
         self.name = model.name
         self.device = device
         self.inputs: tuple[Field, ...] = self._model.inputs
@@ -73,15 +73,23 @@ class Function(Closeable):
         return dict(self._fallback.placement) if self._fallback else {}
 
     @while_open
-    def evaluate(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by name: NumPy arrays, or tensors on the device if any input is one."""
+    def evaluate(
+        self, inputs: Mapping[str, Any], *, outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """The outputs by name: NumPy arrays, or tensors on the device if any input is one.
+
+        `outputs` names the only ones to return, which spares a large state its copy.
+        """
         feeds = self._checked(self._model.checked_feeds(inputs))
         stay = any(isinstance(feed, Tensor) for feed in feeds.values())
+        if outputs is not None:
+            self._model.check_outputs(outputs)
 
         def collect(plan: Plan) -> dict[str, Any]:
             if stay:
-                return {name: plan.copy(y) for name, y in plan.outputs.items()}
-            return plan.download()
+                names = plan.outputs if outputs is None else outputs
+                return {name: plan.copy(plan.outputs[name]) for name in names}
+            return plan.download(outputs)
 
         return self._evaluate(feeds, collect)
 
@@ -114,10 +122,9 @@ class Function(Closeable):
         self._model.check_tensor_name(name)
         if (feeds := self._last.feeds) is None:
             raise StateError(f'cannot read "{name}": this thread has evaluated nothing yet')
-        only = None if any(field.name == name for field in self.outputs) else name
-        with self._executor.acquire(feeds, only) as plan:
-            plan.start(feeds)
-            return plan.outputs[name].numpy()
+        only = None if any(field.name == name for field in self.outputs) else (name,)
+        with self._executor.evaluation(feeds, only) as plan:
+            return _computed(plan.outputs, name).numpy()
 
     @while_open
     def field(self, name: str, *, shapes: _Shapes | None = None) -> Field:
@@ -130,13 +137,15 @@ class Function(Closeable):
         feeds = self._last.feeds if shapes is None else None
         if shapes is None and not self._is_fixed and (declared := self._model.declared(name)):
             return declared
-        if feeds is None:
-            results = self._executor.results(
-                self._layouts_for({} if shapes is None else shapes), name
-            )
-        else:
-            results = self._executor.results(layouts_of(feeds), name, self._executor.values(feeds))
-        return Field(name, results[name].dtype, results[name].shape)
+        inputs = layouts_of(feeds) if feeds else self._layouts_for({} if shapes is None else shapes)
+        try:
+            layout = _computed(self._executor.results(inputs, (name,)), name)
+        except UndecidedError:
+            if feeds is None:
+                raise
+            with self._executor.evaluation(feeds, (name,)) as plan:
+                layout = _computed(plan.outputs, name).layout
+        return Field(name, layout.dtype, layout.shape)
 
     @while_open
     def reset(self, values: Mapping[str, Any] | None = None) -> None:
@@ -160,10 +169,10 @@ class Function(Closeable):
     def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
         """`collect` gets a plan whose run has started. If anything raises, the state stays."""
         with self._state.turn, allocating("an evaluation"):
-            feeds = {**self._state.values, **given}
-            self._state.check_fed(feeds)
-            with self._executor.acquire(feeds) as plan:
-                plan.start(feeds)
+            feeds = self._state.fed(given)
+            if self._keys:
+                feeds.setdefault(random.KEY, next(self._keys))
+            with self._executor.evaluation(feeds) as plan:
                 following = self._state.following(plan)
                 outputs = collect(plan)
             self._state.values, self._last.feeds = following, feeds
@@ -175,9 +184,7 @@ class Function(Closeable):
         return feeds
 
     def _layouts_for(self, shapes: _Shapes) -> dict[str, Layout]:
-        layouts = {**layouts_of(self._state.values), **self._model.input_layouts(shapes)}
-        self._state.check_fed(layouts)
-        return layouts
+        return layouts_of(self._state.completed(self._model.input_layouts(shapes)))
 
     def _release(self) -> None:
         del self._imported, self._model, self._executor, self._state, self._last
@@ -185,6 +192,12 @@ class Function(Closeable):
 
     def __repr__(self) -> str:
         return f"<Function {self.name!r} on {self.device.info.spec}>"
+
+
+def _computed(results: Mapping[str, T], name: str) -> T:
+    if name not in results:
+        raise StateError(f'"{name}" is no tensor, or lies in a graph that did not run')
+    return results[name]
 
 
 def _are_fixed(fields: Sequence[Field]) -> bool:
@@ -217,7 +230,7 @@ def load(
     and the function's `placement` lists it.
 
     `state` maps outputs to the inputs that they feed in the next evaluation. Those start at their
-    stored weights, or else at zeros.
+    stored weights, or else at zeros. One that comes back longer starts empty, and grows in place.
     """
     opened = selection.device(device)
     imported = import_model(model, opened.registry.onnx_rules, precision)

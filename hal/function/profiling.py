@@ -11,8 +11,9 @@ import numpy as np
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.guard import Guard, blaming
+from hal.function.compiling import Compiled
 from hal.function.executor import Executor
-from hal.function.random_inputs import completed
+from hal.function.random_inputs import completed, making_up
 from hal.graph.graph import Step
 from hal.importer.model import Model
 from hal.runtime.plan import Plan
@@ -40,24 +41,39 @@ class Profile:
 
 
 def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: int) -> Profile:
-    feeds, values = completed(model, given, device)
-    with Executor(model, device).acquire(feeds, None, values) as plan:
-        plan.run(feeds)  # Drivers finish compiling at the first launch.
-        evaluation = statistics.median(_evaluation_seconds(plan, feeds) for _ in range(rounds))
-        medians = np.median([_kernel_seconds(plan) for _ in range(rounds)], axis=0).tolist()
+    """The trips of a loop add up, as if all with the same sizes took as long as the first."""
+    feeds, executor = completed(model, given), Executor(model, device)
+    medians: dict[object, list[float]] = {}
     timings: dict[Step, Timing] = {}
-    for part, kernel, seconds in zip(plan.graph.steps, plan.kernels, medians, strict=True):
-        step = part.whole or part
-        earlier = timings[step].seconds if step in timings else 0
-        with blaming(step.label), Guard(device.info.spec):
-            operations = step.operator.operations(*(x.layout for x in step.inputs))
-        timings[step] = Timing(step, kernel.name, earlier + seconds, operations)
+
+    def watch(plan: Plan, compiled: Compiled) -> None:
+        if plan.token not in medians:
+            rows = [_kernel_seconds(plan) for _ in range(rounds)]
+            medians[plan.token] = np.median(rows, axis=0).tolist()
+        steps = zip(plan.executable.graph.steps, plan.graph.steps, plan.kernels, strict=True)
+        for (own, part, kernel), seconds in zip(steps, medians[plan.token], strict=True):
+            with blaming(part.label), Guard(device.info.spec):
+                operations = part.operator.operations(*(x.layout for x in part.inputs))
+            if earlier := timings.get(key := own.whole or own):
+                seconds, operations = seconds + earlier.seconds, _sum(operations, earlier.operations)  # noqa: PLW2901
+            timings[key] = Timing(part.whole or part, kernel.name, seconds, operations)
+
+    names = [name for name in feeds if name not in given]
+    with making_up(names, watch) as watcher, executor.evaluation(feeds, None, watcher):
+        pass
+    evaluation = statistics.median(_evaluation_seconds(executor, feeds) for _ in range(rounds))
     return Profile(list(timings.values()), evaluation)
 
 
-def _evaluation_seconds(plan: Plan, feeds: Mapping[str, Array]) -> float:
+def _sum(a: int | None, b: int | None) -> int | None:
+    return None if a is None or b is None else a + b
+
+
+def _evaluation_seconds(executor: Executor, feeds: Mapping[str, Array]) -> float:
     start = time.perf_counter()
-    plan.run(feeds)
+    with executor.evaluation(feeds) as plan:
+        plan.queue.synchronize()
+        plan.download()
     return time.perf_counter() - start
 
 

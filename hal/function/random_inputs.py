@@ -3,62 +3,111 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
-from hal.core.device import Device
 from hal.core.dtypes import Array
-from hal.core.errors import ArgumentError
-from hal.function.executor import Executor
+from hal.core.errors import ArgumentError, BoundsError, ModelError
+from hal.function.compiling import Compiled
+from hal.function.executor import Watcher
 from hal.importer.field import Field
 from hal.importer.model import Model
-from hal.importer.tracing import Lookup
+from hal.runtime.plan import Plan
 
-_DYNAMIC_EXTENT = 224  # Except along the first axis.
+_DYNAMIC_EXTENT, _TOKENS = 224, 128  # Except along the first axis, and of a cache.
 _MOST_ELEMENTS = 2**28
+_MOST_PLANS = 10_000
 
 
 class MissingInputError(ArgumentError):
     """An input that was not given cannot be made up."""
 
 
-def completed(
-    model: Model, given: Mapping[str, Array], device: Device
-) -> tuple[dict[str, Array], Lookup]:
-    """`given` with random inputs for the rest, and a lookup that lets none decide a shape."""
-    made_up = random_inputs(field for field in model.inputs if field.name not in given)
-    values = Executor(model, device).values(feeds := {**given, **made_up})
-
-    def lookup(name: str) -> Array:
-        behind = [node for node in model.nodes_behind(name) if node.rule.op_type != "Shape"]
-        if unknown := made_up.keys() & {name, *(x for node in behind for x in node.inputs)}:
-            raise MissingInputError(
-                f'the input "{min(unknown)}" decides a shape, so it must be given'
-            )
-        return values(name)
-
-    return feeds, lookup
+def completed(model: Model, given: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
+    """With random inputs for the rest. Names tell token ids, masks and positions from each other."""
+    random, feeds, named = np.random.default_rng(seed), dict(given), dict[str, int]()
+    for field in model.inputs:
+        for extent, size in zip(field.shape or (), np.shape(given.get(field.name, 0)), strict=False):
+            if isinstance(extent, str):
+                named[extent] = size
+    for field in model.inputs:
+        if field.name not in given:
+            feeds[field.name] = _sample(field, _shape(field, named), model, random)
+    return feeds
 
 
-def random_inputs(fields: Iterable[Field], seed: int = 0) -> dict[str, Array]:
-    random = np.random.default_rng(seed)
-    return {field.name: _sample(field, random) for field in fields}
+@contextmanager
+def making_up(names: Collection[str], watcher: Watcher) -> Iterator[Watcher]:
+    """Once a shape has followed from values, the made-up inputs are blamed for a misfit."""
+    count, has_stopped = 0, False
+
+    def watch(plan: Plan, compiled: Compiled) -> None:
+        nonlocal count, has_stopped
+        count, has_stopped = count + 1, has_stopped or compiled.following is not None
+        if names and count > _MOST_PLANS:
+            raise ArgumentError(f"a loop has not ended after {_MOST_PLANS:,} steps")
+        watcher(plan, compiled)
+
+    try:
+        yield watch
+    except (ArgumentError, BoundsError, ModelError) as error:
+        if not (names and has_stopped):
+            raise
+        listed = " or ".join(f'"{name}"' for name in names)
+        raise MissingInputError(
+            f"the input {listed} decides a shape, so it must be given; made up, it gave: {error}"
+        ) from None
 
 
-def _sample(field: Field, random: np.random.Generator) -> Array:
+def _shape(field: Field, named: dict[str, int]) -> list[int]:
     if field.shape is None:
         raise MissingInputError(
             f'the input "{field.name}" has no declared shape, so it must be given'
         )
-    shape = [
-        extent if isinstance(extent, int) else _DYNAMIC_EXTENT if axis else 1
-        for axis, extent in enumerate(field.shape)
-    ]
+
+    def extent(axis: int, declared: int | str | None) -> int:
+        if isinstance(declared, int):
+            return declared
+        usual = _TOKENS if field.dtype == np.int64 else _DYNAMIC_EXTENT
+        if not declared:
+            return usual if axis else 1
+        if "+" in declared and all(part.strip() in named for part in declared.split("+")):
+            return sum(named[part.strip()] for part in declared.split("+"))
+        is_cache = "past" in declared and "+" not in declared
+        return named.setdefault(declared, 0 if is_cache else usual if axis else 1)
+
+    shape = [extent(axis, declared) for axis, declared in enumerate(field.shape)]
     if (size := math.prod(shape)) > _MOST_ELEMENTS:
         raise MissingInputError(
             f'the input "{field.name}" would have {size:,} elements, so it must be given'
         )
-    if field.dtype.kind == "f":
-        return np.array(random.standard_normal(shape), field.dtype)
-    return np.array(random.integers(256 if field.dtype == np.uint8 else 2, size=shape), field.dtype)
+    return shape
+
+
+def _sample(field: Field, shape: list[int], model: Model, random: np.random.Generator) -> Array:
+    name, dtype = field.name.lower(), field.dtype
+    if "mask" in name and len(shape) == 2:
+        return np.ones(shape, dtype)
+    if dtype.kind == "f":
+        return np.array(random.standard_normal(shape), dtype)
+    if "position" in name and shape:
+        return np.array(np.broadcast_to(np.arange(shape[-1]), shape), dtype)
+    if "type" in name or "segment" in name:
+        return np.zeros(shape, dtype)
+    if "length" in name:
+        return np.full(shape, _TOKENS).astype(dtype)
+    count = 256 if dtype == np.uint8 else _vocabulary(field, model) or 2
+    return np.array(random.integers(count, size=shape), dtype)
+
+
+def _vocabulary(field: Field, model: Model) -> int | None:
+    """The fewest rows of any table that the input's values are looked up in."""
+    tables = [
+        model.constants[node.inputs[0]].shape[:1]
+        for node in model.nodes
+        if node.kind == "Gather" and node.inputs[1] == field.name and not node.attributes.get("axis")
+        if node.inputs[0] in model.constants
+    ]
+    return min((rows for shape in tables for rows in shape), default=None)

@@ -3,32 +3,51 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
+from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
+from hal.core.host import HostDevice
 from hal.core.locks import Lock
 from hal.core.tensor import Tensor
+from hal.function.signature import Shaped
+from hal.graph.appending import cache_layout
 from hal.importer.field import Field
 from hal.importer.model import Model
 from hal.runtime.plan import Plan
 
 
 class State:
-    """The values of the inputs that outputs feed. A value is replaced, and never written to."""
+    """The values of the inputs that outputs feed. No element of a value is ever overwritten."""
 
-    def __init__(self, model: Model, links: Mapping[str, str]) -> None:
+    def __init__(self, model: Model, links: Mapping[str, str], device: Device) -> None:
         self.fields = _linked_fields(model, links)
         """The input that each output feeds."""
         self.turn: AbstractContextManager[object] = Lock() if links else nullcontext()
         """Held from reading the values until replacing them, so that no step is lost."""
-        self._initial: dict[str, Array | Tensor] = {}
-        for field in self.fields.values():
-            if field.name in model.constants:
-                self._initial[field.name] = np.asarray(model.constants[field.name].value)
-            elif (shape := field.fixed_shape) is not None:
-                self._initial[field.name] = np.zeros(shape, field.dtype)
+        self._device, fed = device, self.fields.values()
+        self._named = {
+            extent: (field.name, axis)
+            for field in model.inputs
+            if field not in fed
+            for axis, extent in enumerate(field.shape or ())
+            if isinstance(extent, str)
+        }
+        """Where the caller's inputs have each named extent."""
+        self.caches = {
+            self.fields[y.name].name: axis
+            for y in model.outputs
+            if y.name in self.fields and (axis := self._growing_axis(y)) is not None
+        }
+        """For each input that comes back longer, the axis along which it does."""
+        self._initial: dict[str, Array | Tensor] = {
+            field.name: np.asarray(model.constants[field.name].value)
+            for field in fed
+            if field.name in model.constants
+        }
         self.values = self._initial
 
     def optional_in(self, model: Model) -> Model:
@@ -40,12 +59,23 @@ class State:
             overridable=tuple(dict.fromkeys((*model.overridable, *fed))),
         )
 
-    def check_fed(self, given: Mapping[str, object]) -> None:
-        if missing := [field.name for field in self.fields.values() if field.name not in given]:
-            raise ArgumentError(
-                f'the state "{missing[0]}" has a dynamic shape, and so cannot start at zeros; '
-                f'give its first value with reset({{"{missing[0]}": array}})'
-            )
+    def completed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """With the state, which is zeros where it has no value yet."""
+        feeds = {**self.values, **given}
+        for field in self.fields.values():
+            if field.name not in feeds:
+                feeds[field.name] = np.zeros(self._first_shape(field, given), field.dtype)
+        return feeds
+
+    def fed(self, given: Mapping[str, Array | Tensor]) -> dict[str, Array | Tensor]:
+        """The same, with each cache in memory that it may grow in."""
+        feeds = self.completed(given)
+        for name, axis in self.caches.items():
+            if type(value := feeds[name]) is not _Cache:
+                layout = cache_layout(value.shape, value.dtype, axis)
+                feeds[name] = self._device.new_tensor(layout)
+                feeds[name].write(np.asarray(value))
+        return feeds
 
     def check_results(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         for output, field in self.fields.items():
@@ -58,11 +88,49 @@ class State:
     def following(self, plan: Plan) -> dict[str, Array | Tensor]:
         """The values after a plan's run, once its queue has finished."""
         self.check_results({name: plan.outputs[name].shape for name in self.fields})
-        return {field.name: plan.copy(plan.outputs[name]) for name, field in self.fields.items()}
+        values: dict[str, Array | Tensor] = {}
+        numbers = {name: number for number, name in enumerate(self.caches)}
+        for name, field in self.fields.items():
+            y = plan.outputs[name]
+            if field.name in numbers and plan.grown_cache(name) == numbers[field.name]:
+                values[field.name] = _Cache(y.block, y.layout)
+            elif isinstance(self._device, HostDevice):  # It has finished, and this is quicker.
+                values[field.name] = plan.download([name])[name]
+            else:
+                values[field.name] = plan.copy(y)
+        return values
 
     def reset(self, values: Mapping[str, Array | Tensor]) -> None:
         with self.turn:
             self.values = {**self._initial, **values}
+
+    def _growing_axis(self, output: Field) -> int | None:
+        """The only one with a name of its own, which the output does not repeat."""
+        shape = self.fields[output.name].shape or ()
+        axes = [k for k, one in enumerate(shape) if isinstance(one, str) and one not in self._named]
+        is_grown = len(axes) == 1 and output.shape and shape[axes[0]] not in output.shape
+        return axes[0] if is_grown else None
+
+    def _first_shape(self, field: Field, given: Mapping[str, Shaped]) -> list[int]:
+        def extent(axis: int, declared: int | str | None) -> int | None:
+            if not isinstance(declared, str):
+                return declared
+            if declared in self._named:
+                name, own = self._named[declared]
+                return given[name].shape[own]
+            return 0 if self.caches.get(field.name) == axis else None
+
+        shape = [extent(axis, one) for axis, one in enumerate(field.shape or ())]
+        if field.shape is None or None in shape:
+            raise ArgumentError(
+                f'the state "{field.name}" has a dynamic shape, and so cannot start at zeros; '
+                f'give its first value with reset({{"{field.name}": array}})'
+            )
+        return [one or 0 for one in shape]
+
+
+class _Cache(Tensor):
+    """One that an evaluation has appended to, and whose block no caller has."""
 
 
 def _linked_fields(model: Model, links: Mapping[str, str]) -> dict[str, Field]:

@@ -1,23 +1,11 @@
-"""What keeps a model from running on a device, found without compiling it."""
-
-from collections.abc import Mapping
+"""What keeps a graph from running on a device, found without compiling it."""
 
 from hal.core.device import Device
-from hal.core.guard import Guard
-from hal.core.layout import Layout
-from hal.graph.constants import Constants
-from hal.graph.passes import optimize
-from hal.importer.model import Model
-from hal.importer.tracing import Lookup, trace
+from hal.graph.graph import Graph
 
 
-def unsupported(
-    model: Model, layouts: Mapping[str, Layout], values: Lookup, device: Device
-) -> list[str]:
-    """The kernels and dtypes that the device lacks. A node that no device takes raises."""
-    constants = Constants(device)
-    with Guard(device.info.spec):
-        graph = optimize(trace(model, layouts, constants, None, values), constants)
+def unsupported(graph: Graph, device: Device) -> list[str]:
+    """The kernels and dtypes that the device lacks."""
     offered = {candidate.operator for candidate in device.candidates}
     lacks: dict[str, list[str]] = {}
     for step in graph.steps:

@@ -62,6 +62,11 @@ class GraphBuilder:
             elif work <= _SMALL_TABLE:
                 self.reserve(work)
                 return _tabulated(operator, inputs, layouts)
+        return self._add(operator, inputs, layouts)
+
+    def _add(
+        self, operator: Operator, inputs: tuple[Symbol, ...], layouts: tuple[Layout, ...]
+    ) -> tuple[Symbol, ...]:
         outputs = tuple(map(Symbol.variable, layouts))
         self.steps.append(Step(self.nodes, operator, inputs, outputs))
         return outputs

@@ -78,7 +78,7 @@ def fusion_of(
 
 
 def origins(steps: Iterable[Step]) -> tuple[Origin, ...]:
-    return tuple(dict.fromkeys(node for step in steps for node in step.nodes))
+    return tuple({node.number: node for step in steps for node in step.nodes}.values())
 
 
 def rewrites(steps: Iterable[Step]) -> tuple[str, ...]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from hal.core.caching import cached_property
 from hal.core.dtypes import Array
@@ -85,16 +85,18 @@ class Graph:
     steps: Sequence[Step]
     """In an order in which they can run."""
     outputs: Mapping[str, Symbol]
-    """Each is contiguous."""
+    """Each is contiguous, unless it is a cache."""
     checks: Sequence[Check] = ()
-    assumed: Mapping[str, Array] = field(default_factory=dict)
-    """The values of its shape-determining tensors. The graph is right for no others."""
+    kept: Sequence[Symbol] = ()
+    """What the model's later segments read where it lies."""
+    appended: Collection[Symbol] = ()
+    """The caches that have grown, here or in an earlier segment."""
 
     @property
     def results(self) -> list[Symbol]:
         """What is read after a run."""
         checked = (check.symbol for check in self.checks if not check.symbol.storage.is_on_host)
-        return [*self.outputs.values(), *checked]
+        return [*self.outputs.values(), *checked, *self.kept]
 
     @cached_property
     def producers(self) -> Mapping[Storage, Step]:

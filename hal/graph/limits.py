@@ -12,8 +12,9 @@ MOST_NAMES = 1_000_000
 """The inputs and outputs of the graph and of all its nodes, and its weights."""
 MOST_AXES = 16  # Some rules double them, and NumPy broadcasts no more than 32.
 MOST_ELEMENTS = 2**36
-MOST_DETERMINING = 100
-"""Tensors whose values decide a shape and follow from an input's. Each needs a graph of its own."""
+MOST_SEGMENTS = 1000
+MOST_NESTING = 64
+"""Of graphs in nodes, and of calls in local functions."""
 MOST_REREADS = 8
 """How many times over the weights may read a file of external data."""
 

@@ -7,32 +7,30 @@ import onnx
 
 from hal.core.errors import ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
-from hal.importer.file import CONSTANT, Kind, ModelFile, kind_of
+from hal.importer.file import CONSTANT, Kind, kind_of
+from hal.importer.field import check_names
+from hal.importer.unfolding import FileGraph
 
 OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 
 
-def check_nodes(file: ModelFile, rules: Mapping[Kind, OnnxRule]) -> None:
-    _refuse_unsupported(file, rules)
-    _check_tensors(file)
-    for label, node in file.labelled_nodes():
-        if kind_of(node) != CONSTANT:
-            _check_schema(label, node, file.opsets[kind_of(node)[0]])
+def check_nodes(graph: FileGraph, opsets: Mapping[str, int], rules: Mapping[Kind, OnnxRule]) -> None:
+    _refuse_unsupported(graph, opsets, rules)
+    _check_tensors(graph, set())
+    for one in graph.every_node():
+        if kind_of(node := one.proto) != CONSTANT:
+            _check_schema(one.label, node, opsets[kind_of(node)[0]])
         elif not len(node.attribute) == len(node.output) == 1:
-            raise ModelError(f"{label} must have exactly one value")
+            raise ModelError(f"{one.label} must have exactly one value")
 
 
-def check_names(names: Iterable[object]) -> None:
-    for name in names:
-        if not isinstance(name, str):  # Protobuf gives bytes for what is not UTF-8.
-            raise ModelError(f"the model is damaged: the name {name!r} is not text")
-
-
-def _refuse_unsupported(file: ModelFile, rules: Mapping[Kind, OnnxRule]) -> None:
-    unknown, opsets = [one for one in file.usage(rules) if not one.is_known], file.opsets
+def _refuse_unsupported(
+    graph: FileGraph, opsets: Mapping[str, int], rules: Mapping[Kind, OnnxRule]
+) -> None:
+    unknown = [one for one in graph.usage(rules) if not one.is_known]
     if missing := [f"{one.operator} (x{one.nodes})" for one in unknown]:
         raise UnsupportedError(f"the model uses unsupported operators: {', '.join(missing)}")
-    for domain, op_type in dict.fromkeys(map(kind_of, file.proto.graph.node)):
+    for domain, op_type in dict.fromkeys(kind_of(one.proto) for one in graph.every_node()):
         if opsets.get(domain, 0) < 1:
             raise ModelError(f"the model is damaged: it imports no opset for {op_type}")
         if not domain and opsets[domain] > (newest := onnx.defs.onnx_opset_version()):
@@ -50,30 +48,37 @@ def _is_outdated(op_type: str, opset: int) -> bool:
     return opset < onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version
 
 
-def _check_tensors(file: ModelFile) -> None:
+def _check_tensors(graph: FileGraph, made: set[str]) -> None:
     """Each one that is read must be made, and none twice."""
-    graph = file.proto.graph
-    if graph.sparse_initializer:
+    if graph.proto.sparse_initializer:
         raise UnsupportedError("sparse weights are not supported")
-    made = {value.name for value in graph.input} | {one.name for one in graph.initializer}
-    for label, node in file.labelled_nodes():
-        for name in filter(None, node.output):
+    made.update(graph.inputs, graph.weights)
+    for node in graph.nodes:
+        for name in filter(None, node.proto.output):
             if name in made:
-                raise ModelError(f'{label} produces "{name}", which already exists')
+                raise ModelError(f'{node.label} produces "{name}", which already exists')
             made.add(name)
-    check_names(made)
-    for label, node in file.labelled_nodes():
-        if unknown := [name for name in node.input if name and name not in made]:
-            raise ModelError(f'{label} reads "{unknown[0]}", which nothing produces')
-    if unknown := [one.name for one in graph.output if not one.name or one.name not in made]:
+    for node in graph.nodes:
+        check_names(node.proto.output)
+        if unknown := [name for name in node.proto.input if name and name not in made]:
+            raise ModelError(f'{node.label} reads "{unknown[0]}", which nothing produces')
+        for inner in node.graphs.values():
+            _check_tensors(inner, made)
+    check_names([*graph.inputs, *graph.weights])
+    if unknown := [name for name in graph.outputs if not name or name not in made]:
         raise ModelError(f'nothing produces the output "{unknown[0]}"')
 
 
 def _check_schema(label: str, node: onnx.NodeProto, opset: int) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    if kind_of(node) == ("", "GroupNormalization") and opset >= 18:
-        opset = max(opset, 21)  # The checker refuses its first version, which files still hold.
+    match kind_of(node):
+        case "", "GroupNormalization" if opset >= 18:
+            opset = max(opset, 21)  # The checker refuses its first version, which files still hold.
+        case "", "LayerNormalization":
+            opset = max(opset, 17)  # ONNX Runtime writes it into older models.
+        case "", "SimplifiedLayerNormalization":
+            return  # It is ONNX Runtime's alone.
     try:
         context.opset_imports = {kind_of(node)[0]: opset}
         onnx.checker.check_node(_as_checked(node), context)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -23,12 +23,6 @@ Kind: TypeAlias = tuple[str, str]
 """A domain and an operator type."""
 
 CONSTANT: Kind = ("", "Constant")
-
-
-class Usage(NamedTuple):
-    operator: str
-    nodes: int
-    is_known: bool
 
 
 @dataclass(frozen=True)
@@ -60,27 +54,15 @@ class ModelFile:
 
     @cached_property
     def opsets(self) -> dict[str, int]:
-        return {_domain(entry.domain): entry.version for entry in self.proto.opset_import}
-
-    def labelled_nodes(self) -> Iterator[tuple[str, onnx.NodeProto]]:
-        """Each with what an error calls it."""
-        for number, node in enumerate(self.proto.graph.node):
-            name = f'"{node.name}"' if node.name else f"number {number}"
-            yield f"node {name} ({node.op_type})", node
+        """Its local functions may use domains that the main graph does not."""
+        owners = (*self.proto.functions, self.proto)
+        return {domain: n for one in owners for domain, n in versions_of(one).items()}  # type: ignore[arg-type]
 
     def tensors(self) -> Iterator[onnx.TensorProto]:
         """The weights, and the tensors in nodes' attributes."""
         yield from self.proto.graph.initializer
-        for node in self.proto.graph.node:
-            for attribute in node.attribute:
-                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-
-    def usage(self, rules: Mapping[Kind, OnnxRule]) -> list[Usage]:
-        """The graph's operator types, by name."""
-        return sorted(
-            Usage(".".join(map(str, filter(None, kind))), count, kind in rules or kind == CONSTANT)
-            for kind, count in Counter(map(kind_of, self.proto.graph.node)).items()
-        )
+        for owner in (self.proto.graph, *self.proto.functions):
+            yield from _tensors(owner.node)  # type: ignore[attr-defined]
 
     def _check_limits(self) -> None:
         graph = self.proto.graph
@@ -94,6 +76,18 @@ class ModelFile:
 
 def kind_of(node: onnx.NodeProto) -> Kind:
     return (_domain(node.domain), node.op_type)
+
+
+def versions_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def _tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            if attribute.HasField("g"):
+                yield from (*attribute.g.initializer, *_tensors(attribute.g.node))
 
 
 def _domain(name: str) -> str:

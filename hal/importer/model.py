@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,51 @@ class Node(Origin):
     serialized: bytes
     """Its `NodeProto`. The object itself would keep the whole file in memory."""
 
+    @property
+    def graphs(self) -> list[InnerGraph]:
+        return [one for one in self.attributes.values() if type(one) is InnerGraph]
+
+    @property
+    def captures(self) -> tuple[str, ...]:
+        """What its graphs read from outside, constants included."""
+        return tuple(dict.fromkeys(name for graph in self.graphs for name in graph.captures))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*filter(None, self.inputs), *self.captures)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its outputs, and the tensors inside its graphs."""
+        return (*filter(None, self.outputs), *(x for graph in self.graphs for x in graph.names))
+
+
+@dataclass(frozen=True, eq=False)
+class InnerGraph:
+    """A branch, or a loop's body. Its constants are among the model's."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    declared: tuple[Field | None, ...]
+    """The outputs' types, where the file has them."""
+
+    @cached_property
+    def names(self) -> dict[str, None]:
+        return dict.fromkeys((*self.inputs, *(name for one in self.nodes for name in one.names)))
+
+    @cached_property
+    def captures(self) -> list[str]:
+        read = (*(name for node in self.nodes for name in node.reads), *self.outputs)
+        return [name for name in dict.fromkeys(read) if name not in self.names]
+
+
+def every_node(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for graph in node.graphs:
+            yield from every_node(graph.nodes)
+
 
 @dataclass(frozen=True)
 class Model:
@@ -56,7 +101,7 @@ class Model:
     def takes_symbolic_extents(self) -> bool:
         """A plugin's rules were promised plain integers."""
         own = set(map(id, hal_operators()))
-        return all(id(node.rule) in own for node in self.nodes)
+        return all(id(node.rule) in own for node in every_node(self.nodes))
 
     def checked_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array | Tensor]:
         """What a caller passed, as arrays or tensors that fit the model's inputs."""
@@ -93,17 +138,22 @@ class Model:
         fields = (*self.inputs, *self.overridable, *self.outputs)
         return next((field for field in fields if field.name == name), None)
 
-    def nodes_behind(self, name: str) -> list[Node]:
-        """Those that a tensor is computed by, in order."""
-        needed, nodes = {name}, []
+    def nodes_behind(self, *names: str) -> list[Node]:
+        """Those that some tensors are computed by, in order."""
+        needed, nodes = set(names), []
         for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                needed.update(filter(None, node.inputs))
+            if needed.intersection(node.names):
+                needed.update(node.reads)
                 nodes.append(node)
         return nodes[::-1]
 
+    def check_outputs(self, names: Sequence[str]) -> None:
+        known = [field.name for field in self.outputs]
+        if isinstance(names, str) or not all(name in known for name in names):
+            raise ArgumentError(f"outputs is a list of some of {known}, not {names!r}")
+
     def check_tensor_name(self, name: str) -> None:
-        made = [output for node in self.nodes for output in node.outputs if output]
+        made = [one for node in self.nodes for one in node.names]
         names = [*self.feedable, *self.constants, *made]
         if name not in names:
             nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))

@@ -57,7 +57,14 @@ _FAMILIES = (
 
 @hookimpl
 def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
-    """Whatever the families' files define, alone or in a list."""
+    """Whatever the families' files define, alone or in a list, and the standard's functions."""
+    defined = list(_defined())
+    taken = {one.op_type for one in defined if isinstance(one, OnnxRule) and not one.domain}
+    yield from defined
+    yield from (rule for rule in control.function_rules() if rule.op_type not in taken)
+
+
+def _defined() -> Iterator[type[Operator] | OnnxRule]:
     for family in _FAMILIES:
         for named in vars(family).values():
             for value in named if isinstance(named, list) else [named]:

@@ -13,11 +13,6 @@ from hal.core.symbol import Symbol
 from hal.ops.checks import distinct_axes, require_axes
 
 
-@onnx_rule("Identity")
-def _identity(node: OnnxNode) -> Symbol:
-    return node.input(0)
-
-
 @onnx_rule("Dropout")
 def _dropout(node: OnnxNode) -> tuple[Symbol, Symbol]:
     """Training is refused, unless it drops nothing."""

@@ -7,12 +7,16 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from hal.core.block import Block
+from hal.core.dtypes import Array
 from hal.core.guard import blaming
 from hal.core.pool import Allocation
 from hal.core.program import Arguments, Launch, LaunchTemplate
 from hal.core.queue import Queue
 from hal.core.window import unpacked
+from hal.runtime.memory import BORROWED
 from hal.runtime.specialization import Specialization
 
 _Recording: TypeAlias = tuple[Callable[[bytes, Queue], None] | None, bytes]
@@ -35,17 +39,33 @@ class Arena:
 
     def grow(self, needs: Mapping[int, int], label: Callable[[int], str]) -> None:
         """No earlier plan can run afterwards."""
-        device, self.occupant = self.queue.device, None
-        self._recordings.clear()
+        device = self.queue.device
         for slot, nbytes in needs.items():
-            before = self.blocks.pop(slot).size if slot in self.blocks else 0
+            before = self.blocks[slot].size if slot in self.blocks else 0
+            kept = self.blocks.pop(slot).allocation if slot >= BORROWED else None
+            self.blocks.pop(slot, None)
+            self._forget()
             # Sizes that creep up, as a decoder's do, would otherwise move at each step.
-            ample = min(before * 5 // 4, device.largest_buffer)
+            ample = min(2 * nbytes if kept else before * 5 // 4, device.largest_buffer)
             with blaming(label(slot)):
-                block = device.new_block(max(nbytes, ample))
-            block.allocation.begin_write()
-            block.allocation.use_on(self.queue)
-            self.blocks[slot] = block
+                self.place(slot, block := device.new_block(max(nbytes, ample)))
+            if kept and before:
+                kept.synchronize()
+                device.copy_from(device, kept.handle, 0, block.allocation.handle, before)
+
+    def place(self, slot: int, block: Block) -> None:
+        self._forget()
+        block.allocation.begin_write()
+        block.allocation.use_on(self.queue)
+        self.blocks[slot] = block
+
+    def write(self, slot: int, flat: Array) -> None:
+        """To the start of a slot, while the queue is idle."""
+        self.queue.device.write(self.blocks[slot].allocation.handle, 0, flat.view(np.uint8))
+
+    def _forget(self) -> None:
+        self.occupant = None
+        self._recordings.clear()
 
     def launches(self, chosen: Specialization, table: bytes) -> list[list[Launch]]:
         """Of each step."""

@@ -1,7 +1,10 @@
 """An executable, bound to one set of sizes and to an arena."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from hal.core.caching import cached_property
 from hal.core.commands import CommandList
@@ -18,6 +21,7 @@ from hal.graph.graph import Graph, Step
 from hal.runtime.arena import Arena
 from hal.runtime.executable import Executable
 from hal.runtime.lowering import problem_of
+from hal.runtime.memory import BORROWED
 from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
 
@@ -29,7 +33,7 @@ class Plan:
         self, executable: Executable, chosen: Specialization, sizes: Sizes, arena: Arena
     ) -> None:
         self.executable, self.queue = executable, arena.queue
-        self._sizes, self._arena, self._token = sizes, arena, object()
+        self.sizes, self._arena, self.token = sizes, arena, object()
         self._chosen = chosen  # Its launches hold their weights.
         graph, device = executable.graph, arena.queue.device
         self._guard = Guard(device.info.spec)
@@ -39,8 +43,10 @@ class Plan:
         for check, values in executable.host_checks:
             with blaming(check.label), Assuming(sizes):
                 check.verify(sizes[values])
-        self._inputs = {name: self.tensor(symbol) for name, symbol in graph.inputs.items()}
-        fed = dict(zip(graph.inputs.values(), self._inputs.values(), strict=True))
+        slots = executable.memory.slots
+        copied = {name: x for name, x in graph.inputs.items() if slots[x.storage] < BORROWED}
+        self._inputs = {name: self.tensor(symbol) for name, symbol in copied.items()}
+        fed = dict(zip(copied.values(), self._inputs.values(), strict=True))
         self._checks = [
             (one, fed[one.symbol] if one.symbol in fed else self.tensor(one.symbol))
             for one in executable.device_checks
@@ -51,25 +57,25 @@ class Plan:
             name: device.uploader(x, self.queue) if x.layout.is_contiguous else x.write
             for name, x in self._inputs.items()
         }
-        self._downloaders = {n: device.downloader(y, self.queue) for n, y in self.outputs.items()}
+        self._downloaders: dict[str, Callable[[], Array]] = {}
 
-    def start(self, feeds: Mapping[str, Array | Tensor]) -> None:
+    def start(self, feeds: Mapping[str, Any]) -> None:
         """Enqueue a run, which overwrites `outputs`. The one before it must have finished."""
-        if self._arena.occupant is not self._token:
+        if self._arena.occupant is not self.token:
             self._arena.occupant = None
             self._upload_tables()
-            self._arena.occupant = self._token
-        for name, feed in feeds.items():
+            self._arena.occupant = self.token
+        for name, target in self._inputs.items():
             with blaming(f'the input "{name}"'), self._guard:
-                if isinstance(feed, Tensor):
+                if isinstance(feed := feeds[name], Tensor):
                     feed.allocation.synchronize()
-                    self.copy(feed, self._inputs[name])
+                    self.copy(feed, target)
                 else:
                     self._uploaders[name](feed)
         self._replay()
         for check, tensor in self._checks:
             self.queue.synchronize()
-            with blaming(check.label), self._guard, Assuming(self._sizes):
+            with blaming(check.label), self._guard, Assuming(self.sizes):
                 check.verify(tensor.numpy())
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
@@ -78,13 +84,21 @@ class Plan:
         self.queue.synchronize()
         return self.download()
 
-    def download(self) -> dict[str, Array]:
+    def download(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         """Copies of `outputs` on the host, once the run has finished."""
         arrays = {}
-        for name, download in self._downloaders.items():
+        for name in self.outputs if names is None else names:
             with blaming(f'the output "{name}"'), self._guard:
-                arrays[name] = download()
+                if name not in self._downloaders:
+                    self._downloaders[name] = self._downloader(self.outputs[name])
+                arrays[name] = self._downloaders[name]()
         return arrays
+
+    def grown_cache(self, output: str) -> int | None:
+        """The number of the borrowed slot that an output fills, as a cache that was appended to."""
+        y, slots = self.executable.graph.outputs[output], self.executable.memory.slots
+        is_grown = y in self.executable.graph.appended and slots[y.storage] >= BORROWED
+        return slots[y.storage] - BORROWED if is_grown else None
 
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
         """Enqueue a copy, by default into new memory."""
@@ -111,7 +125,7 @@ class Plan:
         return self._configured(self.executable.graph.steps)
 
     def _recorded(self, chosen: Specialization) -> Callable[[], None]:
-        table, steps = chosen.table(self._sizes), self.executable.graph.steps
+        table, steps = chosen.table(self.sizes), self.executable.graph.steps
         if replay := self._arena.replay(chosen, table):
             return replay
         work: list[Kernel | list[Launch]] = [*self._arena.launches(chosen, table)]
@@ -130,9 +144,14 @@ class Plan:
                 return fallback.configure(step.label, problem)
             return self.queue.device.configure(problem)
 
+    def _downloader(self, y: Tensor) -> Callable[[], Array]:
+        if y.layout.is_contiguous:
+            return self.queue.device.downloader(y, self.queue)
+        return lambda: np.ascontiguousarray(y.numpy())
+
     def _upload_tables(self) -> None:
-        for storage in self.executable.tables:
-            assert storage.formula
-            flat = self._sizes[storage.formula]
-            with self._guard:
-                self.tensor(Symbol(storage, Layout.like(flat))).write(flat)
+        with self._guard:
+            for storage in self.executable.tables:
+                assert storage.formula
+                if (flat := self.sizes[storage.formula]).size:
+                    self._arena.write(self.executable.memory.slots[storage], flat)

@@ -107,7 +107,7 @@ class Compiled:
         chosen, memory = self.executable.specialization(sizes), self.executable.memory
         if chosen.pending or self.executable.tables:
             return None
-        own = {k: sizes.concrete(n) for k, n in enumerate(memory.sizes) if k >= len(self._places)}
+        own = {k: sizes.concrete(n) for k, n in memory.sizes.items() if k >= len(self._places)}
         for slot, nbytes in chosen.scratch:
             own[slot] = max(own.get(slot, 0), sizes[nbytes])
         launches = [
@@ -142,7 +142,7 @@ class Compiled:
         for place in self._writes:
             given(place).begin_write()
         buffers = [*map(given, self._places)]
-        buffers += [device.allocator(sizes.concrete(n))() for n in memory.sizes[len(buffers) :]]
+        buffers += [device.allocator(sizes.concrete(n))() for n in [*memory.sizes.values()][len(buffers) :]]
 
         def tensor(x: Symbol) -> Tensor:
             if x.storage.is_constant:

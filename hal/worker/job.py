@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hal.core.cancelling import IS_CANCELLED
 from hal.core.errors import CancelledError, StateError
 from hal.core.locks import Lock
 from hal.plugin import selection
@@ -64,6 +65,7 @@ class Job:
 
     def _run(self, is_due: bool) -> None:
         context = self.context
+        IS_CANCELLED.set(context.cancel.is_set)
         try:
             if is_due or not context.cancel.wait(context.initial_delay):
                 with selection.preferring(context.device), context.device.current(context.queue):

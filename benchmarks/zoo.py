@@ -1,0 +1,163 @@
+"""Fetch or export the models beyond image classifiers, and make inputs for them.
+
+python -m benchmarks.zoo FOLDER [--only NAME...]
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
+Feeds = dict[str, NDArray[Any]]
+
+LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_LAYERS, _KEY_HEADS, _HEAD_WIDTH = 30, 3, 64
+CACHE = {
+    f"present.{layer}.{part}": f"past_key_values.{layer}.{part}"
+    for layer in range(_LAYERS)
+    for part in ("key", "value")
+}
+
+
+def tokens(batch: int, length: int) -> Feeds:
+    """Each row is padded by one more token than the one before."""
+    words = np.random.default_rng(length).integers(1000, 20_000, (batch, length))
+    is_word = np.arange(length) < length - np.arange(batch)[:, None]
+    return {"input_ids": words, "attention_mask": is_word.astype(np.int64)}
+
+
+def pixels(batch: int, size: int) -> Feeds:
+    shape = (batch, 3, size, size)
+    return {"pixel_values": np.random.default_rng(size).standard_normal(shape, np.float32)}
+
+
+def spectrogram(batch: int) -> Feeds:
+    return {"input_features": np.random.default_rng(0).random((batch, 80, 3000), np.float32)}
+
+
+def sound(batch: int, rate: int = 16_000) -> Feeds:
+    """One step of a stream: a buzz, as of a voice."""
+    seconds = np.arange(rate * 36 // 1000) / rate
+    buzz = (seconds * np.arange(110, 110 + batch)[:, None] % 1 - 0.5).astype(np.float32)
+    return {"input": buzz, "state": np.zeros((2, batch, 128), np.float32), "sr": np.array(rate)}
+
+
+def phonemes(count: int, seed: int = 0) -> Feeds:
+    """With the noise scales at 0."""
+    ids = np.random.default_rng([count, seed]).integers(14, 60, (1, count))
+    return {"input": ids, "input_lengths": np.array([count]), "scales": np.float32([0, 1, 0])}
+
+
+def continuation(words: NDArray[np.int64], seen: int) -> Feeds:
+    """The language model's inputs, but for its cache."""
+    batch, count = words.shape
+    return {
+        "input_ids": words,
+        "attention_mask": np.ones((batch, seen + count), np.int64),
+        "position_ids": np.tile(np.arange(seen, seen + count), (batch, 1)),
+    }
+
+
+def empty_cache(batch: int = 1) -> Feeds:
+    return dict.fromkeys(CACHE.values(), np.zeros((batch, _KEY_HEADS, 0, _HEAD_WIDTH), np.float32))
+
+
+def _export(name: str, example: Feeds, axes: dict[int, str], dynamo: bool, path: Path) -> None:
+    import torch
+
+    from benchmarks import networks  # noqa: F401  It makes torchvision importable.
+    import transformers  # isort: skip
+
+    whole = transformers.AutoModel.from_pretrained(name).eval()
+
+    class HiddenState(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = getattr(whole, "encoder") if whole.config.is_encoder_decoder else whole  # noqa: B009
+
+        def forward(self, *inputs: torch.Tensor) -> Any:
+            return self.model(**dict(zip(example, inputs, strict=True))).last_hidden_state
+
+    torch.onnx.export(
+        HiddenState().eval(),
+        tuple(map(torch.from_numpy, example.values())),
+        path,
+        input_names=list(example),
+        output_names=["last_hidden_state"],
+        dynamo=dynamo,
+        dynamic_shapes=(tuple(axes for _ in example),) if dynamo else None,
+        dynamic_axes=None if dynamo else dict.fromkeys(example, axes),
+        opset_version=None if dynamo else 17,
+        verbose=False,
+    )
+
+
+def _silero(path: Path) -> None:
+    """From its makers' wheel, which is opened and never installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        download = "pip download -q --no-deps silero-vad"
+        subprocess.run([sys.executable, "-m", *download.split(), "--dest", folder], check=True)
+        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+            path.write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+
+
+def _piper(path: Path) -> None:
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copy(hf_hub_download("rhasspy/piper-voices", voice), path)
+
+
+def _smollm2(path: Path) -> None:
+    """Optimum pins older packages, so it gets an environment of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for command in (
+            "pip install -q --no-compile torch==2.13.0 optimum-onnx onnxruntime",
+            f"optimum-cli export onnx -m {LANGUAGE_MODEL} --task text-generation-with-past out",
+        ):
+            subprocess.run(f"bin/{command}".split(), cwd=folder, check=True)
+        shutil.move(Path(folder, "out/model.onnx"), path)
+
+
+_TEXT = partial(_export, "distilbert/distilbert-base-uncased", tokens(2, 9), {0: "N", 1: "length"})
+_IMAGE = partial(_export, "facebook/dinov2-small", pixels(2, 224), {0: "N", 2: "H", 3: "W"})
+_WRITERS: dict[str, Callable[[Path], None]] = {
+    "distilbert-dynamo": partial(_TEXT, True),
+    "distilbert-torchscript": partial(_TEXT, False),
+    "dinov2-dynamo": partial(_IMAGE, True),
+    "dinov2-torchscript": partial(_IMAGE, False),
+    "whisper-encoder": partial(_export, "openai/whisper-tiny", spectrogram(2), {0: "N"}, True),
+    "silero": _silero,
+    "piper": _piper,
+    "smollm2": _smollm2,
+}
+
+
+def model(name: str, folder: Path) -> Path:
+    """Its file, which is written only if it is not there."""
+    if not (path := folder / f"{name}.onnx").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        _WRITERS[name](path)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=_WRITERS, default=_WRITERS)
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        print(model(name, arguments.folder))
+
+
+if __name__ == "__main__":
+    main()

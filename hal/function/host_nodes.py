@@ -1,0 +1,181 @@
+"""The nodes that the host runs between two segments: loops, branches, and work on its sequences."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hal.core.cancelling import IS_CANCELLED
+from hal.core.dtypes import Array
+from hal.core.errors import CancelledError, HalError, ModelError, ShapeError, UnsupportedError
+from hal.core.integers import as_axis
+from hal.core.layout import Layout
+from hal.core.symbol import Symbol
+from hal.graph.constants import Constants
+from hal.importer.model import InnerGraph, Node
+from hal.importer.segments import Continuation
+from hal.importer.tracing import Tracer
+from hal.ops import random
+
+HostValue: TypeAlias = Array | list[Symbol] | None
+"""A sequence holds constants."""
+_Feeds: TypeAlias = Mapping[str, HostValue]
+
+
+def run(
+    node: Node,
+    values: _Feeds,
+    call: Callable[[InnerGraph, _Feeds], dict[str, HostValue]],
+    describe: Callable[[InnerGraph, _Feeds], dict[str, Layout]],
+    constants: Constants,
+) -> dict[str, HostValue]:
+    """Its outputs, and what was asked for from inside it. `call` runs a graph on the device."""
+    inputs = [values[name] if name else None for name in node.inputs]
+    if not node.graphs:
+        return dict(zip(node.outputs, _folded(node, inputs, constants), strict=False))
+    graphs = _Graphs({x: values[x] for x in node.captures if x in values}, call, describe)
+    if len(outputs := _RUNNERS[node.rule.op_type](node, inputs, graphs)) < len(node.outputs):
+        raise ModelError(f"it has {len(node.outputs)} outputs, but its graph gives {len(outputs)}")
+    return graphs.inside | dict(zip(node.outputs, outputs, strict=False))
+
+
+@dataclass
+class _Graphs:
+    captured: dict[str, Any]
+    call: Callable[[InnerGraph, _Feeds], dict[str, HostValue]]
+    describe: Callable[[InnerGraph, _Feeds], dict[str, Layout]]
+    inside: dict[str, HostValue] = field(default_factory=dict)
+    """The last results."""
+
+    def step(self, body: InnerGraph, arguments: Sequence[HostValue]) -> list[Any]:
+        if IS_CANCELLED.get()():
+            raise CancelledError("its worker was cancelled")
+        if random.KEY in self.captured:
+            self.captured[random.KEY] = random.branched(self.captured[random.KEY])
+        results = self.call(body, self._feeds(body, arguments))
+        self.inside = {name: x for name, x in results.items() if name in body.names}
+        return [results[name] for name in body.outputs]
+
+    def none_of(self, body: InnerGraph, arguments: Sequence[HostValue], first: int) -> list[Array]:
+        """The stacks of a loop that makes no trip, for the outputs from `first` on."""
+        with suppress(HalError):
+            layouts = self.describe(body, self._feeds(body, arguments))
+            return [np.empty((0, *layouts[y].shape), layouts[y].dtype) for y in body.outputs[first:]]
+        stacks = []
+        for name, declared in zip(body.outputs[first:], body.declared[first:], strict=True):
+            if declared is None:
+                raise UnsupportedError(f'it makes no trip, and "{name}" has no declared type')
+            shape = [one if isinstance(one, int) else 0 for one in declared.shape or ()]
+            stacks.append(np.empty((0, *shape), declared.dtype))
+        return stacks
+
+    def _feeds(self, body: InnerGraph, arguments: Sequence[HostValue]) -> _Feeds:
+        if len(arguments) != len(body.inputs):
+            raise ModelError(f"its graph has {len(body.inputs)} inputs, not {len(arguments)}")
+        captured = {name: self.captured[name] for name in body.captures if name in self.captured}
+        return captured | dict(zip(body.inputs, arguments, strict=True))
+
+
+def _if(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
+    return graphs.step(node.attributes["then_branch" if _one(inputs[0]) else "else_branch"], [])
+
+
+def _loop(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
+    (most, condition, *carried), body = [*inputs, None, None][: max(len(inputs), 2)], node.graphs[0]
+    # Without a first condition, the body's is passed on but decides nothing.
+    is_conditional, count, rows = condition is not None, len(carried), []
+    condition = condition if is_conditional else np.array(True)
+    if len(body.outputs) <= count:
+        raise ModelError(f"its graph must give a condition, and the {count} values that it carries")
+    for trip in itertools.count() if most is None else range(_one(most)):
+        if is_conditional and not _one(condition):
+            break
+        condition, *results = graphs.step(body, [np.array(trip, np.int64), condition, *carried])
+        carried = results[:count]
+        if results[count:]:
+            rows.append(results[count:])
+    if rows or len(body.outputs) == 1 + count:
+        return [*carried, *_stacked(rows)]
+    return [*carried, *graphs.none_of(body, [np.array(0, np.int64), condition, *carried], 1 + count)]
+
+
+def _scan(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
+    if node.opset >= 9:
+        return _scanned(node, inputs, graphs)
+    if inputs[0] is not None:
+        raise UnsupportedError("sequence_lens is not supported; upgrade the model to opset 9")
+    return _stacked([_scanned(node, row, graphs) for row in _rows(inputs[1:])])
+
+
+def _scanned(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
+    def option(name: str, number: int) -> int:
+        return int([*node.attributes.get(name, ()), *[0] * (number + 1)][number])
+
+    def directed(x: Array, name: str, number: int) -> Array:
+        return x[::-1] if option(name, number) else x
+
+    (body,), count = node.graphs, len(inputs) - node.attributes["num_scan_inputs"]
+    if not 0 <= count < len(inputs) or not all(isinstance(x, np.ndarray) for x in inputs):
+        raise ModelError("it must scan one or more of its inputs, which must all be tensors")
+    carried, rows = inputs[:count], []
+    directions = "scan_input_directions" if node.opset >= 9 else "directions"
+    sources = [
+        directed(np.moveaxis(x, as_axis(option("scan_input_axes", k), x.ndim), 0), directions, k)
+        for k, x in enumerate(inputs[count:])
+    ]
+    for items in _rows(sources):
+        results = graphs.step(body, [*carried, *items])
+        carried = results[:count]
+        rows.append(results[count:])
+    blanks = [np.zeros(x.shape[1:], x.dtype) for x in sources]
+    stacks = _stacked(rows) if rows else graphs.none_of(body, [*carried, *blanks], count)
+    placed = (
+        np.moveaxis(
+            directed(y, "scan_output_directions", k), 0, as_axis(option("scan_output_axes", k), y.ndim)
+        )
+        for k, y in enumerate(stacks)
+    )
+    return [*carried, *placed]
+
+
+def _sequence_map(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
+    if not isinstance(inputs[0], list) or len({len(x) for x in inputs if isinstance(x, list)}) > 1:
+        raise ModelError("its first input must be a sequence, and any others must be as long")
+    rows = [
+        graphs.step(node.graphs[0], [x[k].value if isinstance(x, list) else x for x in inputs])
+        for k in range(len(inputs[0]))
+    ]
+    return [[Symbol.constant(row[k]) for row in rows] for k in range(len(node.graphs[0].outputs))]
+
+
+_RUNNERS = {"If": _if, "Loop": _loop, "Scan": _scan, "SequenceMap": _sequence_map}
+
+
+def _folded(node: Node, inputs: Sequence[HostValue], constants: Constants) -> Iterable[HostValue]:
+    """The node's own rule, on constants."""
+    given = [Symbol.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    named = {str(k): x for k, x in enumerate(given)} if node.rule.op_type == "ConcatFromSequence" else {}
+    outputs = Tracer(Continuation((), named, ()), constants).lower(node, given)
+    return (y.value if isinstance(y, Symbol) else y for y in outputs)
+
+
+def _one(value: HostValue) -> Any:
+    if not isinstance(value, np.ndarray) or value.size != 1:
+        raise ShapeError("a condition and a count of trips must each be one value")
+    return value.item()
+
+
+def _rows(arrays: Sequence[Array]) -> list[list[Array]]:
+    if len(lengths := {len(x) for x in arrays}) > 1:
+        raise ShapeError(f"its inputs differ in length: {sorted(lengths)}")
+    return [[x[k, ...] for x in arrays] for k in range(lengths.pop())]
+
+
+def _stacked(rows: Sequence[Sequence[Any]]) -> list[Array]:
+    columns = list(zip(*rows, strict=True))
+    if any(len({getattr(y, "shape", None) for y in column} | {None}) != 2 for column in columns):
+        raise ShapeError("an output that it stacks must be a tensor of one shape in every trip")
+    return list(map(np.stack, columns))

@@ -1,0 +1,50 @@
+"""ONNX nodes that stand for other nodes: control flow, and the standard's function bodies."""
+
+from collections.abc import Iterator
+from typing import NoReturn
+
+import onnx
+
+from hal.core.errors import ShapeError
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
+
+_QUANTISING = ("DynamicQuantizeLinear",)  # Its body has operators that have no rule.
+
+
+class Inline(BaseException):
+    """Tells the tracer to go on with the graph in an attribute, or else with the function body."""
+
+    def __init__(self, attribute: str | None = None) -> None:
+        self.attribute = attribute
+
+
+class OnHost(BaseException):
+    """Tells the tracer that the host runs this node, between two segments."""
+
+
+@onnx_rule("If")
+def branching(node: OnnxNode) -> NoReturn:
+    if node.input(0).size != 1:
+        raise ShapeError(f"the condition has shape {node.input(0).shape}, and must be one value")
+    raise Inline("then_branch" if node.known(0).item() else "else_branch")
+
+
+def _on_host(node: OnnxNode) -> NoReturn:
+    """The host takes each step."""
+    raise OnHost
+
+
+def _by_body(node: OnnxNode) -> NoReturn:
+    """The standard's function body."""
+    raise Inline
+
+
+LOOPS = [OnnxRule(op_type, _on_host) for op_type in ("Loop", "Scan", "SequenceMap")]
+
+
+def function_rules() -> Iterator[OnnxRule]:
+    """For every operator that the installed `onnx` defines in terms of others."""
+    for schema in onnx.defs.get_all_schemas():
+        has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+        if has_body and not schema.domain and schema.name not in _QUANTISING:
+            yield OnnxRule(schema.name, _by_body)
