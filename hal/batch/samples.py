@@ -8,9 +8,8 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
-from hal.function.executor import Executor, layouts_of
+from hal.function.executor import Executor
 from hal.function.function import Function
-from hal.graph.constants import Constants
 from hal.importer.field import Field
 from hal.importer.model import Model
 from hal.importer.tracing import UndecidedError

@@ -12,16 +12,16 @@ from hal.cli.output import print_json, print_table
 from hal.cli.plan_listing import joined, listing, print_listing
 from hal.core.device import Device
 from hal.core.errors import HalError
-from hal.function.executor import Executor, Feeds
 from hal.function.compiling import Compiled
-from hal.runtime.plan import Plan
-from hal.importer.unfolding import unfold
-from hal.importer.field import field_of
+from hal.function.executor import Executor, Feeds
 from hal.function.random_inputs import MissingInputError, completed, making_up
 from hal.function.unsupported import unsupported
+from hal.importer.field import field_of
 from hal.importer.file import ModelFile
 from hal.importer.importing import import_model
+from hal.importer.unfolding import unfold
 from hal.plugin import selection
+from hal.runtime.plan import Plan
 from hal.terminal.text import plain
 
 

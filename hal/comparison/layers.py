@@ -1,10 +1,11 @@
 """A model taken apart, so that each node can be given any inputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from hal.core.dtypes import Array
+from hal.core.errors import FileError
 from hal.core.expression import Sizes
 from hal.core.guard import blaming
 from hal.core.kernel import Kernel
@@ -15,10 +16,9 @@ from hal.function.compiling import compile_graph
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph, Step
 from hal.importer.model import Model, Node
-from hal.importer.tracing import Tracer
 from hal.importer.segments import Continuation
+from hal.importer.tracing import Tracer
 from hal.ops.sequences import ON_ANYTHING, ON_SEQUENCES
-from hal.core.errors import FileError
 from hal.runtime.instance import Instance
 from hal.validation.expectation import Expectation, Values, evaluated, expect
 

@@ -1,6 +1,6 @@
 """Checking an optimised graph against the plain one, on the host and in float64."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 

@@ -15,15 +15,13 @@ from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import FileError
 from hal.core.guard import Guard, blaming
+from hal.core.layout import Layout
 from hal.core.symbol import Symbol
 from hal.function.compiling import Compiled
-from hal.function.signature import Shaped
-from hal.runtime.plan import Plan
-from hal.core.layout import Layout
 from hal.function.executor import Executor
-from hal.graph.constants import Constants
+from hal.function.signature import Shaped
 from hal.importer.model import Model
-from hal.runtime.instance import Instance
+from hal.runtime.plan import Plan
 from hal.terminal.progress import tracked
 from hal.validation.expectation import Expectation, Values, expect
 
@@ -167,7 +165,9 @@ def _inputs_of(plan: Plan, compiled: Compiled) -> Values:
 def _check_complete(
     baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Array]
 ) -> None:
-    needed: list[tuple[Mapping[str, Array], str, Shaped]] = [(baseline.outputs, name, like) for name, like in outputs.items()]
+    needed: list[tuple[Mapping[str, Array], str, Shaped]] = [
+        (baseline.outputs, name, like) for name, like in outputs.items()
+    ]
     for layer in layers:
         if layer.node.number not in baseline.methods:
             raise FileError(f"the recording is damaged: it lacks {layer.node.label}")

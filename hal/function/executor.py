@@ -244,7 +244,9 @@ class Executor:
     def _check_outputs(self, compiled: Compiled) -> None:
         for field in () if compiled.following else self._model.outputs:
             y = compiled.segment.exports[field.name]
-            if (found := str(y.dtype) if isinstance(y, Symbol) else "no tensor") != field.dtype.name:
+            if (
+                found := str(y.dtype) if isinstance(y, Symbol) else "no tensor"
+            ) != field.dtype.name:
                 raise ModelError(
                     f'the output "{field.name}" is {found}, but is declared {field.dtype}'
                 )

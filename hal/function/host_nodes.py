@@ -63,7 +63,9 @@ class _Graphs:
         """The stacks of a loop that makes no trip, for the outputs from `first` on."""
         with suppress(HalError):
             layouts = self.describe(body, self._feeds(body, arguments))
-            return [np.empty((0, *layouts[y].shape), layouts[y].dtype) for y in body.outputs[first:]]
+            return [
+                np.empty((0, *layouts[y].shape), layouts[y].dtype) for y in body.outputs[first:]
+            ]
         stacks = []
         for name, declared in zip(body.outputs[first:], body.declared[first:], strict=True):
             if declared is None:
@@ -99,7 +101,10 @@ def _loop(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
             rows.append(results[count:])
     if rows or len(body.outputs) == 1 + count:
         return [*carried, *_stacked(rows)]
-    return [*carried, *graphs.none_of(body, [np.array(0, np.int64), condition, *carried], 1 + count)]
+    return [
+        *carried,
+        *graphs.none_of(body, [np.array(0, np.int64), condition, *carried], 1 + count),
+    ]
 
 
 def _scan(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
@@ -134,7 +139,9 @@ def _scanned(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
     stacks = _stacked(rows) if rows else graphs.none_of(body, [*carried, *blanks], count)
     placed = (
         np.moveaxis(
-            directed(y, "scan_output_directions", k), 0, as_axis(option("scan_output_axes", k), y.ndim)
+            directed(y, "scan_output_directions", k),
+            0,
+            as_axis(option("scan_output_axes", k), y.ndim),
         )
         for k, y in enumerate(stacks)
     )
@@ -157,7 +164,11 @@ _RUNNERS = {"If": _if, "Loop": _loop, "Scan": _scan, "SequenceMap": _sequence_ma
 def _folded(node: Node, inputs: Sequence[HostValue], constants: Constants) -> Iterable[HostValue]:
     """The node's own rule, on constants."""
     given = [Symbol.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
-    named = {str(k): x for k, x in enumerate(given)} if node.rule.op_type == "ConcatFromSequence" else {}
+    named = (
+        {str(k): x for k, x in enumerate(given)}
+        if node.rule.op_type == "ConcatFromSequence"
+        else {}
+    )
     outputs = Tracer(Continuation((), named, ()), constants).lower(node, given)
     return (y.value if isinstance(y, Symbol) else y for y in outputs)
 

@@ -55,7 +55,10 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
             with blaming(part.label), Guard(device.info.spec):
                 operations = part.operator.operations(*(x.layout for x in part.inputs))
             if earlier := timings.get(key := own.whole or own):
-                seconds, operations = seconds + earlier.seconds, _sum(operations, earlier.operations)  # noqa: PLW2901
+                seconds, operations = (
+                    seconds + earlier.seconds,
+                    _sum(operations, earlier.operations),
+                )
             timings[key] = Timing(part.whole or part, kernel.name, seconds, operations)
 
     names = [name for name in feeds if name not in given]

@@ -29,7 +29,9 @@ def completed(model: Model, given: Mapping[str, Array], seed: int = 0) -> dict[s
     """With random inputs for the rest. Names tell token ids, masks and positions from each other."""
     random, feeds, named = np.random.default_rng(seed), dict(given), dict[str, int]()
     for field in model.inputs:
-        for extent, size in zip(field.shape or (), np.shape(given.get(field.name, 0)), strict=False):
+        for extent, size in zip(
+            field.shape or (), np.shape(given.get(field.name, 0)), strict=False
+        ):
             if isinstance(extent, str):
                 named[extent] = size
     for field in model.inputs:
@@ -107,7 +109,9 @@ def _vocabulary(field: Field, model: Model) -> int | None:
     tables = [
         model.constants[node.inputs[0]].shape[:1]
         for node in model.nodes
-        if node.kind == "Gather" and node.inputs[1] == field.name and not node.attributes.get("axis")
+        if node.kind == "Gather"
+        and node.inputs[1] == field.name
+        and not node.attributes.get("axis")
         if node.inputs[0] in model.constants
     ]
     return min((rows for shape in tables for rows in shape), default=None)

@@ -1,20 +1,22 @@
 """Everything about a model's nodes that can be checked before the input shapes are known."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import onnx
 
 from hal.core.errors import ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
-from hal.importer.file import CONSTANT, Kind, kind_of
 from hal.importer.field import check_names
+from hal.importer.file import CONSTANT, Kind, kind_of
 from hal.importer.unfolding import FileGraph
 
 OLDEST_OPSET = 7  # Before it, broadcasting follows other rules.
 
 
-def check_nodes(graph: FileGraph, opsets: Mapping[str, int], rules: Mapping[Kind, OnnxRule]) -> None:
+def check_nodes(
+    graph: FileGraph, opsets: Mapping[str, int], rules: Mapping[Kind, OnnxRule]
+) -> None:
     _refuse_unsupported(graph, opsets, rules)
     _check_tensors(graph, set())
     for one in graph.every_node():

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError, FileError, ModelError
-from hal.core.onnx_rule import OnnxRule
 from hal.files.reading import as_pointer
 from hal.graph import limits
 

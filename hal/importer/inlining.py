@@ -41,7 +41,9 @@ def function_nodes(
     return list(reader.nodes(Unfolder({}).call(call, function, defaults))), reader.constants
 
 
-def _body(schema: onnx.defs.OpSchema, node: Node, inputs: Sequence[Symbol | None]) -> onnx.FunctionProto:
+def _body(
+    schema: onnx.defs.OpSchema, node: Node, inputs: Sequence[Symbol | None]
+) -> onnx.FunctionProto:
     plain = schema.function_opset_versions  # type: ignore[attr-defined]
     if not (versions := {*plain, *schema.context_dependent_function_opset_versions}):  # type: ignore[attr-defined]
         raise UnsupportedError(f"it has no function body in opset {node.opset}")

@@ -1,6 +1,6 @@
 """ONNX nodes that stand for other nodes: control flow, and the standard's function bodies."""
 
-from collections.abc import Iterator
+import functools
 from typing import NoReturn
 
 import onnx
@@ -42,9 +42,12 @@ def _by_body(node: OnnxNode) -> NoReturn:
 LOOPS = [OnnxRule(op_type, _on_host) for op_type in ("Loop", "Scan", "SequenceMap")]
 
 
-def function_rules() -> Iterator[OnnxRule]:
+@functools.cache
+def function_rules() -> list[OnnxRule]:
     """For every operator that the installed `onnx` defines in terms of others."""
-    for schema in onnx.defs.get_all_schemas():
-        has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-        if has_body and not schema.domain and schema.name not in _QUANTISING:
-            yield OnnxRule(schema.name, _by_body)
+    return [
+        OnnxRule(schema.name, _by_body)
+        for schema in onnx.defs.get_all_schemas()
+        if schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+        if not schema.domain and schema.name not in _QUANTISING
+    ]

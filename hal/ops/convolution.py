@@ -208,15 +208,15 @@ def _check_bias(operator: str, w: Layout, bias: Layout | None) -> None:
 @onnx_rule("Conv")
 def _conv(node: OnnxNode) -> Symbol:
     x, w, *bias = node.given
-    return _convolved(node, onnx_geometry(node, w.shape[2:]), x, w, *bias)
+    return convolved(node, onnx_geometry(node, w.shape[2:]), x, w, *bias)
 
 
-def _convolved(
+def convolved(
     node: OnnxNode, geometry: FilterGeometry, x: Symbol, w: Symbol, *bias: Symbol
 ) -> Symbol:
     if x.ndim == 3:
         as_rows = (x[:, :, None], w[:, :, None])
-        return _convolved(node, geometry.along(None, 0), *as_rows, *bias)[:, :, 0]
+        return convolved(node, geometry.along(None, 0), *as_rows, *bias)[:, :, 0]
     if x.ndim == 4:
         operator = Conv2d(
             stride=geometry.stride,
@@ -231,7 +231,7 @@ def _convolved(
     covered = window_view(node, depth_last, geometry.along(0), 0)
     depth, taps = covered.shape[-2:]
     slabs = covered.transpose(0, -2, 1, -1, *range(2, x.ndim - 1))
-    y = _convolved(
+    y = convolved(
         node,
         geometry.along(*range(1, x.ndim - 2)),
         reshape(slabs, (batch * depth, channels * taps, *plane)),

@@ -9,7 +9,7 @@ from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.errors import ShapeError, UnsupportedError
 from hal.core.layout import Layout, broadcast_shapes
-from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
@@ -63,8 +63,7 @@ def _matmul(node: OnnxNode) -> Symbol:
     return node.apply(Matmul(), *node.given)
 
 
-@onnx_rule("Gemm")
-def _gemm(node: OnnxNode) -> Symbol:
+def gemm(node: OnnxNode) -> Symbol:
     """On integers, `alpha` and `beta` must be whole."""
     a, b = node.input(0), node.input(1)
     require_axes("Gemm", "B", b.layout, "rows, columns")
@@ -84,6 +83,9 @@ def _gemm(node: OnnxNode) -> Symbol:
     if (addend := node.optional(2)) is None or node.attributes.get("beta") == 0:
         return product
     return node.apply(Add(), product, scaled(addend, "beta").broadcast_to(product.shape))
+
+
+_GEMM = OnnxRule("Gemm", gemm)
 
 
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -149,20 +149,24 @@ def joined(parts: Sequence[T], axis: int, apply: Callable[..., T]) -> T:
 def _gather(node: OnnxNode) -> Symbol:
     """An index out of range raises `BoundsError`."""
     x, indices = node.given
-    axis, shape = as_axis(node.attributes.get("axis", 0), x.ndim), x.shape
-
-    def verify(values: Array) -> None:
-        if (
-            values.size
-            and not -shape[axis] <= values.min().item() <= values.max().item() < shape[axis]
-        ):
-            outside = values[(values < -shape[axis]) | (values >= shape[axis])]
-            raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
-
-    node.graph.check(indices, verify)
+    check_indices(node, indices, x.shape, axis := as_axis(node.attributes.get("axis", 0), x.ndim))
     if not indices.ndim and indices.value is not None:
         return x[(*[slice(None)] * axis, indices.value.item())]
     return node.apply(Gather(axis=axis), x, indices)
+
+
+def check_indices(
+    node: OnnxNode, indices: Symbol, shape: Sequence[int], axis: int, *, wraps: bool = True
+) -> None:
+    """With `wraps` they may count from the end."""
+
+    def verify(values: Array) -> None:
+        low, end = -shape[axis] * wraps, shape[axis]
+        if values.size and not low <= values.min().item() <= values.max().item() < end:
+            outside = values[(values < low) | (values >= end)]
+            raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
+
+    node.graph.check(indices, verify)
 
 
 @onnx_rule("Pad")

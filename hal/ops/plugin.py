@@ -1,72 +1,33 @@
 """The built-in operators and the portable kernels, offered through the hooks like any others."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 
+import hal.ops
 from hal.core.device import Device
+from hal.core.kernel import Kernel
 from hal.core.onnx_rule import OnnxRule
 from hal.core.operator import Operator
-from hal.core.problem import Candidate
+from hal.core.problem import Candidate, Problem
 from hal.kernels.portable import build_portable
-from hal.ops import (
-    activations,
-    arithmetic,
-    convolution,
-    elementwise,
-    functions,
-    fusion,
-    generators,
-    linear,
-    logic,
-    movement,
-    normalization,
-    patches,
-    pooling,
-    reduction,
-    resize,
-    scalars,
-    scan,
-    subgraph,
-    transposed_convolution,
-    views,
-)
+from hal.ops import control, subgraph
+from hal.ops.kernel_operator import KernelOperator
 from hal.plugin.hooks import hookimpl
-
-_FAMILIES = (
-    activations,
-    arithmetic,
-    convolution,
-    elementwise,
-    transposed_convolution,
-    functions,
-    fusion,
-    generators,
-    linear,
-    logic,
-    movement,
-    normalization,
-    patches,
-    pooling,
-    reduction,
-    resize,
-    scalars,
-    scan,
-    subgraph,
-    views,
-)
 
 
 @hookimpl
 def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
     """Whatever the families' files define, alone or in a list, and the standard's functions."""
-    defined = list(_defined())
+    defined = list(dict.fromkeys(_defined()))
     taken = {one.op_type for one in defined if isinstance(one, OnnxRule) and not one.domain}
     yield from defined
     yield from (rule for rule in control.function_rules() if rule.op_type not in taken)
 
 
 def _defined() -> Iterator[type[Operator] | OnnxRule]:
-    for family in _FAMILIES:
-        for named in vars(family).values():
+    for family in pkgutil.iter_modules(hal.ops.__path__, "hal.ops."):
+        for named in vars(importlib.import_module(family.name)).values():
             for value in named if isinstance(named, list) else [named]:
                 is_operator = isinstance(value, type) and issubclass(value, Operator)
                 if isinstance(value, OnnxRule) or (is_operator and _has_kernels(value)):
@@ -90,3 +51,11 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
                     build=build_portable,
                     symbolic=True,
                 )
+            elif issubclass(operator, KernelOperator):
+                yield Candidate(
+                    operator=name, name="portable", priority=0, build=_build, symbolic=True
+                )
+
+
+def _build(problem: Problem[KernelOperator]) -> Kernel:
+    return problem.operator.build(problem)

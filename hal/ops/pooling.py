@@ -131,7 +131,7 @@ class AveragePool2d(_Pool):
 @onnx_rule("AveragePool")
 def _average_pool(node: OnnxNode) -> Symbol:
     """What `ceil_mode` adds is not counted. With dilation and `count_include_pad` it is refused."""
-    (geometry, ceil_mode), x = _settings(node), node.input(0)
+    (geometry, ceil_mode), x = pool_settings(node), node.input(0)
     counts_padding = bool(node.attributes.get("count_include_pad"))
     if counts_padding and ceil_mode and max(geometry.dilation) > 1:
         positions = geometry.output_size(x.shape[2:], ceil_mode=True)
@@ -147,12 +147,12 @@ def _average_pool(node: OnnxNode) -> Symbol:
 @onnx_rule("MaxPool")
 def _max_pool(node: OnnxNode) -> Symbol | tuple[Symbol, Symbol]:
     """A window that lies wholly in the padding gives the lowest value, and the index -1."""
-    geometry, ceil_mode = _settings(node)
+    geometry, ceil_mode = pool_settings(node)
     y = _pooled(node, partial(MaxPool2d, ceil_mode=ceil_mode), geometry, node.input(0))
     return y if node.output_count == 1 else (y, _indices(node, geometry, y))
 
 
-def _settings(node: OnnxNode) -> tuple[FilterGeometry, bool]:
+def pool_settings(node: OnnxNode) -> tuple[FilterGeometry, bool]:
     # With automatic padding the output size is given outright.
     ceil_mode = auto_pad(node) == "NOTSET" and bool(node.attributes.get("ceil_mode"))
     return onnx_geometry(node, node.attributes["kernel_shape"]), ceil_mode

@@ -175,30 +175,30 @@ class ArgMax(Operator):
 @onnx_rule("ReduceMean")
 def _reduce_mean(node: OnnxNode) -> Symbol:
     """Integers are summed in 64 bits, which may wrap."""
-    return _reduced(node, ReduceMean, partial(_mean, node))
+    return reduced(node, partial(_mean, node))
 
 
-def _mean(node: OnnxNode, operator: Reduction, x: Symbol) -> Symbol:
-    if x.dtype.kind == "f":
-        return node.apply(operator, x)
-    axes = operator.axes
+def _mean(node: OnnxNode, axes: tuple[int, ...]) -> Symbol:
+    if (x := node.input(0)).dtype.kind == "f":
+        return node.apply(ReduceMean(axes=axes), x)
     total = node.apply(ReduceSum(axes=axes), cast(node, x, compute_type([x.dtype])))
     count = scalar(math.prod(x.shape[axis] for axis in axes), total)
     return cast(node, node.apply(Div(), total, count), x.dtype)
 
 
 def _reducing(op_type: str, operator: type[Reduction]) -> OnnxRule:
-    return OnnxRule(op_type, lambda node: _reduced(node, operator, node.apply))
+    def lower(node: OnnxNode) -> Symbol:
+        return reduced(node, lambda axes: node.apply(operator(axes=axes), node.input(0)))
+
+    return OnnxRule(op_type, lower)
 
 
-def _reduced(
-    node: OnnxNode, operator: type[Reduction], apply: Callable[[Reduction, Symbol], Symbol]
-) -> Symbol:
-    x, listed = node.input(0), node.integers("axes", 1)
-    if not listed and node.attributes.get("noop_with_empty_axes"):
-        return x
-    axes = operator(axes=listed or tuple(range(x.ndim))).reduced(x.ndim)
-    return _with_kept_axes(node, apply(operator(axes=axes), x), axes)
+def reduced(node: OnnxNode, over: Callable[[tuple[int, ...]], Symbol]) -> Symbol:
+    """What `over` gives for the axes that a node names."""
+    rank, listed = node.input(0).ndim, node.integers("axes", 1)
+    default = () if node.attributes.get("noop_with_empty_axes") else tuple(range(rank))
+    axes = ReduceSum(axes=listed or default).reduced(rank)
+    return with_kept_axes(node, over(axes), axes)
 
 
 def _pooling(op_type: str, operator: type[Reduction]) -> OnnxRule:
@@ -208,7 +208,7 @@ def _pooling(op_type: str, operator: type[Reduction]) -> OnnxRule:
     return OnnxRule(op_type, lower)
 
 
-def _with_kept_axes(node: OnnxNode, y: Symbol, reduced: tuple[int, ...]) -> Symbol:
+def with_kept_axes(node: OnnxNode, y: Symbol, reduced: tuple[int, ...]) -> Symbol:
     if node.attributes.get("keepdims", 1):
         return y
     return y[tuple(0 if axis in reduced else slice(None) for axis in range(y.ndim))]
@@ -226,4 +226,4 @@ def _arg_max(node: OnnxNode) -> Symbol:
     x = node.input(0)
     axis = as_axis(node.attributes.get("axis", 0), x.ndim)
     operator = ArgMax(axis=axis, prefers_last=bool(node.attributes.get("select_last_index")))
-    return _with_kept_axes(node, node.apply(operator, x), (axis,))
+    return with_kept_axes(node, node.apply(operator, x), (axis,))

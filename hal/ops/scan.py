@@ -1,27 +1,33 @@
-"""Running sums."""
+"""Running sums and products."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hal.core.case import Case
+from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array
 from hal.core.integers import as_axis
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
-from hal.core.operator import Operator
+from hal.core.onnx_rule import OnnxNode, OnnxRule
 from hal.core.problem import Problem
 from hal.core.rounding import Rounding
 from hal.kernels.user import scan_kernel
+from hal.ops.algebra import Expr, composition
 from hal.ops.checks import require_dtype
+from hal.ops.kernel_operator import KernelOperator
 
-_SUM = scan_kernel("sum", "out = x;", combine="a.out += b.out;", identity={"out": 0}, inputs="x")
+_SCANS = {
+    identity: scan_kernel("scan", "out = x;", combine=code, identity={"out": identity}, inputs="x")
+    for identity, code in enumerate(["a.out += b.out;", "a.out *= b.out;"])
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class CumulativeSum(Operator):
-    name = "hal_cumulative_sum"
+class _Cumulative(KernelOperator):
+    identity: ClassVar[int]
     axis: int
 
     def infer(self, x: Layout) -> Layout:
@@ -29,17 +35,47 @@ class CumulativeSum(Operator):
         as_axis(self.axis, x.ndim)
         return Layout.dense(x.shape, x.dtype, x.order)
 
+    def build(self, problem: Problem[Any]) -> Kernel:
+        arguments = {"x": problem.inputs[0], "out": problem.out, "axis": self.axis}
+        return _SCANS[self.identity].build(None, arguments, problem.scratch)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        lines = Uniform((2, 2500), 0.9, 1.1) if cls.identity else (2, 2500)
+        yield Case("lines of several parts", cls(axis=1), [lines], dtypes=["float32"])
+
+
+class CumulativeSum(_Cumulative):
+    name, identity = "hal_cumulative_sum", 0
+
     def reference(self, x: Array) -> Array:
         return np.cumsum(x, self.axis, x.dtype)
 
     def tolerance(self, rounding: Rounding, x: Array) -> Array:
         return rounding.summed(self.reference(np.abs(x)), x.shape[self.axis])
 
-    @classmethod
-    def cases(cls) -> Iterator[Case]:
-        yield Case("lines of several parts", cls(axis=1), [(2, 2500)], dtypes=["float32"])
+
+class CumulativeProd(_Cumulative):
+    name, identity = "hal_cumulative_prod", 1
+
+    def reference(self, x: Array) -> Array:
+        return np.cumprod(x, self.axis, x.dtype)
+
+    def tolerance(self, rounding: Rounding, x: Array) -> Array:
+        return rounding.computed(rounding.exact, x.shape[self.axis])
 
 
-def by_scan(problem: Problem[CumulativeSum]) -> Kernel:
-    arguments = {"x": problem.inputs[0], "out": problem.out, "axis": problem.operator.axis}
-    return _SUM.build(None, arguments, problem.scratch)
+def _running(op_type: str, operator: type[_Cumulative]) -> OnnxRule:
+    def lower(node: OnnxNode, x: Expr, axis: Expr) -> Expr:
+        along = as_axis(axis.known_integer(), x.ndim)
+        before, extent = [slice(None)] * along, x.shape[along]
+        directed = (*before, slice(None, None, -1 if node.attributes.get("reverse") else 1))
+        x, backwards = x[directed], (*before, slice(None, None, -1))
+        if node.attributes.get("exclusive"):
+            x = x[backwards].resized(along, extent + 1, operator.identity)[backwards]
+        return x.resized(along, extent).apply(operator(axis=along))[directed]
+
+    return composition(op_type, widens=True)(lower)
+
+
+_rules = [_running("CumSum", CumulativeSum), _running("CumProd", CumulativeProd)]

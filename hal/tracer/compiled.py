@@ -142,7 +142,9 @@ class Compiled:
         for place in self._writes:
             given(place).begin_write()
         buffers = [*map(given, self._places)]
-        buffers += [device.allocator(sizes.concrete(n))() for n in [*memory.sizes.values()][len(buffers) :]]
+        buffers += [
+            device.allocator(sizes.concrete(n))() for n in [*memory.sizes.values()][len(buffers) :]
+        ]
 
         def tensor(x: Symbol) -> Tensor:
             if x.storage.is_constant:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from hal.core.device import Device
 from hal.core.problem import Candidate
-from hal.ops import scan
 from hal.ops.fusion import ElementwiseFusion, RowFusion
 from hal.ops.subgraph import Subgraph
 from hal.plugin.hooks import hookimpl
@@ -30,7 +29,6 @@ def _compiled(device: Device) -> Iterator[Candidate]:
     yield Candidate(
         operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
     )
-    yield Candidate(operator=scan.CumulativeSum.name, name="scan", build=scan.by_scan)
     yield from reductions.candidates(device)
     if (groups := device.work_groups) is None:
         return

@@ -1,0 +1,203 @@
+"""What detectors do with boxes: suppressing overlaps, and pooling regions of interest."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hal.core.case import Case
+from hal.core.dtypes import Array
+from hal.core.errors import ShapeError
+from hal.core.integers import as_integer, as_integers
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.operator import Body, Operator
+from hal.core.problem import Problem
+from hal.core.rounding import Rounding
+from hal.kernels.user import portable_kernel
+from hal.ops.algebra import Expr, arange, composition, concat, where
+from hal.ops.arithmetic import Ceil, Floor
+from hal.ops.checks import body_source, require_axes, require_dtype
+from hal.ops.gathers import checked
+from hal.ops.kernel_operator import KernelOperator
+from hal.ops.selection import flat_nonzero, unraveled
+
+_SUPPRESS = portable_kernel(
+    "suppress",
+    body_source("suppress"),
+    index=("image", "kind"),
+    inputs=("boxes", "scores", "most_overlap", "least_score"),
+    outputs=("out", "work"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suppress(KernelOperator):
+    """The best boxes of each class that overlap no better one, and then -1.
+
+    A box is its two low coordinates and its two high ones.
+    """
+
+    name = "hal_suppress"
+    count: int
+
+    def infer(self, boxes: Layout, scores: Layout, overlap: Layout, score: Layout) -> Layout:
+        require_dtype(self.name, boxes, scores, overlap, score, kinds="f")
+        require_axes(self.name, "scores", scores, "images, classes, boxes")
+        if boxes.shape != (*scores.shape[::2], 4):
+            raise ShapeError(f"boxes of shape {boxes.shape} do not fit scores of {scores.shape}")
+        return Layout.dense((*scores.shape[:2], self.count), np.int64)
+
+    def reference(self, boxes: Array, scores: Array, overlap: Array, score: Array) -> Array:
+        result = np.full((*scores.shape[:2], self.count), -1)
+        for image, kind in np.ndindex(*scores.shape[:2]):
+            low, high, own = boxes[image, :, :2], boxes[image, :, 2:], scores[image, kind]
+            areas, running = (high - low).prod(1), own > score
+            for kept in itertools.takewhile(lambda _: running.any(), range(self.count)):  # noqa: B023
+                best = result[image, kind, kept] = np.where(running, own, -np.inf).argmax()
+                shared = (np.minimum(high, high[best]) - np.maximum(low, low[best])).clip(0).prod(1)
+                running &= ~((shared / (areas + areas[best] - shared)).astype("f") > overlap)
+                running[best] = False
+        return result
+
+    def build(self, problem: Problem[Any]) -> Kernel:
+        (work,) = problem.scratch(Layout.dense(problem.inputs[1].shape, np.int64))
+        inputs = dict(zip(_SUPPRESS.body.inputs, problem.inputs, strict=True))
+        return _SUPPRESS.build(work.shape[:2], {**inputs, "out": problem.out, "work": work})
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        corners = np.arange(2 * 30 * 2, dtype="f").reshape(2, 30, 2) * 7 % 11
+        boxes, limits = np.concatenate([corners, corners + 6], 2), np.float32([0.3, -0.5])
+        yield Case(
+            "plain", cls(count=9), [boxes, (2, 3, 30), *map(np.array, limits)], dtypes=["float32"]
+        )
+
+
+@composition("NonMaxSuppression")
+def _non_max_suppression(
+    node: OnnxNode,
+    boxes: Expr,
+    scores: Expr,
+    most: Expr | None = None,
+    overlap: Expr | None = None,
+    score: Expr | None = None,
+) -> Expr:
+    require_axes("it", "boxes", boxes.layout, "images, boxes, 4")
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if node.attributes.get("center_point_box"):
+        corners = concat([first - second / 2, first + second / 2], 2)
+    else:
+        corners = concat([first.minimum(second), first.maximum(second)], 2)
+    count = max(min(most.known_integer() if most else 0, boxes.shape[1]), 0)
+    limits = (overlap.reshape() if overlap else 0, score.reshape() if score else -math.inf)
+    chosen = corners.apply(Suppress(count=count), scores, *limits)
+    places = flat_nonzero((listed := chosen.reshape(chosen.size)) >= 0)
+    columns = [*unraveled(places, chosen.shape)[:2], listed.take(places)]
+    return concat([column[:, None] for column in columns], 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoiAlign(Operator):
+    name, makes_images = "hal_roi_align", True
+    bins: tuple[int, ...]
+    scale: float = 1
+    ratio: int = 0
+    """The samples along each side of a bin. With 0, there is one for each pixel."""
+    is_centred: bool = True
+    takes_max: bool = False
+
+    def infer(self, x: Layout, rois: Layout, images: Layout) -> Layout:
+        require_dtype(self.name, x, rois, kinds="f")
+        require_dtype(self.name, images, kinds="i")
+        require_axes(self.name, "x", x, "N, C, H, W")
+        if images.ndim != 1 or rois.shape != (*images.shape, 4):
+            raise ShapeError(f"regions of shape {rois.shape} do not fit indices of {images.shape}")
+        return Layout.dense((images.size, x.shape[1], *self.bins), x.dtype, x.image_order)
+
+    def reference(self, x: Array, rois: Array, images: Array) -> Array:
+        result = np.zeros((len(rois), x.shape[1], *self.bins))
+        for out, box, image in zip(result, rois * self.scale, images, strict=True):
+            sides = map(self._taps, box[1::-1], box[:1:-1], self.bins, x.shape[2:])
+            (rows, down), (columns, across) = sides
+            if down.size and across.size and 0 <= image < len(x):
+                rows, down = rows[..., None, None], down[..., None, None]
+                terms = x[image][:, rows, columns] * down * across
+                out[...] = terms.max((2, 4)) if self.takes_max else 4 * terms.mean((2, 4))
+        return result
+
+    def _taps(self, low: float, high: float, bins: int, extent: int) -> tuple[Array, Array]:
+        """For each bin, the two pixels around each of its samples, and their weights."""
+        length = (high - low if self.is_centred else max(high - low, 1)) / bins
+        samples = self.ratio or (math.ceil(min(length, 4 * extent + 64)) if length > 0 else 0)
+        steps = np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples
+        at = low - self.is_centred / 2 + steps * length
+        is_inside = (at >= -1) & (at <= extent)
+        beyond, pixels = np.modf(np.where(is_inside, at, 0).clip(0, extent - 1))
+        both = np.hstack([pixels, pixels + 1]).astype(int).clip(0, extent - 1)
+        return both, np.hstack([(1 - beyond) * is_inside, beyond])
+
+    def portable(self, *inputs: Layout) -> Body:
+        scalars = {
+            name: getattr(self, name) for name in ("bins", "ratio", "is_centred", "takes_max")
+        }
+        return Body(
+            source=body_source("roi_align"),
+            index=("roi", "channel", "row", "column"),
+            inputs=("x", "rois", "images"),
+            scalars={**scalars, "scale": float(self.scale)},
+            fill=0,
+        )
+
+    def tolerance(self, rounding: Rounding, x: Array, rois: Array, images: Array) -> Array:
+        # A coordinate's error moves a sample by that share of the step between two pixels.
+        return rounding.computed(np.abs(x).max(initial=0) * sum(x.shape[2:]), 16)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        rois = np.float32([[1.5, 2, 9.25, 7], [-4, -3.5, 5, 14], [3, 3, 3.25, 3.5]])
+        inputs = [(2, 5, 9, 11), rois, np.array([1, 0, 1])]
+        yield Case("plain", cls(bins=(3, 2)), inputs, dtypes=["float32"])
+        older = cls(bins=(3, 2), scale=0.75, ratio=2, is_centred=False, takes_max=True)
+        yield Case("the other options", older, inputs, dtypes=["float32"])
+
+
+@composition("RoiAlign")
+def _roi_align(node: OnnxNode, x: Expr, rois: Expr, images: Expr) -> Expr:
+    modes, option = ("half_pixel", "output_half_pixel"), node.attributes.get
+    operator = RoiAlign(
+        bins=as_integers(
+            [option(f"output_{k}", 1) for k in ("height", "width")], "a size", minimum=1
+        ),
+        scale=option("spatial_scale", 1.0),
+        ratio=as_integer(option("sampling_ratio", 0), "sampling_ratio", minimum=0),
+        is_centred=node.opset >= 16
+        and node.choice("coordinate_transformation_mode", *modes) == modes[0],
+        takes_max=node.choice("mode", "avg", "max") == "max",
+    )
+    require_axes("it", "x", x.layout, "N, C, H, W")
+    return x.apply(operator, rois, checked(images, x.shape, 0, wraps=False))
+
+
+@composition("MaxRoiPool", widens=True)
+def _max_roi_pool(node: OnnxNode, x: Expr, rois: Expr) -> Expr:
+    require_axes("it", "x", x.layout, "N, C, H, W")
+    if len(bins := node.attributes["pooled_shape"]) != 2 or rois.shape[1:] != (5,):
+        raise ShapeError(f"regions of shape {rois.shape} cannot be pooled to {bins}")
+    scaled = rois[:, 1:, None, None] * node.attributes.get("spatial_scale", 1.0)
+    corners = (abs(scaled) + 0.5).apply(Floor()).call("copysign", scaled)
+    y, is_filled = x.take(checked(rois[:, 0].astype(int), x.shape, 0, wraps=False)), []
+    for k, count in enumerate(as_integers(bins, "pooled_shape", minimum=1)):
+        low, numbers = corners[:, 1 - k], arange(node, count, 1, x.dtype)
+        length = (corners[:, 3 - k] - low + 1).maximum(1) / count
+        pixels = arange(node, x.shape[2 + k], 0, x.dtype) - low
+        starts, ends = (numbers * length).apply(Floor()), ((numbers + 1) * length).apply(Ceil())
+        is_inside = ((pixels >= starts) & (pixels < ends))[:, None, None]
+        # Each axis in turn is pooled, and goes to the back.
+        y = where(is_inside, y.mT[..., None, :], -math.inf).max(4, keepdims=False)
+        is_filled.append(is_inside.max(4, keepdims=False))
+    return where(is_filled[0].mT & is_filled[1], y, 0)

@@ -1,0 +1,101 @@
+"""Reading a tensor's bits as another dtype, and counting a sequence's n-grams."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hal.core.case import Case
+from hal.core.dtypes import Array
+from hal.core.errors import DTypeError, ModelError, UnsupportedError
+from hal.core.geometry import FilterGeometry
+from hal.core.kernel import Kernel, Passes
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode, onnx_dtype
+from hal.core.problem import Problem
+from hal.core.symbol import Symbol
+from hal.ops.algebra import Expr, composition, total
+from hal.ops.elementwise import Copy
+from hal.ops.filters import window_view
+from hal.ops.kernel_operator import KernelOperator
+from hal.ops.scatter import Scatter, scattered
+
+
+@dataclass(frozen=True, kw_only=True)
+class BitCast(KernelOperator):
+    """No view would do, since the passes may keep a float in another precision."""
+
+    name, is_exact = "hal_bit_cast", True
+    to: DTypeLike
+
+    def infer(self, x: Layout) -> Layout:
+        if np.dtype(self.to).itemsize != x.dtype.itemsize:
+            raise DTypeError(f"{x.dtype} and {self.to} differ in their number of bits")
+        return Layout.dense(x.shape, self.to, x.order)
+
+    def reference(self, x: Array) -> Array:
+        stored = x.astype(f"{x.dtype.kind}{np.dtype(self.to).itemsize}").view(self.to)
+        return stored.astype(float) if stored.dtype.kind == "f" else stored
+
+    def build(self, problem: Problem[Any]) -> Kernel:
+        bits = np.dtype(f"u{problem.out.dtype.itemsize}")
+        x, out = (
+            t.with_layout(replace(t.layout, dtype=bits)) for t in (*problem.inputs, problem.out)
+        )
+        return Passes([problem.device.configure(Problem(Copy(), (x,), (out,)))], problem.outputs)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case(
+            "a float's bits", cls(to="int32"), [np.float32([1, -0.0, 3e38])], dtypes=["float32"]
+        )
+
+
+@composition("BitCast")
+def _bit_cast(node: OnnxNode, x: Expr) -> Expr:
+    return x.apply(BitCast(to=onnx_dtype(node.attributes["to"], "its result")))
+
+
+@composition("TfIdfVectorizer")
+def _tf_idf(node: OnnxNode, x: Expr) -> Expr:
+    """On integers."""
+    given, mode = node.attributes, node.choice("mode", "TF", "IDF", "TFIDF")
+    if "pool_int64s" not in given:
+        raise UnsupportedError("strings are not supported")
+    places, pool = np.array(given["ngram_indexes"], int), np.array(given["pool_int64s"], int)
+    if x.ndim not in (1, 2) or not places.size or places.min() < 0:
+        raise ModelError(
+            f"it needs one or two axes, not {x.shape}, and indexes that are not negative"
+        )
+    node.graph.reserve(width := int(places.max()) + 1)
+    counts, done = x.like(0, np.float32).broadcast_to([*x.shape[:-1], width]), 0
+    for size, words in enumerate(np.split(pool, given["ngram_counts"])[1:], start=1):
+        own, done = places[done : done + words.size // size], done + words.size // size
+        if own.size * size != words.size:
+            raise ModelError(f"its pool and its indexes do not fit for n-grams of {size}")
+        if given["min_gram_length"] <= size <= given["max_gram_length"] and size <= x.shape[-1]:
+            found = _occurrences(x, words.reshape(-1, size), given["max_skip_count"])
+            at = Expr(node, Symbol.constant(own))
+            counts = scattered(counts, x.ndim - 1, at, found, Scatter(reduction="add"))
+    counts = counts.minimum(1) if mode == "IDF" else counts
+    if mode == "TF" or "weights" not in given:
+        return counts
+    return counts * Expr(node, Symbol.constant(np.float32(given["weights"][:width])))
+
+
+def _occurrences(x: Expr, grams: Array, most_skipped: int) -> Expr:
+    node, size, terms = x.node, grams.shape[1], []
+    gaps = (
+        range(1, min(max(most_skipped, 0) + 1, (x.shape[-1] - 1) // (size - 1)) + 1)
+        if size > 1
+        else [1]
+    )
+    node.graph.reserve(2**18 * len(gaps))  # Each adds steps.
+    for gap in gaps:
+        geometry = FilterGeometry((size,), (1,), (gap,), (0,), (0,))
+        windows = Expr(node, window_view(node, x.astype(int).symbol, geometry, 0))[..., None, :]
+        matches = windows.equals(Expr(node, Symbol.constant(grams))).min(-1)
+        terms.append(matches.astype(np.float32).sum(-3, -1, keepdims=False))
+    return total(terms)

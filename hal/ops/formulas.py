@@ -1,0 +1,156 @@
+"""ONNX operators that are a short formula of elementwise steps and reductions."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from hal.core.errors import ShapeError
+from hal.core.integers import as_axis, as_integer
+from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
+from hal.core.symbol import Symbol
+from hal.ops.algebra import Expr, arange, composition, total, where
+from hal.ops.arithmetic import Log, Log1p, Pow
+from hal.ops.checks import require_axes, require_dtype
+from hal.ops.filters import window_view
+from hal.ops.functions import Function
+from hal.ops.pooling import pool_settings
+from hal.ops.reduction import ArgMax, ReduceProd, reduced, with_kept_axes
+
+_TRIGONOMETRY = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
+_FUNCTIONS = {
+    **{name + h: (name + h).lower() for name in _TRIGONOMETRY for h in ("", "h")},
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
+    "BitwiseNot": "bitwise_invert", "Xor": "bitwise_xor", "LessOrEqual": "less_equal",
+    "Expm1": "expm1", "Round": "rint", "Sign": "sign",
+}
+del _FUNCTIONS["Tanh"]
+
+
+def _calling(op_type: str, function: str) -> OnnxRule:
+    return OnnxRule(op_type, lambda node: node.apply(Function(function=function), *node.every))
+
+
+_direct = [*map(_calling, _FUNCTIONS, _FUNCTIONS.values()), Log1p.standing_for("Log1p")]
+
+
+@composition("GreaterOrEqual")
+def _greater_or_equal(node: OnnxNode, x: Expr, y: Expr) -> Expr:
+    return x >= y
+
+
+@composition("BitShift")
+def _bit_shift(node: OnnxNode, x: Expr, y: Expr) -> Expr:
+    return x.call(f"{node.choice('direction', 'LEFT', 'RIGHT').lower()}_shift", y)
+
+
+@composition("IsNaN")
+def _is_nan(node: OnnxNode, x: Expr) -> Expr:
+    return x.differs(x)
+
+
+@composition("IsInf")
+def _is_inf(node: OnnxNode, x: Expr) -> Expr:
+    require_dtype("it", x.layout, kinds="f")
+    positive, negative = (
+        x.equals(infinity if node.attributes.get(f"detect_{side}", 1) else math.nan)
+        for side, infinity in [("positive", math.inf), ("negative", -math.inf)]
+    )
+    return positive | negative
+
+
+@onnx_rule("Mean")
+def _mean(node: OnnxNode) -> Symbol:
+    terms = [Expr(node, x).wide for x in node.every]
+    return (total(terms) / len(terms)).astype(node.input(0).dtype).symbol
+
+
+@composition("ArgMin")
+def _arg_min(node: OnnxNode, x: Expr) -> Expr:
+    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
+    opposite = -x if x.dtype.kind == "f" else x.call("bitwise_invert")
+    operator = ArgMax(axis=axis, prefers_last=bool(node.attributes.get("select_last_index")))
+    return Expr(node, with_kept_axes(node, opposite.apply(operator).symbol, (axis,)))
+
+
+@composition("Hardmax")
+def _hardmax(node: OnnxNode, x: Expr) -> Expr:
+    # Before opset 13, every axis from `axis` on is flattened.
+    axis = as_axis(node.attributes.get("axis", 1 if node.opset < 13 else -1), x.ndim)
+    if not x.size:
+        return x
+    lines = x.around(axis) if node.opset >= 13 else x.reshape(math.prod(x.shape[:axis]), -1, 1)
+    is_largest = lines.apply(ArgMax(axis=1)).equals(arange(node, lines.shape[1], 1))
+    return is_largest.astype(x.dtype).reshape(*x.shape)
+
+
+def _norm(x: Expr, p: float, *axes: int) -> Expr:
+    if p in (1, 2):
+        return abs(x).sum(*axes) if p == 1 else (x * x).sum(*axes).sqrt()
+    return abs(x).apply(Pow(), p).sum(*axes).apply(Pow(), 1 / p)
+
+
+def _log_sum_exp(x: Expr, *axes: int) -> Expr:
+    shift = where(abs(largest := x.max(*axes)) < math.inf, largest, 0)
+    return (x - shift).exp().sum(*axes).apply(Log()) + shift
+
+
+def _reducing(op_type: str, formula: Callable[..., Expr], is_real: bool = False) -> OnnxRule:
+    def lower(node: OnnxNode) -> Symbol:
+        x = Expr(node, node.input(0))
+        wide = x.astype(float) if is_real and x.dtype.kind != "f" else x.wide
+        return reduced(node, lambda axes: formula(wide, *axes).astype(x.dtype).symbol)
+
+    return OnnxRule(op_type, lower)
+
+
+_reductions = [
+    _reducing("ReduceProd", lambda x, *axes: x.apply(ReduceProd(axes=axes))),
+    _reducing("ReduceSumSquare", lambda x, *axes: (x * x).sum(*axes)),
+    _reducing("ReduceL1", lambda x, *axes: _norm(x, 1, *axes)),
+    _reducing("ReduceL2", lambda x, *axes: _norm(x, 2, *axes), is_real=True),
+    _reducing("ReduceLogSum", lambda x, *axes: x.sum(*axes).apply(Log()), is_real=True),
+    _reducing("ReduceLogSumExp", _log_sum_exp, is_real=True),
+]
+
+
+def _order(node: OnnxNode) -> int:
+    return as_integer(node.attributes.get("p", 2), "p", minimum=1)
+
+
+@composition("LpNormalization", widens=True)
+def _lp_normalization(node: OnnxNode, x: Expr) -> Expr:
+    norm = _norm(x, _order(node), node.attributes.get("axis", -1))
+    return x / where(norm.equals(0), math.inf, norm)
+
+
+@composition("GlobalLpPool", widens=True)
+def _global_lp_pool(node: OnnxNode, x: Expr) -> Expr:
+    return _norm(x, _order(node), *range(2, x.ndim))
+
+
+@composition("LpPool", widens=True)
+def _lp_pool(node: OnnxNode, x: Expr) -> Expr:
+    (geometry, ceil_mode), image = pool_settings(node), x.shape[2:]
+    whole = geometry.reaching(image, geometry.output_size(image, ceil_mode=ceil_mode))
+    taps = Expr(node, window_view(node, x.symbol, whole, 0))
+    return _norm(taps, _order(node), *range(-len(image), 0))[(..., *[0] * len(image))]
+
+
+@composition("Trilu")
+def _triangle(node: OnnxNode, x: Expr, k: Expr | None = None) -> Expr:
+    diagonal, first = _diagonals(node, x.shape), k.reshape().astype(np.int64) if k else 0
+    return where(diagonal >= first if node.attributes.get("upper", 1) else diagonal <= first, x, 0)
+
+
+@composition("EyeLike")
+def _eye_like(node: OnnxNode, x: Expr) -> Expr:
+    require_axes("it", "an input", x.layout, "rows, columns")
+    dtype = onnx_dtype(node.attributes["dtype"], "dtype") if "dtype" in node.attributes else x.dtype
+    return _diagonals(node, x.shape).equals(node.attributes.get("k", 0)).astype(dtype)
+
+
+def _diagonals(node: OnnxNode, shape: tuple[int, ...]) -> Expr:
+    if len(shape) < 2:
+        raise ShapeError(f"shape {shape} has no rows and columns")
+    return arange(node, shape[-1]) - arange(node, shape[-2], 1)

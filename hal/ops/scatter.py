@@ -1,0 +1,167 @@
+"""Writing updates into a copy of a tensor, and the ONNX operators that come down to that."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hal.core.case import Case
+from hal.core.dtypes import Array
+from hal.core.errors import ShapeError
+from hal.core.integers import as_axis
+from hal.core.kernel import Kernel, Passes
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.problem import Problem
+from hal.kernels.user import portable_kernel
+from hal.ops.algebra import Expr, arange, composition
+from hal.ops.checks import require_axes, require_dtype
+from hal.ops.elementwise import Copy
+from hal.ops.filters import stated_geometry
+from hal.ops.gathers import checked, flat_indices
+from hal.ops.kernel_operator import KernelOperator
+
+_REDUCTIONS: dict[str, tuple[str, Any]] = {
+    "none": ("b", lambda a, b: b),
+    "add": ("a + b", np.add),
+    "mul": ("a * b", np.multiply),
+    "max": ("b > a || b != b ? b : a", np.maximum),
+    "min": ("b < a || b != b ? b : a", np.minimum),
+}
+_KERNELS = {
+    reduction: portable_kernel(
+        "scatter",
+        f"""
+        for (hal_int64 m = part * length; m < (part + 1) * length; ++m) {{
+          const hal_int64 at = indices(i, m, j);
+          const updates_value a = out(i, at, j), b = updates(i, m, j);
+          out(i, at, j) = {combined};
+        }}""",
+        index=("i", "part", "j"),
+        inputs=("indices", "updates"),
+        scalars="length",
+        fill=0,
+    )
+    for reduction, (combined, _) in _REDUCTIONS.items()
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(KernelOperator):
+    """Along the middle of three axes, in order. An update whose index is outside is dropped."""
+
+    name = "hal_scatter"
+    reduction: str = "none"
+    is_distinct: bool = False
+    """Whether no cell is named twice, so that all updates can be made at once."""
+
+    def infer(self, x: Layout, indices: Layout, updates: Layout) -> Layout:
+        require_dtype(self.name, x, updates)
+        require_dtype(self.name, indices, kinds="i")
+        require_axes(self.name, "x", x, "outer, cells, inner")
+        if indices.shape != updates.shape or updates.shape[::2] != x.shape[::2]:
+            raise ShapeError(f"updates {updates.shape} at {indices.shape} do not fit {x.shape}")
+        return Layout.dense(x.shape, x.dtype)
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        result, combine = x.copy(), _REDUCTIONS[self.reduction][1]
+        for at, values in zip(indices.swapaxes(0, 1), updates.swapaxes(0, 1), strict=True):
+            i, j = np.nonzero((at >= 0) & (at < x.shape[1]))
+            result[i, at[i, j], j] = combine(result[i, at[i, j], j], values[i, j])
+        return result
+
+    def build(self, problem: Problem[Any]) -> Kernel:
+        x, indices, updates = problem.inputs
+        outer, count, inner = updates.shape
+        parts, length = (count, 1) if self.is_distinct else (1, count)
+        kernels = [problem.device.configure(Problem(Copy(), (x,), problem.outputs))]
+        if updates.size:
+            arguments = {"indices": indices, "updates": updates, "out": problem.out}
+            kernel = _KERNELS[self.reduction]
+            kernels.append(kernel.build((outer, parts, inner), {**arguments, "length": length}))
+        return Passes(kernels, problem.outputs)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        repeated = [(2, 4, 3), np.arange(54).reshape(2, 9, 3) * 5 % 7 - 1, (2, 9, 3)]
+        yield Case("the last update wins", cls(), repeated, dtypes=["float32"])
+        yield Case("repeats add up", cls(reduction="add"), repeated, dtypes=["int32"])
+
+
+def scattered(x: Expr, axis: int, indices: Expr, updates: Expr, operator: Scatter) -> Expr:
+    """`indices` broadcast to the updates, which differ from `x` in the extent of `axis` alone."""
+    lines = indices.broadcast_to(updates.shape).around(axis)
+    return x.around(axis).apply(operator, lines, updates.around(axis)).reshape(*x.shape)
+
+
+def _reduced(node: OnnxNode, x: Expr, axis: int, indices: Expr, updates: Expr) -> Expr:
+    if (reduction := node.choice("reduction", *_REDUCTIONS, "mean")) != "mean":
+        return scattered(x, axis, indices, updates, Scatter(reduction=reduction))
+    ones = [x.wide.like(1).broadcast_to(one.shape) for one in (x, updates)]
+    sums, counts = (
+        scattered(first, axis, indices, added, Scatter(reduction="add"))
+        for first, added in [(x.wide, updates.wide), ones]
+    )
+    return (
+        (sums / counts).astype(x.dtype)
+        if x.dtype.kind == "f"
+        else sums.call("floor_divide", counts)
+    )
+
+
+def _scatter_elements(node: OnnxNode, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    """Updates of one cell are made in their order. An index out of range raises `BoundsError`."""
+    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
+    others = [k for k in range(x.ndim) if k != axis]
+    is_alike = indices.shape == updates.shape and indices.ndim == x.ndim
+    if not is_alike or any(indices.shape[k] > x.shape[k] for k in others):
+        raise ShapeError(f"updates {updates.shape} at {indices.shape} do not fit {x.shape}")
+    indices = checked(indices, x.shape, axis)
+    for k in others:
+        indices, updates = indices.resized(k, x.shape[k], -1), updates.resized(k, x.shape[k])
+    return _reduced(node, x, axis, indices, updates)
+
+
+_by_element = [composition(name)(_scatter_elements) for name in ("Scatter", "ScatterElements")]
+
+
+@composition("ScatterND")
+def _scatter_nd(node: OnnxNode, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    """Updates of one cell are made in their order. An index out of range raises `BoundsError`."""
+    flat, depth = flat_indices(indices, x.shape), indices.shape[-1]
+    if updates.shape != (*flat.shape, *x.shape[depth:]):
+        raise ShapeError(f"updates {updates.shape} at {indices.shape} do not fit {x.shape}")
+    rows = x.reshape(math.prod(x.shape[:depth]), width := math.prod(x.shape[depth:]))
+    y = _reduced(node, rows, 0, flat.reshape(flat.size, 1), updates.reshape(flat.size, width))
+    return y.reshape(*x.shape)
+
+
+@composition("TensorScatter")
+def _tensor_scatter(node: OnnxNode, cache: Expr, update: Expr, starts: Expr | None = None) -> Expr:
+    axis = as_axis(node.attributes.get("axis", -2), cache.ndim)
+    if not axis or update.ndim != cache.ndim or update.shape[axis] > cache.shape[axis]:
+        raise ShapeError(f"an update of {update.shape} does not fit axis {axis} of {cache.shape}")
+    places = arange(node, update.shape[axis], cache.ndim - 1 - axis)
+    if starts:
+        places += starts.astype(np.int64).reshape(cache.shape[0], *[1] * (cache.ndim - 1))
+    if node.choice("mode", "linear", "circular") == "circular":
+        places %= cache.shape[axis]
+    places = checked(places, cache.shape, axis, wraps=False)
+    return scattered(cache, axis, places, update, Scatter(is_distinct=True))
+
+
+@composition("MaxUnpool")
+def _max_unpool(node: OnnxNode, x: Expr, indices: Expr, shape: Expr | None = None) -> Expr:
+    geometry = stated_geometry(node, node.attributes["kernel_shape"])
+    if indices.shape != x.shape or x.ndim != 2 + len(geometry.size):
+        raise ShapeError(
+            f"indices {indices.shape} and a filter {geometry.size} do not fit {x.shape}"
+        )
+    axes = zip(x.shape[2:], geometry.stride, geometry.size, geometry.padding, strict=True)
+    image = [(extent - 1) * step + size - sum(sides) for extent, step, size, sides in axes]
+    whole = Layout.dense(node.integers("output_shape", 2) or (*x.shape[:2], *image), x.dtype)
+    places = checked(indices.reshape(x.size), (whole.size,), 0, wraps=False)
+    zeros = x.like(0).broadcast_to([whole.size])
+    return scattered(zeros, 0, places, x.reshape(x.size), Scatter()).reshape(*whole.shape)

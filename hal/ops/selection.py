@@ -1,0 +1,140 @@
+"""Sorting, and the ONNX operators that select elements by their values."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hal.core.case import Case, Uniform
+from hal.core.dtypes import Array
+from hal.core.errors import ShapeError
+from hal.core.integers import as_axis
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.problem import Problem
+from hal.kernels.user import portable_kernel
+from hal.ops.algebra import Expr, arange, composition, concat, where
+from hal.ops.checks import body_source, require_axes, require_dtype
+from hal.ops.gathers import take_along
+from hal.ops.kernel_operator import KernelOperator
+from hal.ops.movement import check_indices
+from hal.ops.scan import CumulativeSum
+from hal.ops.scatter import Scatter, scattered
+
+_HEAP_SORT = portable_kernel(
+    "sort",
+    body_source("sort"),
+    index="row",
+    inputs="x",
+    scalars="descends",
+    helpers=body_source("sort_order"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgSort(KernelOperator):
+    """Where each row's first items lie. It is stable, and NaN is larger than any number."""
+
+    name = "hal_arg_sort"
+    count: int
+    descends: bool = False
+
+    def infer(self, x: Layout) -> Layout:
+        require_axes(self.name, "x", x, "rows, items, keys")
+        if not 0 <= self.count <= x.shape[1]:
+            raise ShapeError(f"it cannot take {self.count} of {x.shape[1]} elements")
+        return Layout.dense((x.shape[0], self.count), np.int64)
+
+    def reference(self, x: Array) -> Array:
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape) * (-1) ** self.descends
+        places = np.broadcast_to(np.arange(x.shape[1]), x.shape[:2])
+        return np.asarray(np.lexsort([places, *np.moveaxis(ranks, 2, 0)[::-1]])[:, : self.count])
+
+    def build(self, problem: Problem[Any]) -> Kernel:
+        arguments = {"x": problem.inputs[0], "out": problem.out, "descends": self.descends}
+        return _HEAP_SORT.build(problem.out.shape[:1], arguments)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        yield Case("the largest", cls(count=6, descends=True), [(3, 41, 1)], dtypes=["float32"])
+        yield Case("ties in two keys", cls(count=41), [Uniform((3, 41, 2), 0, 4)], dtypes=["int64"])
+
+
+def flat_nonzero(mask: Expr) -> Expr:
+    """The places of a vector's true elements."""
+    if not mask.size:
+        return arange(mask.node, 0)
+    ranks = mask.astype(np.int64).apply(CumulativeSum(axis=0))
+    blank = ranks.like(0).broadcast_to([ranks[-1].known_integer()])
+    targets, places = where(mask, ranks - 1, -1), arange(mask.node, mask.size)
+    return scattered(blank, 0, targets, places, Scatter(is_distinct=True))
+
+
+def unraveled(places: Expr, shape: tuple[int, ...]) -> list[Expr]:
+    """The coordinates along each axis."""
+    coordinates = []
+    for extent in shape[::-1]:
+        coordinates.append(places % extent)
+        places /= extent
+    return coordinates[::-1]
+
+
+@composition("NonZero")
+def _nonzero(node: OnnxNode, x: Expr) -> Expr:
+    places = flat_nonzero(x.differs(0).reshape(x.size))
+    return (
+        concat([one[None] for one in unraveled(places, x.shape)], 0) if x.ndim else places[None][:0]
+    )
+
+
+@composition("Compress")
+def _compress(node: OnnxNode, x: Expr, condition: Expr) -> Expr:
+    require_dtype("its condition", condition.layout, kinds="b")
+    require_axes("it", "a condition", condition.layout, "length")
+    x = x if "axis" in node.attributes else x.reshape(x.size)
+    axis, places = as_axis(node.attributes.get("axis", 0), x.ndim), flat_nonzero(condition)
+    if condition.size > x.shape[axis]:
+        check_indices(node, places.symbol, x.shape, axis)
+    return x.take(places, axis)
+
+
+@composition("TopK")
+def _top_k(node: OnnxNode, x: Expr, k: Expr | None = None) -> tuple[Expr, Expr]:
+    """The result is always sorted. Of equals the first is taken, and NaN is the largest."""
+    axis = as_axis(node.attributes.get("axis", -1), x.ndim)
+    count = k.known_integer() if k else node.attributes["k"]
+    *others, length = (lines := x.moveaxis(axis, -1)).shape
+    operator = ArgSort(count=count, descends=bool(node.attributes.get("largest", 1)))
+    places = lines.reshape(math.prod(others), length, 1).apply(operator)
+    indices = places.reshape(*others, count).moveaxis(-1, axis)
+    return take_along(x, indices, axis), indices
+
+
+@composition("Unique")
+def _unique(node: OnnxNode, x: Expr) -> tuple[Expr, ...]:
+    x = x if "axis" in node.attributes else x.reshape(x.size)
+    axis = as_axis(node.attributes.get("axis", 0), x.ndim)
+    if not (count := x.shape[axis]):
+        return x, *[arange(node, 0)] * 3
+    items = x.moveaxis(axis, 0).reshape(count, x.size // count)
+    ordered = items.take(order := _order(items))
+    changes = ordered[1:].differs(ordered[:-1]).max(1, keepdims=False)
+    starts = flat_nonzero(is_first := concat([changes.like(True)[None], changes], 0))
+    firsts, counts = order.take(starts), starts.resized(0, starts.size + 1, count)[1:] - starts
+    inverse = _placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
+    if not node.attributes.get("sorted", 1):
+        met = _order(firsts[:, None])
+        inverse = _placed(arange(node, met.size), met).take(inverse)
+        firsts, counts = firsts.take(met), counts.take(met)
+    return x.take(firsts, axis), firsts, inverse, counts
+
+
+def _order(items: Expr) -> Expr:
+    return items[None].apply(ArgSort(count=items.shape[0]))[0]
+
+
+def _placed(values: Expr, permutation: Expr) -> Expr:
+    return scattered(values, 0, permutation, values, Scatter(is_distinct=True))
