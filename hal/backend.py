@@ -35,6 +35,7 @@ from hal.ops.patches import Col2im, Im2col
 from hal.ops.reduction import Reduction
 from hal.ops.subgraph import Subgraph, View
 from hal.plugin.hooks import hookimpl
+from hal.tuned.attention import bind_attention
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
 from hal.tuned.gemm import GemmScheme
 from hal.tuned.operands import (
@@ -113,6 +114,7 @@ __all__ = [
     "View",
     "Winograd",
     "WorkGroups",
+    "bind_attention",
     "bind_reshape_weights",
     "cached_build",
     "ceil_div",

@@ -102,7 +102,7 @@ class Backend(base.Backend):
         opened = selection.device(cls._meant(device))
         model = import_model(proto, opened.registry.onnx_rules)
         values = Executor(model, opened).values(feeds, names)
-        return base.namedtupledict("Outputs", names)(*map(values.get, names))
+        return base.namedtupledict("Outputs", names)._make(map(values.get, names))
 
     @classmethod
     def _meant(cls, device: selection.DeviceSpec) -> selection.DeviceSpec:

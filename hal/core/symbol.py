@@ -75,7 +75,7 @@ def table(
 ) -> Symbol:
     """What a pure function gives: a constant, or a table if an argument is an expression."""
     layout = Layout.dense(shape, dtype)
-    flat = deferred(_flat, layout.dtype, function, *arguments)
+    flat: Any = deferred(_flat, layout.dtype, function, *arguments)
     if isinstance(flat, Formula):
         return Symbol(interned((Storage, flat), lambda: Storage(layout.nbytes, None, flat)), layout)
     return Symbol.constant(flat.reshape(layout.shape))

@@ -64,7 +64,7 @@ class Compiler:
         return Compiled(
             executable,
             segment,
-            segment.rest and Entry(segment.rest, kept),
+            Entry(segment.rest, kept) if segment.rest else None,
             {body: Entry(continuation) for body, continuation in segment.bodies.items()},
             plain if self.keeps_plain else None,
         )

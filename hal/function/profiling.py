@@ -54,12 +54,9 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
         for (own, part, kernel), seconds in zip(steps, medians[plan.token], strict=True):
             with blaming(part.label), Guard(device.info.spec):
                 operations = part.operator.operations(*(x.layout for x in part.inputs))
-            if earlier := timings.get(key := own.whole or own):
-                seconds, operations = (
-                    seconds + earlier.seconds,
-                    _sum(operations, earlier.operations),
-                )
-            timings[key] = Timing(part.whole or part, kernel.name, seconds, operations)
+            earlier = timings.get(key := own.whole or own, Timing(part, "", 0, 0))
+            both = (seconds + earlier.seconds, _sum(operations, earlier.operations))
+            timings[key] = Timing(part.whole or part, kernel.name, *both)
 
     names = [name for name in feeds if name not in given]
     with making_up(names, watch) as watcher, executor.evaluation(feeds, None, watcher):

@@ -26,7 +26,7 @@ class MissingInputError(ArgumentError):
 
 
 def completed(model: Model, given: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
-    """With random inputs for the rest. Names tell token ids, masks and positions from each other."""
+    """With random inputs for the rest. Names tell token ids, masks and positions apart."""
     random, feeds, named = np.random.default_rng(seed), dict(given), dict[str, int]()
     for field in model.inputs:
         for extent, size in zip(

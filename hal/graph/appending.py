@@ -1,4 +1,4 @@
-"""A cache that grows in place. Its growing axis is the slowest in memory, so it grows at its end."""
+"""A cache that grows in place. Its growing axis is the slowest in memory."""
 
 import itertools
 from dataclasses import replace

@@ -92,13 +92,13 @@ def _extended(
 
 def _over_result(x: Symbol, stated: Symbol, read: Layout, result: Layout) -> Symbol | None:
     """A view of the region's as one with the result's shape: the model's own, if that is it."""
-    if (layout := _rearranged(x.layout, read, result)) is None:
+    if (layout := rearranged(x.layout, read, result)) is None:
         return None
     return stated if _is_broadcast_of(stated.layout, layout) else x.with_layout(layout)
 
 
 @memoized
-def _rearranged(layout: Layout, read: Layout, result: Layout) -> Layout | None:
+def rearranged(layout: Layout, read: Layout, result: Layout) -> Layout | None:
     in_order = layout.transposed(read.order).reshaped([result.shape[k] for k in result.order])
     return in_order and in_order.transposed([result.order.index(k) for k in range(result.ndim)])
 

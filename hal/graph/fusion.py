@@ -19,7 +19,7 @@ from hal.graph.regions import Region
 from hal.ops.elementwise import Cast
 from hal.ops.reduction import COMBINING
 
-_MOST_TERMS, _MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
+MOST_TERMS, MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
 _GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
 _HALF = np.dtype(np.float16)
 
@@ -27,7 +27,7 @@ _HALF = np.dtype(np.float16)
 def fuse(graph: Graph, candidates: Sequence[Candidate], spec: str) -> Graph:
     """`candidates` are the device's, the preferred first."""
     units: dict[Step | Region, None] = {}
-    for unit in _grouped(graph, _fusible_operators(candidates), spec):
+    for unit in _grouped(graph, fusible_operators(candidates), spec):
         rest: Step | Region | None = unit
         if isinstance(unit, Region) and (found := with_epilogue(unit, graph, units)):
             producer, step, rest = found
@@ -40,7 +40,7 @@ def fuse(graph: Graph, candidates: Sequence[Candidate], spec: str) -> Graph:
     return replace(graph, steps=steps)
 
 
-def _fusible_operators(candidates: Sequence[Candidate]) -> set[str]:
+def fusible_operators(candidates: Sequence[Candidate]) -> set[str]:
     """Those that have a kernel, unless a plugin has put one of its own before that."""
     plainest = {one.operator: one for one in candidates}
     taken = {x.operator for x in candidates if not x.symbolic and x is not plainest[x.operator]}
@@ -61,7 +61,7 @@ def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step
 
     for position, step in enumerate(graph.steps):
         with blaming(step.label), Guard(spec):
-            own = Region.of(position, step) if _is_fusible(step, offered) else None
+            own = Region.of(position, step) if is_fusible(step, offered) else None
         for x in step.inputs:
             if earlier := growing.get(x.storage):
                 close(earlier)
@@ -75,7 +75,7 @@ def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step
     return iter(units)
 
 
-def _is_fusible(step: Step, offered: Collection[str]) -> bool:
+def is_fusible(step: Step, offered: Collection[str]) -> bool:
     operator = step.operator
     if operator.name not in offered or len(step.outputs) > 1 or not step.inputs:
         return False
@@ -96,10 +96,10 @@ def _takes(operator: Operator, layouts: tuple[Layout, ...]) -> bool:
 def _may_join(region: Region, reader: Step) -> bool:
     """A value that a model rounds to float16 on purpose has to go through memory."""
     read = {x.storage for x in reader.inputs}
-    return not any(_rounds(one.step) for one in region.members if one.output.storage in read)
+    return not any(rounds(one.step) for one in region.members if one.output.storage in read)
 
 
-def _rounds(step: Step) -> bool:
+def rounds(step: Step) -> bool:
     is_cast = isinstance(step.operator, Cast) and step.outputs[0].dtype == _HALF
     return is_cast and not np.can_cast(step.inputs[0].dtype, _HALF)
 
@@ -107,7 +107,7 @@ def _rounds(step: Step) -> bool:
 def _is_small(region: Region) -> bool:
     written = {member.output.storage for member in region.members}
     inputs = {(x.storage, id(x.layout)) for x in region.symbols if x.storage not in written}
-    return len(region.members) <= _MOST_TERMS and len(inputs) <= _MOST_INPUTS
+    return len(region.members) <= MOST_TERMS and len(inputs) <= MOST_INPUTS
 
 
 def _kept_wide(graph: Graph, regions: Sequence[Region]) -> dict[Storage, Storage]:
@@ -117,6 +117,6 @@ def _kept_wide(graph: Graph, regions: Sequence[Region]) -> dict[Storage, Storage
     return {
         y.storage: Storage(2 * y.storage.nbytes)
         for step in members
-        if (y := step.outputs[0]).dtype == _HALF and not _rounds(step)
+        if (y := step.outputs[0]).dtype == _HALF and not rounds(step)
         if fused.issuperset(graph.readers[y.storage])
     }

@@ -1,17 +1,22 @@
 """The passes that make a graph faster, in their order."""
 
+from functools import partial
+
 from hal.core.dtypes import Precision
 from hal.core.rewrite import Delegate, Rewrite
+from hal.graph.attention import fuse_attention
 from hal.graph.batch_norm import FOLD_BATCH_NORM
 from hal.graph.builder import GraphBuilder
 from hal.graph.constants import Constants
 from hal.graph.delegation import delegated
-from hal.graph.fusion import fuse
+from hal.graph.fusion import fuse, fusible_operators, is_fusible
 from hal.graph.graph import Graph
 from hal.graph.limits import FoldingBudget
 from hal.graph.microbatching import in_microbatches
 from hal.graph.precision import lower_precision
 from hal.graph.rewriting import rewritten
+from hal.ops.attention import Attention
+from hal.tuned.conditions import allows_unproven
 
 
 def optimize(
@@ -24,11 +29,15 @@ def optimize(
     graph, device, spec = graph.pruned(), constants.device, constants.device.info.spec
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     builder = GraphBuilder(constants, budget, device.prefers_channels_last)
-    offered = device.registry.rewrites(device)
-    for rewrite in (FOLD_BATCH_NORM, *(one for one in offered if isinstance(one, Rewrite))):
+    rewrites = device.registry.rewrites(device)
+    for rewrite in (FOLD_BATCH_NORM, *(one for one in rewrites if isinstance(one, Rewrite))):
         graph = rewritten(graph, rewrite, builder, spec)
-    for delegate in (one for one in offered if isinstance(one, Delegate)):
+    for delegate in (one for one in rewrites if isinstance(one, Delegate)):
         graph = delegated(graph, delegate, builder, spec)
+    if Attention.name in (offered := fusible_operators(device.candidates)) and allows_unproven(
+        device
+    ):
+        graph = fuse_attention(graph, partial(is_fusible, offered=offered))
     graph = lower_precision(graph, constants, precision)
     graph = fuse(graph, device.candidates, spec)
     if microbatches and device.cache_bytes is not None:

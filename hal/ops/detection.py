@@ -72,10 +72,9 @@ class Suppress(KernelOperator):
     @classmethod
     def cases(cls) -> Iterator[Case]:
         corners = np.arange(2 * 30 * 2, dtype="f").reshape(2, 30, 2) * 7 % 11
-        boxes, limits = np.concatenate([corners, corners + 6], 2), np.float32([0.3, -0.5])
-        yield Case(
-            "plain", cls(count=9), [boxes, (2, 3, 30), *map(np.array, limits)], dtypes=["float32"]
-        )
+        boxes, limits = np.concatenate([corners, corners + 6], 2), np.array([0.3, -0.5], "f")
+        inputs = (boxes, (2, 3, 30), limits[0, ...], limits[1, ...])
+        yield Case("plain", cls(count=9), inputs, dtypes=["float32"])
 
 
 @composition("NonMaxSuppression")
@@ -159,8 +158,8 @@ class RoiAlign(Operator):
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
-        rois = np.float32([[1.5, 2, 9.25, 7], [-4, -3.5, 5, 14], [3, 3, 3.25, 3.5]])
-        inputs = [(2, 5, 9, 11), rois, np.array([1, 0, 1])]
+        rois = np.array([[1.5, 2, 9.25, 7], [-4, -3.5, 5, 14], [3, 3, 3.25, 3.5]], "f")
+        inputs = ((2, 5, 9, 11), rois, np.array([1, 0, 1]))
         yield Case("plain", cls(bins=(3, 2)), inputs, dtypes=["float32"])
         older = cls(bins=(3, 2), scale=0.75, ratio=2, is_centred=False, takes_max=True)
         yield Case("the other options", older, inputs, dtypes=["float32"])

@@ -49,7 +49,7 @@ class BitCast(KernelOperator):
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case(
-            "a float's bits", cls(to="int32"), [np.float32([1, -0.0, 3e38])], dtypes=["float32"]
+            "a float's bits", cls(to="int32"), [np.array([1, -0.0, 3e38], "f")], dtypes=["float32"]
         )
 
 

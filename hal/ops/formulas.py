@@ -21,8 +21,12 @@ _TRIGONOMETRY = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
 _FUNCTIONS = {
     **{name + h: (name + h).lower() for name in _TRIGONOMETRY for h in ("", "h")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
-    "BitwiseNot": "bitwise_invert", "Xor": "bitwise_xor", "LessOrEqual": "less_equal",
-    "Expm1": "expm1", "Round": "rint", "Sign": "sign",
+    "BitwiseNot": "bitwise_invert",
+    "Xor": "bitwise_xor",
+    "LessOrEqual": "less_equal",
+    "Expm1": "expm1",
+    "Round": "rint",
+    "Sign": "sign",
 }
 del _FUNCTIONS["Tanh"]
 

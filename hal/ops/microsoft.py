@@ -83,7 +83,7 @@ def _fast_gelu(node: OnnxNode, x: Expr, bias: Expr | None = None) -> Expr:
 
 @layer("QuickGelu")
 def _quick_gelu(node: OnnxNode, x: Expr) -> Expr:
-    return x * (x * node.attributes.get("alpha", 1.702)).apply(activations.Sigmoid())
+    return x * (x * float(node.attributes.get("alpha", 1.702))).apply(activations.Sigmoid())
 
 
 @layer("BiasSplitGelu")

@@ -143,7 +143,7 @@ def _multi_head_attention(
 def _group_query_attention(node: OnnxNode, q: Expr, *others: Expr | None) -> Sequence[Expr]:
     """A cache that is quantised or is a sliding window is refused."""
     _refuse(node, "k_quant_type", "v_quant_type", "sliding_window_cache", "qk_output")
-    k, v, past_k, past_v, _, _, _, _, positions, bias, sinks, *rest = [*others, *[None] * 16]
+    k, v, past_k, past_v, _, _, _, _, positions, bias, sinks, *rest = others + (None,) * 16
     if any([*rest[:2], *rest[4:]]):
         raise UnsupportedError("scales for the cache and query_seqlens are not supported")
     heads, shared = _count(node), _count(node, "kv_num_heads")

@@ -58,7 +58,7 @@ def _uniform(node: OnnxNode, shape: Shape, dtype: DType, draw: int = 0) -> Expr:
 
 
 def _between(node: OnnxNode, shape: Shape, dtype: DType) -> Expr:
-    low, high = node.attributes.get("low", 0.0), node.attributes.get("high", 1.0)
+    low, high = float(node.attributes.get("low", 0)), float(node.attributes.get("high", 1))
     return _uniform(node, shape, dtype) * (high - low) + low
 
 
@@ -66,7 +66,7 @@ def _normal(node: OnnxNode, shape: Shape, dtype: DType) -> Expr:
     """By the Box-Muller transform."""
     first, second = (_uniform(node, shape, np.promote_types(dtype, "f"), k) for k in range(2))
     standard = ((1 - first).apply(Log()) * -2).sqrt() * (second * math.tau).call("cos")
-    return standard * node.attributes.get("scale", 1.0) + node.attributes.get("mean", 0.0)
+    return standard * float(node.attributes.get("scale", 1)) + float(node.attributes.get("mean", 0))
 
 
 def _dtype(node: OnnxNode, default: DType) -> DType:

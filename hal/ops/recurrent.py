@@ -116,7 +116,9 @@ class Recurrence(KernelOperator):
                 first[:, way, row],
                 (r[way, : first.shape[3]], bias[way], peepholes[way]),
             )
-            for t in range(len(x))[: max(lengths[row], 0)][:: -1 if way or self.reverses else 1]:
+            for t in range(len(x))[: max(int(lengths[row]), 0)][
+                :: -1 if way or self.reverses else 1
+            ]:
                 state = last[:, way, row] = self._step(way, x[t, row, way], *state, *weights)
                 y[t, way, row] = state[0]
         return y, last
@@ -153,8 +155,8 @@ class Recurrence(KernelOperator):
         sigmoid, tanh = Activation("sigmoid"), Activation("tanh")
         for name, own in {"GRU": (sigmoid, tanh), "LSTM": (sigmoid, tanh, tanh)}.items():
             width = 11 * (operator := cls(activations=(own, own))).gates
-            weights = [Uniform((2, 16, width), -0.4, 0.4), (2, width), (2, 33)]
-            inputs = [(5, 3, 2, width), *weights, (2, 2, 3, 11), np.int32([5, 0, 3])]
+            weights = (Uniform((2, 16, width), -0.4, 0.4), (2, width), (2, 33))
+            inputs = ((5, 3, 2, width), *weights, (2, 2, 3, 11), np.array([5, 0, 3], np.int32))
             yield Case(name, operator, inputs, dtypes=["float32"])
 
 

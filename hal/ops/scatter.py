@@ -85,7 +85,7 @@ class Scatter(KernelOperator):
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
-        repeated = [(2, 4, 3), np.arange(54).reshape(2, 9, 3) * 5 % 7 - 1, (2, 9, 3)]
+        repeated = ((2, 4, 3), np.arange(54).reshape(2, 9, 3) * 5 % 7 - 1, (2, 9, 3))
         yield Case("the last update wins", cls(), repeated, dtypes=["float32"])
         yield Case("repeats add up", cls(reduction="add"), repeated, dtypes=["int32"])
 

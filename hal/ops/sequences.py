@@ -22,10 +22,7 @@ def _items(node: OnnxNode) -> list[Symbol]:
 
 def _position(node: OnnxNode, number: int, last: int) -> int:
     """It may count from the end, and is `last` if omitted."""
-    if node.optional(number) is None:
-        position = last
-    else:
-        position = int(node.known(number).item())
+    position = last if node.optional(number) is None else int(node.known(number).item())
     if not -(length := len(_items(node))) <= position <= last or last < 0:
         raise BoundsError(f"position {position} is out of range for a sequence of {length}")
     return position

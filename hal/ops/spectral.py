@@ -111,7 +111,7 @@ def _mel_weight_matrix(
 
 
 def _triangles(bands: int, length: int, rate: int, low: float, high: float) -> Array:
-    mels = np.linspace(*np.log1p(np.divide([low, high], 700)), bands + 2, endpoint=False)
+    mels = np.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2, endpoint=False)
     edges, bins = (length + 1) * 700 * np.expm1(mels) // rate, np.arange(length // 2 + 1)[:, None]
     left, centre, right = edges[:-2], edges[1:-1], edges[2:]
     sides = np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre))

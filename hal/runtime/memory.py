@@ -31,7 +31,8 @@ def plan_memory(
 ) -> MemoryPlan:
     """A slot for each input, table and result. Only the steps' own results are overwritten.
 
-    `placed` has the slots that are given. With `results_apart`, no other tensor makes a result's slot larger.
+    `placed` has the slots that are given. With `results_apart`, no other tensor makes a result's
+    slot larger.
     """
     last_use = {x.storage: step for step in graph.steps for x in (*step.outputs, *step.reads)}
     read = [*(x for step in graph.steps for x in step.reads), *graph.results]

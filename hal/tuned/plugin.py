@@ -8,7 +8,7 @@ from hal.core.problem import Candidate
 from hal.ops.fusion import ElementwiseFusion, RowFusion
 from hal.ops.subgraph import Subgraph
 from hal.plugin.hooks import hookimpl
-from hal.tuned import columns, composites, concat, gemm, movement, reductions
+from hal.tuned import attention, columns, composites, concat, gemm, movement, reductions
 from hal.tuned.conditions import needs_depthwise, needs_elements
 
 
@@ -30,6 +30,7 @@ def _compiled(device: Device) -> Iterator[Candidate]:
         operator="concat", name="copies", build=concat.Copies, suits=concat.suits, fuses=True
     )
     yield from reductions.candidates(device)
+    yield from attention.candidates(device)
     if (groups := device.work_groups) is None:
         return
     yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)

@@ -1,4 +1,6 @@
-"""Tuned matmul and convolution."""
+"""Tuned matmul, attention and convolution."""
+
+from typing import Any
 
 import hal
 from hal.backend import (
@@ -8,6 +10,7 @@ from hal.backend import (
     Matmul,
     Problem,
     SourceKernel,
+    bind_attention,
     compute_type,
     fixed_columns,
     pack_conv2d,
@@ -22,6 +25,7 @@ from hal_cpu.tiling import Tiling
 _CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
 _USUAL_COLUMNS = 64
+_QUERY_VECTORS = 2  # A wider panel wastes more of its last lanes.
 _DEEPEST_PACKED = 1024  # A block of B's columns then fits a thread's scratch memory.
 _LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
@@ -51,6 +55,17 @@ def matmul(problem: Problem[Matmul]) -> hal.Kernel:
         window=hal.Window.over(out.shape, (*[1] * (out.ndim - 1), tiling.panel)),
         loops=lambda part: share_product(cpu.threads, part, out.ndim - 2),
         setup=packing,
+    )
+
+
+def attention(problem: Problem[Any]) -> hal.Kernel:
+    (binding, shared), out, cpu = bind_attention(problem), problem.out, cpu_of(problem.out)
+    tiling = Tiling.choose(cpu, out.dtype, _QUERY_VECTORS * cpu.vectors.lanes(out.dtype))
+    return SourceKernel(
+        tuned_source(cpu, "attention", ["leading.h", "tile.h", "gemm.h"], tiling.defines, shared),
+        binding,
+        epilogue=problem.epilogue,
+        window=hal.Window.over(out.shape, (*[1] * (out.ndim - 2), tiling.panel, out.shape[-1])),
     )
 
 

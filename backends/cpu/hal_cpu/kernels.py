@@ -43,6 +43,13 @@ CANDIDATES = (
         declines=needs_depthwise,
         fuses=True,
     ),
+    Candidate(
+        operator="hal_attention",
+        name="flash",
+        build=gemm.attention,
+        declines=needs_elements,
+        fuses=True,
+    ),
     *reduction.candidates(),
     *winograd.candidates(),
 )

@@ -1,0 +1,206 @@
+// Flash attention, transposed: a panel of queries lies along the vectors. So the softmax never adds
+// across lanes, and keys and values are the left operands of gemm.h, which reads them in place.
+// Each query keeps its highest score so far, and its sums under that score.
+
+enum { KEYS = 2 * BLOCK_ROWS, WHOLE_DEPTH = (DEPTH + LANES - 1) / LANES * LANES };
+
+typedef struct {
+  workspace multiplying;
+  real queries[WHOLE_DEPTH * PANEL] ALIGNED, weights[KEYS * PANEL], sums[WIDTH * PANEL];
+  real highest[PANEL], kept[PANEL], total[PANEL];
+} attending;
+_Static_assert(sizeof(attending) <= SCRATCH_BYTES, "");
+
+struct job {
+  const hal_arguments* args;
+  attending* work;
+  hal_index corner[out_rank];  // The matrix in the stack, its first query and its first key.
+  bool is_scoring;
+  hal_index block_row;
+};
+
+#define POINT(job, row, column)                             \
+  hal_index point[out_rank];                                \
+  UNROLLED (axis, QUERY) point[axis] = (job)->corner[axis]; \
+  point[QUERY] = row, point[KEY] = column
+
+// e^x for x up to 0. It gives no subnormals, which many processors are slow to multiply.
+HAL_FUNCTION real decay(real x) {
+  if (sizeof(real) > sizeof(float)) return exp(x);
+  const float bounded = x < -80 ? -80 : x;
+  const c_float_bits rounder = {0x1.8p23f}, rounded = {HAL_FMA(bounded, 1.442695f, rounder.number)};
+  const float n = rounded.number - rounder.number;
+  const float r = HAL_FMA(n, -3.1946183e-5f, HAL_FMA(n, -0x1.62ep-1f, bounded));
+  const float power = hal_power_of_two(rounded.bits - rounder.bits);
+  return x < -80 ? 0 : (1 + hal_small_expm1(r)) * power;
+}
+
+HAL_FUNCTION real shift_for(real highest) { return highest == -INFINITY ? 0 : highest; }
+
+// Rows of the transpose of `x`, whose matrix starts at `point`.
+#define FETCH_TRANSPOSED(x)                                                                       \
+  const x##_tensor* source = &job->args->x;                                                       \
+  const bool is_in_place = sizeof(x##_element) == sizeof(real);                                   \
+  const x##_element* from = source->data + x##_offset(source, point);                             \
+  for (hal_index i = 0; i < rows; ++i, from += source->stride[KEY]) {                             \
+    block->rows[i] = is_in_place ? (const real*)from : block->copy + i * depth;                   \
+    for (hal_index d = 0; d < depth && !is_in_place; ++d)                                         \
+      block->copy[i * depth + d] = x##_load(from + d * source->stride[QUERY]);                    \
+  }                                                                                               \
+  space_offsets(block, depth, is_in_place ? source->stride[QUERY] : 1)
+
+HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start, hal_index depth,
+                        operand* block) {
+  job->block_row = row;
+  if (job->is_scoring) {
+    POINT(job, start, job->corner[KEY] + row);
+    FETCH_TRANSPOSED(k);
+  } else {
+    POINT(job, job->corner[KEY] + start, row);
+    FETCH_TRANSPOSED(v);
+  }
+}
+
+HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows, hal_index column,
+                         hal_index columns, const real* sums) {
+  attending* work = job->work;
+  for (hal_index i = job->block_row + row_in_block; rows--; ++i, sums += PANEL) {
+    if (job->is_scoring) {
+      VECTORISED for (hal_index j = 0; j < columns; ++j) {
+        POINT(job, job->corner[QUERY] + j, job->corner[KEY] + i);
+        work->weights[i * PANEL + j] = hal_score(job->args, point, sums[j]);
+      }
+    } else {
+      VECTORISED for (int j = 0; j < PANEL; ++j) {
+        work->sums[i * PANEL + j] = work->sums[i * PANEL + j] * work->kept[j] + sums[j];
+      }
+    }
+  }
+}
+
+HAL_FUNCTION const void* later_results(const job* job, hal_index rows) { return 0; }
+
+// Turns a block's scores into weights.
+HAL_FUNCTION void weigh(attending* work, hal_index keys) {
+  real most[PANEL], added[PANEL] = {0};
+  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = work->highest[j];
+  for (const real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
+    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = row[j] > most[j] ? row[j] : most[j];
+  }
+  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) {
+    work->kept[j] = decay(work->highest[j] - shift_for(most[j]));
+    work->highest[j] = most[j];
+    most[j] = shift_for(most[j]);
+  }
+  for (real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
+    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) added[j] += row[j] = decay(row[j] - most[j]);
+  }
+  VECTORISED for (int j = 0; j < PANEL; ++j) work->total[j] = work->total[j] * work->kept[j] + added[j];
+}
+
+HAL_FUNCTION void attend_panel(job* job, hal_index queries) {
+  const hal_arguments* args = job->args;
+  attending* work = job->work;
+  const hal_index keys = args->k.shape[KEY], first = job->corner[QUERY];
+  if (queries < PANEL) {
+    for (int k = 0; k < DEPTH * PANEL; ++k) work->queries[k] = 0;
+    for (int k = 0; k < KEYS * PANEL; ++k) work->weights[k] = 0;
+  }
+  for (int k = 0; k < WIDTH * PANEL; ++k) work->sums[k] = 0;
+  for (int j = 0; j < PANEL; ++j) work->highest[j] = -INFINITY, work->total[j] = 0;
+  for (hal_index j = 0; j < queries; ++j) {
+    for (int d = 0; d < DEPTH; ++d) {
+      POINT(job, first + j, d);
+      work->queries[d * PANEL + j] = q_get(&args->q, point);
+    }
+  }
+
+  for (hal_index done = 0, count; done < keys; done += count) {
+    count = next_piece(keys - done, KEYS);
+    job->corner[KEY] = done, job->is_scoring = true;
+    multiply(job, count, 0, queries, work->queries, DEPTH);
+    weigh(work, count);
+    job->is_scoring = false;
+    multiply(job, WIDTH, 0, PANEL, work->weights, count);
+  }
+
+  for (int e = 0; e < WIDTH; ++e) {
+    real* sums = work->sums + e * PANEL;
+    VECTORISED for (int j = 0; j < PANEL; ++j) sums[j] = hal_mean(sums[j], work->total[j]);
+  }
+  for (hal_index j = 0; j < queries; ++j) {
+    VECTORISED for (int e = 0; e < WIDTH; ++e) {
+      POINT(job, first + j, e);
+      hal_finish(args, point, work->sums[e * PANEL + j]);
+    }
+  }
+}
+
+// One query would leave a panel's other lanes idle, so here the features lie along the vectors.
+HAL_FUNCTION void attend_alone(job* job, hal_index query) {
+  const hal_arguments* args = job->args;
+  real *const own = job->work->queries, *const lanes = job->work->weights;
+  real sums[WIDTH] = {0}, weights[KEYS], highest = -INFINITY, total = 0;
+  for (int d = 0; d < DEPTH; ++d) {
+    POINT(job, query, d);
+    own[d] = q_get(&args->q, point);
+  }
+
+  for (hal_index done = 0, keys = args->k.shape[KEY]; done < keys; done += KEYS) {
+    const hal_index count = min(keys - done, KEYS);
+    for (hal_index i = 0; i < count; ++i) {
+      VECTORISED_IN_REGISTERS for (int lane = 0; lane < LANES; ++lane) {
+        real sum = 0;
+        UNROLLED (part, WHOLE_DEPTH / LANES) {
+          POINT(job, part * LANES + lane, done + i);
+          if (DEPTH == WHOLE_DEPTH || point[QUERY] < DEPTH) sum += own[point[QUERY]] * k_get(&args->k, point);
+        }
+        lanes[i * LANES + lane] = sum;
+      }
+    }
+    VECTORISED for (hal_index i = 0; i < count; ++i) {
+      real sum = 0;
+      UNROLLED (lane, LANES) sum += lanes[i * LANES + lane];
+      POINT(job, query, done + i);
+      weights[i] = hal_score(args, point, sum);
+    }
+
+    const real before = highest;
+    for (hal_index i = 0; i < count; ++i) highest = weights[i] > highest ? weights[i] : highest;
+    const real shift = shift_for(highest), kept = decay(before - shift);
+    VECTORISED for (hal_index i = 0; i < count; ++i) weights[i] = decay(weights[i] - shift);
+    real added[WIDTH] = {0}, weight = 0;
+    for (hal_index i = 0; i < count; ++i) {
+      weight += weights[i];
+      VECTORISED_IN_REGISTERS for (int e = 0; e < WIDTH; ++e) {
+        POINT(job, done + i, e);
+        added[e] += weights[i] * v_get(&args->v, point);
+      }
+    }
+    total = total * kept + weight;
+    VECTORISED for (int e = 0; e < WIDTH; ++e) sums[e] = sums[e] * kept + added[e];
+  }
+
+  VECTORISED for (int e = 0; e < WIDTH; ++e) {
+    POINT(job, query, e);
+    hal_finish(args, point, hal_mean(sums[e], total));
+  }
+}
+
+HAL_KERNEL(attention) {
+  const hal_arguments args = HAL_ARGUMENTS;
+  const hal_axis rows = HAL_WINDOW.axes[QUERY];
+  for (hal_index matrix = 0; matrix < count_leading(&HAL_WINDOW, QUERY); ++matrix) {
+    job job = {&args, hal_scratch()};
+    find_leading(job.corner, &HAL_WINDOW, QUERY, matrix);
+    for (hal_index first = rows.start; first < rows.end; first += PANEL) {
+      const hal_index queries = min(rows.end - first, PANEL);
+      job.corner[QUERY] = first;
+      if (queries > PANEL / 8) {
+        attend_panel(&job, queries);
+      } else {
+        for (hal_index j = 0; j < queries; ++j) attend_alone(&job, first + j);
+      }
+    }
+  }
+}

@@ -1,0 +1,96 @@
+// Flash attention. A group takes QUERIES queries through the keys, KEYS at a time, and keeps for
+// each its highest score so far, and its sums of weights and of weighted values under that score.
+
+#define EACH_QUERY(i) HAL_UNROLL for (int i = 0; i < QUERIES; ++i)
+#define IN_STRIP(d) HAL_UNROLL for (int d = 0; d < STRIP; ++d)
+// The point of the group's matrix at a row and a column.
+#define POINT(row, column)                                                                      \
+  hal_index point[out_rank];                                                                    \
+  HAL_UNROLL for (int axis = 0; axis < QUERY; ++axis) point[axis] = corner[axis];               \
+  point[QUERY] = row, point[KEY] = column
+
+HAL_TASK_KERNEL(attention) {
+  const hal_arguments args = HAL_ARGUMENTS;
+  HAL_SHARED real some_q[STRIP][QUERIES], some_k[STRIP][KEYS + 1], weights[QUERIES][KEYS];
+  HAL_SHARED real sums[QUERIES][WIDTH], highest[QUERIES], total[QUERIES], kept[QUERIES];
+  const hal_index queries = args.q.shape[QUERY], keys = args.k.shape[KEY];
+  const hal_index tiles = (queries + QUERIES - 1) / QUERIES;
+
+  HAL_EACH_TASK(task) {
+    hal_index corner[out_rank];
+    hal_locate(corner, args.out.shape, ((hal_uint64)1 << QUERY) - 1, task / tiles);
+    const hal_index first = task % tiles * QUERIES;
+    HAL_EACH(i, QUERIES) highest[i] = -INFINITY, total[i] = 0;
+    HAL_EACH(e, WIDTH) EACH_QUERY(i) sums[i][e] = 0;
+
+    for (hal_index block = 0; block < keys; block += KEYS) {
+      const hal_index count = min(keys - block, (hal_index)KEYS);
+      HAL_EACH(j, KEYS) EACH_QUERY(i) weights[i][j] = 0;
+      for (int strip = 0; strip < DEPTH; strip += STRIP) {
+        HAL_EACH_PAIR(i, QUERIES, d, (hal_index)STRIP) {
+          POINT(min(first + i, queries - 1), strip + d);
+          some_q[d][i] = DEPTH % STRIP == 0 || strip + d < DEPTH ? q_get(&args.q, point) : 0;
+        }
+        HAL_EACH_PAIR(j, KEYS, d, (hal_index)STRIP) {
+          POINT(strip + d, block + min(j, count - 1));
+          some_k[d][j] = DEPTH % STRIP == 0 || strip + d < DEPTH ? k_get(&args.k, point) : 0;
+        }
+        HAL_SYNCHRONIZE();
+        HAL_EACH(j, KEYS) EACH_QUERY(i) {
+          real sum = weights[i][j];
+          IN_STRIP(d) sum = fma(some_q[d][i], some_k[d][j], sum);
+          weights[i][j] = sum;
+        }
+        HAL_SYNCHRONIZE();
+      }
+
+      for (int i = 0; i < QUERIES; ++i) {
+        HAL_EACH(j, count) {
+          POINT(min(first + i, queries - 1), block + j);
+          weights[i][j] = hal_score(&args, point, weights[i][j]);
+        }
+      }
+      HAL_SYNCHRONIZE();
+      HAL_EACH(i, QUERIES) {
+        real most = highest[i];
+        for (int j = 0; j < count; ++j) most = weights[i][j] > most ? weights[i][j] : most;
+        kept[i] = most > highest[i] ? exp(highest[i] - most) : 1;
+        highest[i] = most;
+      }
+      HAL_SYNCHRONIZE();
+      for (int i = 0; i < QUERIES; ++i) {
+        const real shift = highest[i] == -INFINITY ? 0 : highest[i];
+        HAL_EACH(j, KEYS) weights[i][j] = j < count ? exp(weights[i][j] - shift) : 0;
+      }
+      HAL_SYNCHRONIZE();
+
+      HAL_EACH(i, QUERIES) {
+        real sum = 0;
+        for (int j = 0; j < count; ++j) sum += weights[i][j];
+        total[i] = total[i] * kept[i] + sum;
+      }
+      for (int strip = 0; strip < count; strip += STRIP) {
+        HAL_EACH(e, WIDTH) {
+          real values[STRIP];
+          IN_STRIP(j) {
+            POINT(block + min((hal_index)(strip + j), count - 1), e);
+            values[j] = strip + j < count ? v_get(&args.v, point) : 0;
+          }
+          EACH_QUERY(i) {
+            real sum = 0;
+            IN_STRIP(j) sum = fma(weights[i][strip + j], values[j], sum);
+            sums[i][e] = sums[i][e] * (strip ? 1 : kept[i]) + sum;
+          }
+        }
+      }
+      HAL_SYNCHRONIZE();
+    }
+
+    for (int i = 0; i < QUERIES && first + i < queries; ++i) {
+      HAL_EACH(e, WIDTH) {
+        POINT(first + i, e);
+        hal_finish(&args, point, hal_mean(sums[i][e], total[i]));
+      }
+    }
+  }
+}
