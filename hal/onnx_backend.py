@@ -102,7 +102,8 @@ class Backend(base.Backend):
         opened = selection.device(cls._meant(device))
         model = import_model(proto, opened.registry.onnx_rules)
         values = Executor(model, opened).values(feeds, names)
-        return base.namedtupledict("Outputs", names)._make(map(values.get, names))
+        outputs: list[Any] = [values.get(name) for name in names]
+        return base.namedtupledict("Outputs", names)(*outputs)
 
     @classmethod
     def _meant(cls, device: selection.DeviceSpec) -> selection.DeviceSpec:

@@ -16,6 +16,7 @@ from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_dtype
 from hal.core.problem import Problem
 from hal.core.symbol import Symbol
+from hal.kernels.portable import build_portable
 from hal.ops.algebra import Expr, composition, total
 from hal.ops.elementwise import Copy
 from hal.ops.filters import window_view
@@ -44,7 +45,7 @@ class BitCast(KernelOperator):
         x, out = (
             t.with_layout(replace(t.layout, dtype=bits)) for t in (*problem.inputs, problem.out)
         )
-        return Passes([problem.device.configure(Problem(Copy(), (x,), (out,)))], problem.outputs)
+        return Passes([build_portable(Problem(Copy(), (x,), (out,)))], problem.outputs)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:

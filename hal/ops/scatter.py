@@ -15,6 +15,7 @@ from hal.core.kernel import Kernel, Passes
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode
 from hal.core.problem import Problem
+from hal.kernels.portable import build_portable
 from hal.kernels.user import portable_kernel
 from hal.ops.algebra import Expr, arange, composition
 from hal.ops.checks import require_axes, require_dtype
@@ -76,7 +77,7 @@ class Scatter(KernelOperator):
         x, indices, updates = problem.inputs
         outer, count, inner = updates.shape
         parts, length = (count, 1) if self.is_distinct else (1, count)
-        kernels = [problem.device.configure(Problem(Copy(), (x,), problem.outputs))]
+        kernels = [build_portable(Problem(Copy(), (x,), problem.outputs))]
         if updates.size:
             arguments = {"indices": indices, "updates": updates, "out": problem.out}
             kernel = _KERNELS[self.reduction]
