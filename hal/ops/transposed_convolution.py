@@ -46,9 +46,17 @@ def _conv_transpose(node: OnnxNode) -> Symbol:
 
     axes = zip(image, geometry.stride, geometry.span, strict=True)
     whole = [(extent - 1) * stride + span for extent, stride, span in axes]
-    y = _folded(node, _patches(node, x, w, groups), geometry.padded_by([0] * rank), whole)
-    y = node.graph.reshape(y, (batch, channels, *whole))
-    y = padded(node, y, [(0, 0), (0, 0), *_margins(node, geometry, whole)], scalar(0, y))
+    margins = _margins(node, geometry, whole)
+    # To col2im, what is cropped is padding.
+    before, after = (tuple(max(-sides[k], 0) for sides in margins) for k in range(2))
+    kept = list(map(sub, whole, map(add, before, after)))
+    if min(kept) < 1:
+        before, after, kept = (0,) * rank, (0,) * rank, whole
+    cropping = replace(geometry, pad_before=before, pad_after=after)
+    y = _folded(node, _patches(node, x, w, groups), cropping, kept)
+    y = node.graph.reshape(y, (batch, channels, *kept))
+    left = [(a + b, c + d) for (a, c), b, d in zip(margins, before, after, strict=True)]
+    y = padded(node, y, [(0, 0), (0, 0), *left], scalar(0, y))
     if bias:
         y = node.apply(Add(), y, bias[0][(..., *[None] * rank)])
     return cast(node, y, node.input(0).dtype)

@@ -33,10 +33,45 @@ HAL_FUNCTION void in_place(const job* job, hal_index count, hal_index start, hal
   space_offsets(a, depth, 1);
 }
 
+HAL_FUNCTION bool meets_padding(const job* job, hal_index count) {
+  const hal_arguments* args = job->args;
+  for (hal_index i = 0; i < count; ++i) {
+    const hal_index at[] = {job->pixels[i].row, job->pixels[i].column};
+    UNROLLED (axis, 2) {
+      const hal_index last = pixel_under(args, axis, at[axis], args->filter_size[axis] - 1);
+      if (pixel_under(args, axis, at[axis], 0) < 0 || !is_inside(args, axis, last)) return true;
+    }
+  }
+  return false;
+}
+
+// Away from the padding, as in nearly all of a long signal, all patches have the same offsets.
+HAL_FUNCTION void by_offset(const job* job, hal_index count, patch_place place, hal_index depth,
+                            operand* a) {
+  const hal_arguments* args = job->args;
+  const hal_index* stride = args->x.stride;
+  for (hal_index i = 0; i < count; ++i) {
+    const pixel at = job->pixels[i];
+    a->rows[i] = (const real*)image_at(job, at) + pixel_under(args, 0, at.row, 0) * stride[2] +
+                 pixel_under(args, 1, at.column, 0) * stride[3];
+  }
+  for (hal_index done = 0, run; done < depth; done += run) {
+    const hal_index tap =
+        place.i * args->dilation[0] * stride[2] + place.j * args->dilation[1] * stride[3];
+    run = min(job->channels - place.channel, depth - done);
+    for (hal_index k = 0; k < run; ++k) a->offsets[done + k] = tap + place.channel + k;
+    advance(args, &place, run, job->channels);
+  }
+}
+
 // With channels last, a patch is a few long runs.
 HAL_FUNCTION void by_patch(const job* job, hal_index count, hal_index start, hal_index depth,
                            operand* a) {
   const patch_place origin = place_of(job->args, start, job->channels);
+  if (sizeof(x_element) == sizeof(real) && !meets_padding(job, count)) {
+    by_offset(job, count, origin, depth, a);
+    return;
+  }
   for (hal_index i = 0; i < count; ++i) {
     const pixel at = job->pixels[i];
     a->rows[i] = a->copy + i * depth;
