@@ -19,6 +19,7 @@ from hal_cpu.compiler import Compiler
 SUITES = (
     "models",
     "shapes",
+    "deployed",
     "layers",
     "patches",
     "kernels",

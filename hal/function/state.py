@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from hal.core.block import Block
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
@@ -49,6 +51,8 @@ class State:
             if field.name in model.constants
         }
         self.values = self._initial
+        self._grown = WeakSet[Block]()
+        """Those that evaluations have appended to. No caller has one."""
 
     def optional_in(self, model: Model) -> Model:
         """The model, with these inputs no longer asked of the caller."""
@@ -71,7 +75,7 @@ class State:
         """The same, with each cache in memory that it may grow in."""
         feeds = self.completed(given)
         for name, axis in self.caches.items():
-            if type(value := feeds[name]) is not _Cache:
+            if not isinstance(value := feeds[name], Tensor) or value.block not in self._grown:
                 layout = cache_layout(value.shape, value.dtype, axis)
                 feeds[name] = self._device.new_tensor(layout)
                 feeds[name].write(np.asarray(value))
@@ -79,7 +83,7 @@ class State:
 
     def check_results(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         for output, field in self.fields.items():
-            if not field.fits(shapes[output]):
+            if output in shapes and not field.fits(shapes[output]):
                 raise ShapeError(
                     f'the output "{output}" has shape {shapes[output]}, and so cannot feed '
                     f'"{field.name}", which takes {field.shape_text}'
@@ -87,17 +91,18 @@ class State:
 
     def following(self, plan: Plan) -> dict[str, Array | Tensor]:
         """The values after a plan's run, once its queue has finished."""
-        self.check_results({name: plan.outputs[name].shape for name in self.fields})
         values: dict[str, Array | Tensor] = {}
         numbers = {name: number for number, name in enumerate(self.caches)}
         for name, field in self.fields.items():
             y = plan.outputs[name]
             if field.name in numbers and plan.grown_cache(name) == numbers[field.name]:
-                values[field.name] = _Cache(y.block, y.layout)
-            elif isinstance(self._device, HostDevice):  # It has finished, and this is quicker.
-                values[field.name] = plan.download([name])[name]
-            else:
-                values[field.name] = plan.copy(y)
+                self._grown.add(y.block)
+                values[field.name] = y
+                continue
+            self.check_results({name: y.shape})
+            # A host's run has finished, and there an array is the quicker copy.
+            is_on_host = isinstance(self._device, HostDevice)
+            values[field.name] = plan.download([name])[name] if is_on_host else plan.copy(y)
         return values
 
     def reset(self, values: Mapping[str, Array | Tensor]) -> None:
@@ -127,10 +132,6 @@ class State:
                 f'give its first value with reset({{"{field.name}": array}})'
             )
         return [one or 0 for one in shape]
-
-
-class _Cache(Tensor):
-    """One that an evaluation has appended to, and whose block no caller has."""
 
 
 def _linked_fields(model: Model, links: Mapping[str, str]) -> dict[str, Field]:
