@@ -43,9 +43,13 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     yield Contest(f"piper, {_SENTENCES} new sentences", voices, 1e-3, is_prepared=True)
 
     words, loaded = zoo.tokens(1, _PROMPT)["input_ids"], runtimes("smollm2")
-    yield once(f"smollm2, a prompt of {_PROMPT}", loaded, zoo.continuation(words, 0) | zoo.empty_cache())
+    yield once(
+        f"smollm2, a prompt of {_PROMPT}", loaded, zoo.continuation(words, 0) | zoo.empty_cache()
+    )
     starts = {name: _passing_cache(run) for name, run in loaded.items()}
-    starts[OURS] = _with_state(hal.load(zoo.model("smollm2", setting.folder), device, state=zoo.CACHE))
+    starts[OURS] = _with_state(
+        hal.load(zoo.model("smollm2", setting.folder), device, state=zoo.CACHE)
+    )
     writers = {name: _writing(start, words) for name, start in starts.items()}
     yield Contest(f"smollm2, {_TOKENS} tokens after it", writers, 1e-3, is_prepared=True)
 

@@ -27,7 +27,7 @@ _OF_USER_KERNELS = (
 _INTERNAL = {
     *("Allocation.derived", "Field.shape_text", "Function.__reduce__", "Measurement.maps"),
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
-    *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage"),
+    *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage", "Tracer.on_host"),
     *("Allocation.address", "Allocation.is_borrowed", "Device.allocator", "Tensor.placement"),
     *(
         f"{kind}Kernel.{name}"

@@ -3,25 +3,18 @@
 from collections import defaultdict
 from pathlib import Path
 
-import onnx
-
 import hal
-from hal.importer.checking import OLDEST_OPSET
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
-HEADING = "| Operator | From opset | Note |\n|---|---|---|\n"
+HEADING = "| Operators | Note |\n|---|---|\n"
 
 
 def table() -> str:
-    rules = hal.device("reference").registry.onnx_rules
-    notes = {"Constant": "Dense tensors and numbers."}
-    notes |= {rule.op_type: rule.lower.__doc__ or "" for rule in rules.values()}
-    versions = defaultdict(set)
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain:
-            versions[schema.name].add(max(schema.since_version, OLDEST_OPSET))
-    rows = (f"| `{name}` | {min(versions[name])} | {notes[name]} |\n" for name in sorted(notes))
-    return HEADING + "".join(rows)
+    notes = defaultdict(list, {"Dense tensors and numbers.": ["Constant"]})
+    for (domain, op_type), rule in sorted(hal.device("reference").registry.onnx_rules.items()):
+        notes[f"In `{domain}`." if domain else rule.lower.__doc__ or ""].append(op_type)
+    rows = sorted(notes.items(), key=lambda row: (bool(row[0]), row[1]))
+    return HEADING + "".join(f"| {', '.join(names)} | {note} |\n" for note, names in rows)
 
 
 if __name__ == "__main__":

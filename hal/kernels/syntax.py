@@ -73,8 +73,11 @@ class Code:
     def declared(self, span: range) -> Iterator[str]:
         """The variables of the declarations that start in it."""
         for k in span:
+            if k in self.directives:
+                continue
             is_block = self[k - 1] == "{" and self[k - 2] != "="
-            is_first = is_block or self[k - 1] in (";", "}") or self[k - 2] == "for"
+            follows = self[k - 1] in (";", "}") or k - 1 in self.directives
+            is_first = is_block or follows or self[k - 2] == "for"
             is_type = self[k].isidentifier() and self[k] not in ("else", "do")
             if is_first and is_type and (self[k + 1].isidentifier() or self[k + 1] == "*"):
                 end = k - 1

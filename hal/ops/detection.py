@@ -154,7 +154,7 @@ class RoiAlign(Operator):
 
     def tolerance(self, rounding: Rounding, x: Array, rois: Array, images: Array) -> Array:
         # A coordinate's error moves a sample by that share of the step between two pixels.
-        return rounding.computed(np.abs(x).max(initial=0) * sum(x.shape[2:]), 16)
+        return rounding.computed(np.abs(x[np.isfinite(x)]).max(initial=0) * sum(x.shape[2:]), 16)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:

@@ -58,4 +58,6 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
 
 
 def _build(problem: Problem[KernelOperator]) -> Kernel:
-    return problem.operator.build(problem)
+    kernel = problem.operator.build(problem)
+    kernel.inputs = problem.inputs  # Of other memory it reads only what it has written.
+    return kernel

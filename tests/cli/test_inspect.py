@@ -48,15 +48,15 @@ def test_inspect_lists_the_plan_with_its_symbolic_extents(command):
     _, text = command("inspect --device cpu --plan", *BLOCK)
     assert "= conv2d.gemm + relu(%0: float32[1, 3, x[2], x[3]], constant: float32[4, 3, 3" in text
     assert 'for node "first" (Conv)' in text
-    code, facts = command("inspect --plan --json", node("Det", "x"))
+    code, facts = command("inspect --plan --json", node("StringSplit", "x"))
     assert (code, facts["plan"]) == (1, None)
 
 
 def test_inspect_describes_a_model_that_cannot_be_loaded(command):
-    nodes = [node("Det", "x", "a"), node("Det", "a", "b"), node("Evil\x1b[2J", "b")]
+    nodes = [node("StringSplit", "x", "a"), node("StringSplit", "a", "b"), node("Evil\x1b[2J", "b")]
     code, text = command("inspect --device cpu", *nodes)
     assert code == 1
-    assert r"unsupported operators: Det (x2), Evil\x1b[2J (x1)" in text
+    assert r"unsupported operators: Evil\x1b[2J (x1), StringSplit (x2)" in text
     assert "\x1b" not in text
 
 

@@ -175,9 +175,9 @@ def test_faulty_graph_is_refused_at_load(nodes, error, message):
 
 
 def test_all_unsupported_operators_are_listed_at_load():
-    nodes = [node("LSTM", "x", "a"), node("Det", "a", "b"), node("Det", "b", "c")]
+    nodes = [node("StringSplit", "x", "a"), node("Odd", "a", "b"), node("Odd", "b", "c")]
     nodes += [node("Relu", "c", domain="com.example")]
-    with pytest.raises(hal.UnsupportedError, match=r"Det \(x2\), LSTM \(x1\), com.example.Relu"):
+    with pytest.raises(hal.UnsupportedError, match=r"Odd \(x2\), StringSplit \(x1\), com.exa"):
         hal.load(model(nodes, {"x": ["n"]}), "reference")
 
 

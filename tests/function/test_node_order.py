@@ -78,8 +78,10 @@ def test_comparison_and_its_reproducer_follow_the_running_order(tmp_path):
     proto, reference = model(nodes, {"x": [2]}), hal.device("reference")
     assert hal.compare(proto, [reference, "cpu"], {"x": X})
 
-    imported = import_model(proto, reference.registry.onnx_rules)
-    layers = Runner(imported, {"x": X}, reference, progress=False).layers
-    write_reproducer(tmp_path, layers, [2, 0], {"x": X})
+    runner = Runner(
+        import_model(proto, reference.registry.onnx_rules), {"x": X}, reference, progress=False
+    )
+    runner.record()
+    write_reproducer(tmp_path, runner.layers, [2, 0], {"x": X})
     written = onnx.load(tmp_path / "model.onnx").graph.node
     assert [one.op_type for one in written] == ["Exp", "Identity", "Relu"]

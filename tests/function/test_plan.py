@@ -44,7 +44,7 @@ def block(weights):
 
 
 def operators_run(function):
-    *_, plan = function._executor._idle[-1].plans.values()
+    *_, (plan, _) = function._executor._idle[-1].plans.values()
     return [kernel.name.split(".")[0] for kernel in plan.kernels]
 
 
@@ -171,7 +171,7 @@ def test_evicted_plans_hand_on_their_queues(device):
     function = hal.load(model(nodes, {"x": ["n"]}, weights={"w": w}), device)
     for size in range(2, 50):
         function.evaluate({"x": np.zeros(size, "float32")})
-    (weights,) = function._executor._constants._uploaded.values()
+    (weights,) = function._executor.constants._uploaded.values()
     assert len(weights.allocation.queues) <= 9
 
 

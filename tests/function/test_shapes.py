@@ -8,7 +8,6 @@ import pytest
 
 import hal
 from arrays import assert_close, sample
-from hal.function import executor
 from memory import in_use
 from models import FLOAT, model, node, onnx_runtime
 
@@ -73,7 +72,7 @@ def test_new_lengths_are_bound_and_not_compiled(compiling_device, encoder, rando
     function = hal.load(encoder, compiling_device)
     function.evaluate({"x": sample(random, (1, 9, WIDTH))})
     programs = compiling_device.program_count
-    monkeypatch.setattr(executor, "compile_model", None)
+    monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     monkeypatch.setattr(compiling_device, "configure", None)
     for length in (HEADS, WIDTH // HEADS, WIDTH, 2, 31):
         feeds = {"x": sample(random, (1, length, WIDTH))}
@@ -81,9 +80,9 @@ def test_new_lengths_are_bound_and_not_compiled(compiling_device, encoder, rando
     assert compiling_device.program_count == programs
 
 
-def test_a_transformers_layer_is_eleven_launches(encoder, random):
+def test_a_transformers_layer_is_nine_launches(encoder, random):
     with hal.load(encoder, "cpu")._executor.acquire({"x": sample(random, (1, 9, WIDTH))}) as plan:
-        assert sum(len(kernel.launches) for kernel in plan.kernels) == 11
+        assert sum(len(kernel.launches) for kernel in plan.kernels) == 9
 
 
 @pytest.mark.parametrize("names", [("a", "b"), ("a", "a"), (None, None)])
@@ -140,14 +139,14 @@ def test_a_long_chain_on_a_shape_and_a_range_of_floats_serve_every_size(monkeypa
     proto = model(nodes, {"x": ["n"]}, weights={"zero": np.float32(0), "one": np.float32(1)})
     function = hal.load(proto, "reference")
     assert function.evaluate({"x": [5, 5]})["y"].tolist() == [5, 6]
-    monkeypatch.setattr(executor, "compile_model", None)
+    monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     assert function.evaluate({"x": [5, 5, 5]})["y"].tolist() == [5, 6, 7]
 
 
 def test_no_order_among_extents_is_assumed(encoder, random, monkeypatch):
     function = hal.load(encoder, "reference")
     function.evaluate({"x": sample(random, (2, 9, WIDTH))})
-    monkeypatch.setattr(executor, "compile_model", None)
+    monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     for sizes in [(9, 2), (HEADS, HEADS), (WIDTH, 5), (30, WIDTH)]:
         feeds = {"x": sample(random, (*sizes, WIDTH))}
         assert_close(function.evaluate(feeds)["y"], onnx_runtime(encoder, feeds)["y"])

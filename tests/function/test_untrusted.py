@@ -1,5 +1,6 @@
 """A model file may come from anyone."""
 
+import copy
 import json
 import re
 import sys
@@ -12,7 +13,8 @@ import pytest
 import hal
 import hostile
 from hal.cli.demo_network import build_network
-from models import evaluate, model, node
+from models import evaluate, node
+from node_cases import tensor_cases
 from processes import run_python
 
 SUPPORT = Path(hostile.__file__).parent
@@ -97,21 +99,18 @@ def test_no_name_reaches_a_kernels_source(compiling_device, monkeypatch):
 
 
 def test_no_attribute_that_is_text_gets_past_its_rule():
-    """Each is one of a few words, and none is passed on."""
-    inputs = {"Conv": "x x", "ConvTranspose": "x x", "Pad": "x pads", "Resize": "x _ scales"}
-    sizes = np.array([1, 1, 2, 2])
-    weights = {"pads": np.ones(8, int), "scales": np.float32(sizes), "sizes": sizes}
-    needed = {"kernel_shape": [1, 1], "blocksize": 1}
-    inputs["Upsample"], checked = "x scales", 0
-    for _, op_type in hal.device("reference").registry.onnx_rules:
-        opset = 9 if op_type == "Upsample" else 21
-        attributes = onnx.defs.get_schema(op_type, opset).attributes
-        given = {name: value for name, value in needed.items() if name in attributes}
-        for name in (one.name for one in attributes.values() if one.type.name == "STRING"):
-            nodes = [node(op_type, inputs.get(op_type, "x"), **given, **{name: "*/ MARK"})]
-            if name == "keep_aspect_ratio_policy":
-                nodes[0].input[:] = ["x", "", "", "sizes"]
-            with pytest.raises(hal.ModelError, match=f"{name} is '\\*/ MARK', but must be one of"):
-                hal.load(model(nodes, {"x": [1] * 4}, weights=weights, opset=opset), "reference")
-            checked += 1
-    assert checked >= 12
+    """Each is one of a few words, or an equation, and none is passed on."""
+    checked = set()
+    for case in tensor_cases():
+        first, *others = case.model.graph.node
+        for name in (one.name for one in first.attribute if one.type in (one.STRING, one.STRINGS)):
+            if others or first.domain or "image" in case.name or (first.op_type, name) in checked:
+                continue
+            proto = copy.deepcopy(case.model)
+            (own,) = (one for one in proto.graph.node[0].attribute if one.name == name)
+            text = ["*/ MARK"] * len(own.strings) or "*/ MARK"
+            own.CopyFrom(onnx.helper.make_attribute(name, text))
+            with pytest.raises(hal.ModelError, match=r"(?i)\*/ ?MARK"):
+                hal.onnx_backend.run_model(proto, case.data_sets[0][0], "reference")
+            checked.add((first.op_type, name))
+    assert len(checked) >= 25

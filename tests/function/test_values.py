@@ -28,7 +28,7 @@ def test_shape_may_be_an_input(device, monkeypatch):
             np.testing.assert_array_equal(y, X.reshape(shape), strict=True)
             assert function.field("y").shape == y.shape
         if not planned:
-            monkeypatch.setattr("hal.function.executor.compile_model", None)
+            monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     assert function.evaluate({"x": X, "shape": device.tensor([3, 4])})["y"].shape == (3, 4)
 
 
@@ -57,7 +57,7 @@ def test_index_from_an_input_is_checked_in_every_run_of_one_plan(device, monkeyp
     nodes = [node("Add", "i one", "next"), node("Gather", "x next", "z"), node("Neg", "z")]
     function = hal.load(with_integers(nodes, i=[2]), device)
     assert function.evaluate({"x": X, "i": [0, -3]})["y"].tolist() == [-1, -10]
-    monkeypatch.setattr("hal.function.executor.compile_model", None)
+    monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     for index in (12, -13, 2**40):
         with pytest.raises(hal.BoundsError, match=f"Gather.*index {index} is out of range"):
             function.evaluate({"x": X, "i": [0, index - 1]})
@@ -70,7 +70,7 @@ def test_weight_that_is_sometimes_fed_keeps_one_plan_for_each_way(monkeypatch):
     for _ in range(2):
         sizes = [function.evaluate({"x": X, **more})["y"].size for more in ({}, {"one": [2]})]
         assert sizes == [12, 24]
-        monkeypatch.setattr("hal.function.executor.compile_model", None)
+        monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
 
 
 def test_many_computed_shapes_keep_their_plans(monkeypatch):
@@ -80,5 +80,5 @@ def test_many_computed_shapes_keep_their_plans(monkeypatch):
     function = hal.load(with_integers([*nodes, node("Relu", "x20")], shape=[2]), "reference")
     for _ in range(2):
         function.evaluate({"x": X, "shape": [3, 4]})
-    monkeypatch.setattr("hal.function.executor.compile_model", None)
+    monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     assert function.evaluate({"x": X, "shape": [3, 4]})["y"].shape == (3, 4)

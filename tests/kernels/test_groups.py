@@ -87,3 +87,9 @@ def test_shared_memory_beyond_the_devices_is_refused(compiling_device):
 def test_body_that_would_differ_between_devices_is_refused(body, message):
     with pytest.raises(hal.ArgumentError, match=message):
         hal.group_kernel("bad", body, index="i", shared={"t": (float, 4)})
+
+
+def test_declaration_may_follow_a_directive(compiling_device):
+    body = "each(k, 4) {\n#if 1\nconst real twice = 2 * k;\n#endif\nout(k) = twice; }"
+    hal.group_kernel("twice", body, index="i")(1, out=(out := compiling_device.empty(4)))
+    assert out.numpy().tolist() == [0, 2, 4, 6]

@@ -57,7 +57,7 @@ def compiler(request):
 def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     tensors = list(map(compiler.tensor, arrays_for(inputs, dtype)))
     names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
-    others = {"hal_cumulative_sum": "scan", "hal_row_fusion": "loops", "hal_subgraph": "delegate"}
+    others = {"hal_attention": "groups", "hal_row_fusion": "loops", "hal_subgraph": "delegate"}
     plainest = others.get(name, "portable")
     assert f"{name}.{plainest}" in names
     assert (f"{name}.tiled" in names) == (name in ("conv2d", "matmul", "reshape_weights"))

@@ -12,12 +12,12 @@ from onnx.reference import ReferenceEvaluator
 
 import hal
 from models import model, node
-from node_cases import supported_cases
+from node_cases import tensor_cases
 
 pytestmark = pytest.mark.slow_on_pocl
 
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-CASES = {case.name: case for case in supported_cases()}
+CASES = {case.name: case for case in tensor_cases()}
 REFUSED = [name for name in CASES if "training_dropout" in name and "zero_ratio" not in name] + [
     DISPUTED
 ]
@@ -106,6 +106,6 @@ def test_node_runs_alone_in_the_meaning_of_its_opset(device):
 
 def test_backend_says_what_it_cannot_run():
     assert [hal.onnx_backend.supports_device(one) for one in ("CPU", "CUDA:99")] == [True, False]
-    for op_type, is_known in {"Relu": True, "Det": False}.items():
+    for op_type, is_known in {"Relu": True, "StringSplit": False}.items():
         proto = model([node(op_type, "x")], {"x": [2, 2]})
         assert hal.onnx_backend.is_compatible(proto, "CPU") == is_known

@@ -108,7 +108,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("MinimalDevice.synchronize", 1, ""),
         ("MinimalDevice.queue", 1, ""),
         ("MinimalDevice.uploader", 1, ""),
-        ("MinimalDevice.downloader", 1, ""),
+        ("MinimalDevice.downloader", 1, 'the output "y": '),
         ("Offer.declines", 1, SECOND),
         ("Offer.suits", 1, SECOND),
         ("Offer.build", 1, SECOND),

@@ -12,6 +12,8 @@ SLIDING = {"kernel_size": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding
 OTHER_FORM = {"transposed": True, "patch_order": "hwc"}
 UNARY = """abs ceil copy elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swish log log1p relu
 sigmoid softplus sqrt tanh"""
+INTERNAL = """arg_sort attention bit_cast cumulative_prod cumulative_sum function recurrence
+reduce_prod roi_align scatter suppress with_scalars"""
 BINARY = "add div equal less maximum minimum mod mul pow prelu sub"
 
 
@@ -57,10 +59,8 @@ CASES = [
     own_case("hal_fusion", 0),
     *(own_case("hal_row_fusion", number) for number in range(3)),
     own_case("hal_subgraph", 0),
-    *(
-        own_case(f"hal_{name}", 0)
-        for name in ("cumulative_sum", "function", "reduce_prod", "with_scalars")
-    ),
+    *(own_case(f"hal_{name}", 0) for name in INTERNAL.split()),
+    *(own_case(f"hal_{name}", 1) for name in ("attention", "recurrence")),
 ]
 
 

@@ -19,7 +19,7 @@ from onnx import helper, numpy_helper
 
 import hal
 from hal.cli.demo_network import build_network
-from node_cases import supported_cases
+from node_cases import tensor_cases
 from processes import cap_memory
 
 SECONDS_FOR_EACH = 60
@@ -33,7 +33,7 @@ tf_crop_and_resize not_larger not_smaller CRD tanh ai.onnx location ../x */}"""
 def originals():
     """Lists of (model, inputs), one for each set of operators, so that rare ones get their turn."""
     kinds = collections.defaultdict(list)
-    for case in supported_cases():
+    for case in tensor_cases():
         graph, (arrays, _) = case.model.graph, case.data_sets[0]
         arrays = [
             numpy_helper.to_array(x) if isinstance(x, Message) else np.asarray(x) for x in arrays

@@ -119,7 +119,7 @@ MODELS = {
         lambda: graph(node("Expand", "i s", "j"), node("Gather", "x j"), i=[0], s=[2**35]),
         "constants takes",
     ),
-    "decided shapes": (decided_shapes, "101 shapes that follow"),
+    "decided shapes": (decided_shapes, "1,001 shapes that follow"),
 }
 
 

@@ -1,24 +1,23 @@
-"""The node cases of the `onnx` package that hold only our operators and dtypes."""
+"""The node cases of the `onnx` package whose inputs and outputs are tensors of our dtypes."""
 
+import re
 import warnings
 
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-import hal
 from hal.backend import DTYPES
 
 TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+QUANTISING = re.compile("quantize|qlinear|convinteger|matmulinteger")
 
 
-def supported_cases():
+def tensor_cases():
+    """Quantisation aside."""
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    known = {*hal.device("reference").registry.onnx_rules, ("", "Constant")}
-    # Attention, spelt out in nodes, is slow to compile and no part of a convolutional network.
-    cases = [case for case in cases if not case.name.startswith("test_attention")]
     for case in cases:
         graph = case.model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        if types <= TYPES and all((one.domain, one.op_type) in known for one in graph.node):
+        if types <= TYPES and not QUANTISING.search(case.name):
             yield case

@@ -1,5 +1,5 @@
-// A group takes one sequence in one direction. Row 0 of `state` is h, with zeros up to whole strips.
-// Row 1 is an LSTM's c, or a GRU's h after the reset gate, which a second phase multiplies.
+// A group takes one sequence in one direction. Row 0 of `state` is h, with zeros up to whole
+// strips. Row 1 is an LSTM's c, or a GRU's h after the reset gate, which a second phase multiplies.
 const hal_index length = max(min((hal_index)lengths(row), x_shape[0]), (hal_index)0);
 each(j, HIDDEN) {
   state(0, j) = length ? first(0, way, row, j) : 0;
@@ -16,7 +16,8 @@ for (hal_index step = 0; step < length; ++step) {
     const int start = phase * 2 * HIDDEN, count = (PHASES == 1 ? GATES : 2 - phase) * HIDDEN;
     barrier();
     if (phase) {
-      each(j, HIDDEN) state(1, j) = state(0, j) * f(way, x(t, row, way, HIDDEN + j) + gate(HIDDEN + j));
+      each(j, HIDDEN) state(1, j) =
+          state(0, j) * f(way, x(t, row, way, HIDDEN + j) + gate(HIDDEN + j));
       barrier();
     }
     for (int strip = 0; strip < HIDDEN; strip += 8) {
@@ -38,7 +39,8 @@ for (hal_index step = 0; step < length; ++step) {
     result = (1 - update) * fresh + update * state(0, j);
 #else
     const real old = state(1, j), admitted = f(way, sums[0] + peepholes(way, j) * old);
-    const real kept = COUPLES ? 1 - admitted : f(way, sums[2] + peepholes(way, 2 * HIDDEN + j) * old);
+    const real kept =
+        COUPLES ? 1 - admitted : f(way, sums[2] + peepholes(way, 2 * HIDDEN + j) * old);
     const real cell = kept * old + admitted * g(way, sums[3]);
     result = f(way, sums[1] + peepholes(way, HIDDEN + j) * cell) * squash(way, cell);
     state(1, j) = cell;

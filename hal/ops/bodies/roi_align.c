@@ -15,13 +15,14 @@ for (hal_index i = 0; i < samples[0]; ++i) {
   for (hal_index j = 0; j < samples[1]; ++j) {
     real at[] = {start[0] + i * pitch[0], start[1] + j * pitch[1]};
     const bool is_inside = at[0] >= -1 && at[0] <= x_shape[2] && at[1] >= -1 && at[1] <= x_shape[3];
-    for (int k = 0; k < 2; ++k) at[k] = is_inside ? min(max(at[k], (real)0), (real)(x_shape[2 + k] - 1)) : 0;
+    for (int k = 0; k < 2; ++k)
+      at[k] = is_inside ? min(max(at[k], (real)0), (real)(x_shape[2 + k] - 1)) : 0;
     const hal_index top = at[0], left = at[1];
     for (int corner = 0; corner < 4; ++corner) {
       const int down = corner / 2, across = corner % 2;
       const real weight = fabs(1 - down - (at[0] - top)) * fabs(1 - across - (at[1] - left));
       const real term = is_inside ? weight * x(images(roi), channel, top + down, left + across) : 0;
-      result = takes_max ? max(result, term) : result + term;
+      result = takes_max && term == term ? max(result, term) : result + term;
     }
   }
 }

@@ -1,5 +1,5 @@
-// `out` is a heap with the last of the chosen on top. It is built, then offered the other items, and
-// then emptied from the back. Each of those steps ends by sifting one item down.
+// `out` is a heap with the last of the chosen on top. It is built, then offered the other items,
+// and then emptied from the back. Each of those steps ends by sifting one item down.
 const hal_int64 count = out_shape[1], parents = count / 2, others = x_shape[1] - count;
 for (hal_int64 k = 0; k < count; ++k) out(row, k) = k;
 

@@ -4,9 +4,9 @@
 #define EACH_QUERY(i) HAL_UNROLL for (int i = 0; i < QUERIES; ++i)
 #define IN_STRIP(d) HAL_UNROLL for (int d = 0; d < STRIP; ++d)
 // The point of the group's matrix at a row and a column.
-#define POINT(row, column)                                                                      \
-  hal_index point[out_rank];                                                                    \
-  HAL_UNROLL for (int axis = 0; axis < QUERY; ++axis) point[axis] = corner[axis];               \
+#define POINT(row, column)                                                        \
+  hal_index point[out_rank];                                                      \
+  HAL_UNROLL for (int axis = 0; axis < QUERY; ++axis) point[axis] = corner[axis]; \
   point[QUERY] = row, point[KEY] = column
 
 HAL_TASK_KERNEL(attention) {

@@ -38,15 +38,15 @@ HAL_FUNCTION real decay(real x) {
 HAL_FUNCTION real shift_for(real highest) { return highest == -INFINITY ? 0 : highest; }
 
 // Rows of the transpose of `x`, whose matrix starts at `point`.
-#define FETCH_TRANSPOSED(x)                                                                       \
-  const x##_tensor* source = &job->args->x;                                                       \
-  const bool is_in_place = sizeof(x##_element) == sizeof(real);                                   \
-  const x##_element* from = source->data + x##_offset(source, point);                             \
-  for (hal_index i = 0; i < rows; ++i, from += source->stride[KEY]) {                             \
-    block->rows[i] = is_in_place ? (const real*)from : block->copy + i * depth;                   \
-    for (hal_index d = 0; d < depth && !is_in_place; ++d)                                         \
-      block->copy[i * depth + d] = x##_load(from + d * source->stride[QUERY]);                    \
-  }                                                                                               \
+#define FETCH_TRANSPOSED(x)                                                     \
+  const x##_tensor* source = &job->args->x;                                     \
+  const bool is_in_place = sizeof(x##_element) == sizeof(real);                 \
+  const x##_element* from = source->data + x##_offset(source, point);           \
+  for (hal_index i = 0; i < rows; ++i, from += source->stride[KEY]) {           \
+    block->rows[i] = is_in_place ? (const real*)from : block->copy + i * depth; \
+    for (hal_index d = 0; d < depth && !is_in_place; ++d)                       \
+      block->copy[i * depth + d] = x##_load(from + d * source->stride[QUERY]);  \
+  }                                                                             \
   space_offsets(block, depth, is_in_place ? source->stride[QUERY] : 1)
 
 HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start, hal_index depth,
@@ -85,7 +85,8 @@ HAL_FUNCTION void weigh(attending* work, hal_index keys) {
   real most[PANEL], added[PANEL] = {0};
   VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = work->highest[j];
   for (const real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
-    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = row[j] > most[j] ? row[j] : most[j];
+    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] =
+        row[j] > most[j] ? row[j] : most[j];
   }
   VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) {
     work->kept[j] = decay(work->highest[j] - shift_for(most[j]));
@@ -93,9 +94,11 @@ HAL_FUNCTION void weigh(attending* work, hal_index keys) {
     most[j] = shift_for(most[j]);
   }
   for (real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
-    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) added[j] += row[j] = decay(row[j] - most[j]);
+    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) added[j] += row[j] =
+        decay(row[j] - most[j]);
   }
-  VECTORISED for (int j = 0; j < PANEL; ++j) work->total[j] = work->total[j] * work->kept[j] + added[j];
+  VECTORISED for (int j = 0; j < PANEL; ++j) work->total[j] =
+      work->total[j] * work->kept[j] + added[j];
 }
 
 HAL_FUNCTION void attend_panel(job* job, hal_index queries) {
@@ -153,7 +156,8 @@ HAL_FUNCTION void attend_alone(job* job, hal_index query) {
         real sum = 0;
         UNROLLED (part, WHOLE_DEPTH / LANES) {
           POINT(job, part * LANES + lane, done + i);
-          if (DEPTH == WHOLE_DEPTH || point[QUERY] < DEPTH) sum += own[point[QUERY]] * k_get(&args->k, point);
+          if (DEPTH == WHOLE_DEPTH || point[QUERY] < DEPTH)
+            sum += own[point[QUERY]] * k_get(&args->k, point);
         }
         lanes[i * LANES + lane] = sum;
       }

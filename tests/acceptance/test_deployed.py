@@ -1,0 +1,118 @@
+"""Transformers, speech and a language model against ONNX Runtime, and their examples."""
+
+import itertools
+import runpy
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+import scipy.signal
+from huggingface_hub import hf_hub_download
+
+import hal
+from processes import run_python
+from programs import example
+
+SIZES = {
+    "silero": ("sound", (1,), (3, 8000)),
+    "distilbert-dynamo": ("tokens", (1, 128), (3, 21)),
+    "distilbert-torchscript": ("tokens", (1, 128), (3, 21)),
+    "dinov2-dynamo": ("pixels", (1, 224), (2, 154)),
+    "dinov2-torchscript": ("pixels", (1, 224), (2, 154)),
+    "whisper-encoder": ("spectrogram", (1,), (2,)),
+    "piper": ("phonemes", (40,), (91,)),
+}
+
+
+@pytest.fixture(scope="session")
+def zoo(checkout):
+    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/zoo.py"))
+
+
+@pytest.fixture(scope="session")
+def fetched(checkout, tmp_path_factory, pytestconfig):
+    folder = (pytestconfig.getoption("networks") or tmp_path_factory.getbasetemp()) / "zoo"
+
+    def fetch(name):
+        done = run_python(checkout, "-m", "benchmarks.zoo", folder, "--only", name)
+        assert done.returncode == 0, done.stderr
+        return str(folder / f"{name}.onnx")
+
+    return fetch
+
+
+def assert_agrees(ours, theirs):
+    assert ours.shape == theirs.shape
+    distance = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    print(f"{ours.shape}: {distance:.1e}")
+    assert distance <= 1e-3
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "silero")) for x in SIZES]
+)
+def test_model_agrees_at_two_sizes(compiling_device, zoo, fetched, name):
+    path, (maker, *sizes) = fetched(name), SIZES[name]
+    session = onnxruntime.InferenceSession(path)
+    with hal.load(path, compiling_device) as function:
+        for feeds in itertools.starmap(getattr(zoo, maker), sizes):
+            for pair in zip(
+                function.evaluate(feeds).values(), session.run(None, feeds), strict=True
+            ):
+                assert_agrees(*pair)
+
+
+@pytest.mark.slow
+def test_language_model_agrees_and_writes_the_same_text(compiling_device, zoo, fetched):
+    path, generate = fetched("smollm2"), example("generate")
+    session, decoder = onnxruntime.InferenceSession(path), generate.load(path, compiling_device)
+    for batch, length in [(1, 128), (2, 19)]:
+        decoder.reset()
+        feeds = zoo.continuation(zoo.tokens(batch, length)["input_ids"], 0)
+        theirs = session.run(None, feeds | zoo.empty_cache(batch))
+        for pair in zip(decoder.evaluate(feeds).values(), theirs, strict=True):
+            assert_agrees(*pair)
+
+    tokenizer = generate.Tokenizer.from_file(hf_hub_download(zoo.LANGUAGE_MODEL, "tokenizer.json"))
+    prompt = tokenizer.encode("The history of the steam engine begins").ids
+    text, cache, seen = list(prompt), zoo.empty_cache(), 0
+    for _ in range(64):
+        logits, *present = session.run(
+            None, zoo.continuation(np.array([text[seen:]]), seen) | cache
+        )
+        cache, seen = dict(zip(cache, present, strict=True)), len(text)
+        text.append(logits[0, -1].argmax())
+    print(tokenizer.decode(text))
+    assert list(itertools.islice(generate.greedy(decoder, prompt), 64)) == text[len(prompt) :]
+    assert len(set(text)) > 20
+
+
+@pytest.mark.slow
+def test_generation_example_prints_text(zoo, fetched, capsys):
+    vocabulary = hf_hub_download(zoo.LANGUAGE_MODEL, "tokenizer.json")
+    example("generate").main(fetched("smollm2"), vocabulary, "The capital of France is")
+    assert capsys.readouterr().out.startswith("The capital of France is Paris")
+
+
+@pytest.mark.slow
+def test_search_example_finds_a_line_with_no_word_in_common(tmp_path, capsys):
+    lines = [*(f"Invoice {k} is overdue." for k in range(40)), "", "Supper was pasta and salad."]
+    (notes := tmp_path / "notes.txt").write_text("\n".join(lines))
+    files = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", x) for x in ("onnx/model.onnx", "tokenizer.json")
+    )
+    example("search").main(*files, notes, "What did we eat?")
+    assert capsys.readouterr().out.splitlines()[0].endswith(lines[-1])
+
+
+@pytest.mark.slow
+def test_voice_example_hears_a_voice_after_a_second(zoo, fetched, checkout):
+    (voice,) = hal.load(fetched("piper")).evaluate(zoo.phonemes(60)).values()
+    samples = np.pad(scipy.signal.resample_poly(voice.ravel(), 16_000, 22_050), 16_000)
+    command = [sys.executable, checkout / "examples/voice.py", fetched("silero")]
+    printed = subprocess.check_output(command, input=(samples * 2**15).astype("<i2").tobytes())
+    first, *_, last = printed.decode().splitlines()
+    assert (first[:2], first[-6:], last[-7:]) == ("1.", "speech", "silence")
