@@ -19,6 +19,7 @@ from hal.core.block import Block
 from hal.core.caching import cached_property
 from hal.core.dtypes import DTYPES, Array, DType, as_array
 from hal.core.errors import ArgumentError, FileError, UnsupportedError
+from hal.core.expression import specialized
 from hal.core.extension import Extension, hold_until_closed
 from hal.core.guard import Guard
 from hal.core.integers import as_integer
@@ -223,7 +224,7 @@ class Device(ABC):
 
     def new_block(self, nbytes: int) -> Block:
         """Uninitialized memory from the pool."""
-        nbytes = as_integer(nbytes, "nbytes", minimum=0)
+        nbytes = specialized(as_integer(nbytes, "nbytes", minimum=0))
         return Block(self.__pool.allocate(nbytes), 0, nbytes)
 
     def allocator(self, nbytes: int) -> Callable[[], Allocation]:

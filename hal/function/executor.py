@@ -121,7 +121,9 @@ class Executor:
                 call = functools.partial(self._call, compiled.bodies, only, watcher)
                 describe = functools.partial(self._describe, compiled.bodies, only)
                 with blaming(node.label):
-                    feeds = host_nodes.run(node, exports, call, describe, self.constants)
+                    feeds = host_nodes.run(
+                        node, exports, call, describe, self.constants, only or ()
+                    )
                 seen: Hashable = _shapes(feeds)
                 signature = functools.partial(Signature.of, feeds, {}, is_symbolic, plan.sizes)
             else:

@@ -1,7 +1,7 @@
 """The nodes that the host runs between two segments: loops, branches, and work on its sequences."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -31,15 +31,17 @@ def run(
     call: Callable[[InnerGraph, _Feeds], dict[str, HostValue]],
     describe: Callable[[InnerGraph, _Feeds], dict[str, Layout]],
     constants: Constants,
+    wanted: Container[str],
 ) -> dict[str, HostValue]:
-    """Its outputs, and what was asked for from inside it. `call` runs a graph on the device."""
+    """Its outputs, and what is `wanted` from inside it. `call` runs a graph on the device."""
     inputs = [values[name] if name else None for name in node.inputs]
     if not node.graphs:
         return dict(zip(node.outputs, _folded(node, inputs, constants), strict=False))
     graphs = _Graphs({x: values[x] for x in node.captures if x in values}, call, describe)
     if len(outputs := _RUNNERS[node.rule.op_type](node, inputs, graphs)) < len(node.outputs):
         raise ModelError(f"it has {len(node.outputs)} outputs, but its graph gives {len(outputs)}")
-    return graphs.inside | dict(zip(node.outputs, outputs, strict=False))
+    inside = {name: x for name, x in graphs.last.items() if name in wanted}
+    return inside | dict(zip(node.outputs, outputs, strict=False))
 
 
 @dataclass
@@ -47,8 +49,8 @@ class _Graphs:
     captured: dict[str, Any]
     call: Callable[[InnerGraph, _Feeds], dict[str, HostValue]]
     describe: Callable[[InnerGraph, _Feeds], dict[str, Layout]]
-    inside: dict[str, HostValue] = field(default_factory=dict)
-    """The last results."""
+    last: dict[str, HostValue] = field(default_factory=dict)
+    """What the last step computed."""
 
     def step(self, body: InnerGraph, arguments: Sequence[HostValue]) -> list[Any]:
         if IS_CANCELLED.get()():
@@ -56,7 +58,7 @@ class _Graphs:
         if random.KEY in self.captured:
             self.captured[random.KEY] = random.branched(self.captured[random.KEY])
         results = self.call(body, self._feeds(body, arguments))
-        self.inside = {name: x for name, x in results.items() if name in body.names}
+        self.last = {name: x for name, x in results.items() if name in body.names}
         return [results[name] for name in body.outputs]
 
     def none_of(self, body: InnerGraph, arguments: Sequence[HostValue], first: int) -> list[Array]:

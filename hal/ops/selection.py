@@ -123,7 +123,7 @@ def _unique(node: OnnxNode, x: Expr) -> tuple[Expr, ...]:
     ordered = items.take(order := _order(items))
     changes = ordered[1:].differs(ordered[:-1]).max(1, keepdims=False)
     starts = flat_nonzero(is_first := concat([changes.like(True)[None], changes], 0))
-    firsts, counts = order.take(starts), starts.resized(0, starts.size + 1, count)[1:] - starts
+    firsts, counts = order.take(starts), concat([starts[1:], starts.like(count)[None]], 0) - starts
     inverse = _placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
     if not node.attributes.get("sorted", 1):
         met = _order(firsts[:, None])

@@ -26,6 +26,7 @@ TABLES, PADDED = [np.cos(ANGLES), np.sin(ANGLES)], ints([1, 1, 1, 1, 1], [1, 1, 
 QKV = [ROWS, x(2, 5, 16), x(2, 5, 16)]
 PROMPT = [x(2, 5, 64), x(2, 5, 32), x(2, 5, 32)]
 TOKEN, PAST = [one[:, :1] for one in PROMPT], [x(2, 2, 6, 16), x(2, 2, 6, 16)]
+RAGGED = [one * (np.arange(6)[:, None] < ints(6, 3)[:, None, None, None]) for one in PAST]
 EMBEDDED = [ints([3, 1, 4, 1, 5], [2, 6, 5, 0, 0]), 1 - PADDED, x(7, 16), x(9, 16), x(2, 16)]
 CASES = [
     ("FusedConv", [x(1, 3, 6, 6), x(4, 3, 3, 3), x(4), x(1, 4, 4, 4)], "y", {"activation": "Relu"}),
@@ -49,7 +50,12 @@ CASES = [
     ("QuickGelu", [ROWS], "y", {"alpha": 1.5}),
     ("SkipLayerNormalization", [*QKV[:2], x(16), x(16), x(16)], "y _ _ sum", {}),
     ("SkipSimplifiedLayerNormalization", [ROWS, x(5, 16), x(16)], "y _ _ sum", {"epsilon": 0.1}),
-    ("EmbedLayerNormalization", [*EMBEDDED, x(16), x(16), PADDED], "y count:int32 sum", {}),
+    (
+        "EmbedLayerNormalization",
+        [*EMBEDDED, x(16), x(16), PADDED],
+        "y count:int32 sum",
+        {"fixed": True},
+    ),
     ("RotaryEmbedding", [x(2, 5, 32), [3], *TABLES], "y", {}),
     ("RotaryEmbedding", [x(2, 3, 5, 16), PADDED.cumsum(1), *TABLES], "y", {"interleaved": 1}),
     ("RotaryEmbedding", [x(2, 5, 48), [0], *TABLES], "y", heads(2, rotary_embedding_dim=16)),
@@ -91,8 +97,8 @@ CASES = [
     ),
     (
         "GroupQueryAttention",
-        [*TOKEN, *PAST, ints(6, 3), np.int32(7), *TABLES],
-        "y _ _",
+        [*TOKEN, *RAGGED, ints(6, 3), np.int32(7), *TABLES],
+        "y k v",
         heads(4, 2, do_rotary=1),
     ),
     (

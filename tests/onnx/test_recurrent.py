@@ -62,5 +62,5 @@ def test_each_row_has_its_own_length(device, random, kind, linear, direction, om
 
 def test_length_beyond_the_sequence_is_an_error(device):
     one = np.ones((1, 1, 1), "f")
-    with pytest.raises(hal.HalError, match="sequence_lens"):
+    with pytest.raises(hal.HalError, match="a length of 2 does not fit"):
         run_node(device, "RNN", [one, one, one, None, np.int32([2])], hidden_size=1)

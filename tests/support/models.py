@@ -40,7 +40,7 @@ def from_text(graph, weights=None, *, opset=23):
     return proto
 
 
-def fed(call, inputs, outputs="y", *, opset=23, **attributes):
+def fed(call, inputs, outputs="y", *, opset=23, fixed=False, **attributes):
     """One node, and its feeds. `inputs` is a list of arrays, with None for an omitted one."""
     feeds = {f"x{k}": np.asarray(x) for k, x in enumerate(inputs) if x is not None}
     names = " ".join("_" if x is None else f"x{k}" for k, x in enumerate(inputs))
@@ -49,7 +49,9 @@ def fed(call, inputs, outputs="y", *, opset=23, **attributes):
     proto.graph.node.append(node(op_type, names, outputs, domain=domain, **attributes))
     for name, x in feeds.items():
         dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
-        proto.graph.input.append(helper.make_tensor_value_info(name, dtype, [None] * x.ndim))
+        proto.graph.input.append(
+            helper.make_tensor_value_info(name, dtype, x.shape if fixed else [None] * x.ndim)
+        )
     for name, _, stated in (one.partition(":") for one in outputs.split() if one != "_"):
         dtype = helper.np_dtype_to_tensor_dtype(np.dtype(stated or "float32"))
         proto.graph.output.append(helper.make_tensor_value_info(name, dtype, None))
