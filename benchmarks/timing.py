@@ -63,13 +63,13 @@ def _check_agreement(contest: Contest) -> dict[str, float]:
         return np.asarray(result.cpu() if hasattr(result, "cpu") else result)
 
     ours, distances = result_of(contest.contestants[OURS]).astype(float), {}
-    for name, run in contest.contestants.items():
-        theirs = result_of(run)
+    for name in [one for one in contest.contestants if one != OURS]:
+        theirs = result_of(contest.contestants[name])
         distances[name] = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
     if far := [name for name, distance in distances.items() if not distance <= contest.tolerance]:
         each = ", ".join(f"{name} by {distances[name]:.1e}" for name in far)
         raise ArithmeticError(f"{OURS} differs from {each}, and {contest.tolerance:g} is allowed")
-    return {name: distance for name, distance in distances.items() if name != OURS}
+    return distances
 
 
 def take_turn(run: Callable[[], Any]) -> float:

@@ -56,20 +56,26 @@ class Signature:
     ) -> Signature:
         inputs: list[tuple[str, _Pattern | Held | None]] = []
         values: dict[str, int] = {}
+
+        def labelled(extent: int, label: int | str) -> int | str:
+            if not is_symbolic or extent < SMALLEST_VARIABLE or isinstance(label, int):
+                return extent
+            while values.setdefault(label, extent) != extent:
+                label += "'"
+            return label
+
+        known: dict[Hashable, _Pattern] = {}  # A decoder has many caches that are alike.
         for name in [*(x for x in fields if x in feeds), *(x for x in feeds if x not in fields)]:
             if (feed := feeds[name]) is None or isinstance(feed, list):
                 inputs.append((name, None if feed is None else Held(name)))
                 continue
-            shape: list[int | str] = list(feed.shape)
-            stated = fields[name].shape if name in fields else None
-            for axis, extent in enumerate(feed.shape if is_symbolic else ()):
-                declared = stated and stated[axis]
-                if extent >= SMALLEST_VARIABLE and not isinstance(declared, int):
-                    label = declared or f"{name}[{axis}]"
-                    while values.setdefault(label, extent) != extent:
-                        label += "'"
-                    shape[axis] = label
-            inputs.append((name, _Pattern(feed.dtype.newbyteorder("="), tuple(shape))))
+            shape, labels = feed.shape, fields[name].shape if name in fields else None
+            if not labels or None in labels:
+                stated = labels or (None,) * len(shape)
+                labels = tuple(f"{name}[{k}]" if x is None else x for k, x in enumerate(stated))
+            if (key := (feed.dtype, shape, labels)) not in known:
+                known[key] = _Pattern(key[0].newbyteorder("="), tuple(map(labelled, shape, labels)))
+            inputs.append((name, known[key]))
         return cls(tuple(inputs), None, _with_variables(earlier, values))
 
     @classmethod

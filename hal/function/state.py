@@ -92,10 +92,10 @@ class State:
     def following(self, plan: Plan) -> dict[str, Array | Tensor]:
         """The values after a plan's run, once its queue has finished."""
         values: dict[str, Array | Tensor] = {}
-        numbers = {name: number for number, name in enumerate(self.caches)}
+        caches, grown = list(self.caches), plan.executable.grown_caches
         for name, field in self.fields.items():
             y = plan.outputs[name]
-            if field.name in numbers and plan.grown_cache(name) == numbers[field.name]:
+            if name in grown and caches[grown[name]] == field.name:
                 self._grown.add(y.block)
                 values[field.name] = y
                 continue

@@ -57,11 +57,16 @@ class Resample(Operator):
         return np.moveaxis(sums, -1, self.axis)
 
     def portable(self, x: Layout, sources: Layout, weights: Layout) -> Body:
+        taps = weights.shape[1]
         return Body(
             source=body_source("resample"),
             index=(),
             inputs=("x", "sources", "weights"),
-            constants={"axis": as_axis(self.axis, x.ndim)},
+            # A known count unrolls, so that the loop around it can be vectorised.
+            constants={
+                "axis": as_axis(self.axis, x.ndim),
+                "taps": int(taps) if taps in (2, 4) else 0,
+            },
         )
 
     def operations(self, x: Layout, sources: Layout, weights: Layout) -> int:

@@ -9,7 +9,7 @@ from hal.graph.constants import Constants
 from hal.graph.graph import Graph
 from hal.runtime.fallback import Fallback
 from hal.runtime.lowering import Variant
-from hal.runtime.memory import MemoryPlan
+from hal.runtime.memory import BORROWED, MemoryPlan
 from hal.runtime.repetition import Lowerer
 from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
@@ -36,6 +36,12 @@ class Executable:
         self.constants, self.fallback = constants, fallback
         self.labels = [step.label for step in graph.steps]
         self.tables = [storage for storage in memory.slots if storage.formula]
+        self.grown_caches = {
+            name: memory.slots[y.storage] - BORROWED
+            for name, y in graph.outputs.items()
+            if y in graph.appended and memory.slots[y.storage] >= BORROWED
+        }
+        """For each output that is a cache appended to in place, the number of its borrowed slot."""
         self.host_checks = [
             (one, formula_for(one.symbol)) for one in graph.checks if one.symbol.storage.is_on_host
         ]

@@ -94,12 +94,6 @@ class Plan:
                 arrays[name] = self._downloaders[name]()
         return arrays
 
-    def grown_cache(self, output: str) -> int | None:
-        """The number of the borrowed slot that an output fills, as a cache that was appended to."""
-        y, slots = self.executable.graph.outputs[output], self.executable.memory.slots
-        is_grown = y in self.executable.graph.appended and slots[y.storage] >= BORROWED
-        return slots[y.storage] - BORROWED if is_grown else None
-
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
         """Enqueue a copy, by default into new memory."""
         kernel = self.queue.device.kernel("copy", source, out=target)

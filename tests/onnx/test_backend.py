@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 import warnings
 
 import numpy as np
@@ -16,14 +17,33 @@ from node_cases import tensor_cases
 
 pytestmark = pytest.mark.slow_on_pocl
 
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 CASES = {case.name: case for case in tensor_cases()}
-REFUSED = [name for name in CASES if "training_dropout" in name and "zero_ratio" not in name] + [
-    DISPUTED
-]
+
+
+def named(pattern):
+    return [name for name in CASES if re.search(pattern, name)]
+
+
+REFUSED = {
+    name: cause
+    for pattern, cause in {
+        "training_dropout(?!.*zero_ratio)": "training_mode",
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "its divisor",
+        "adagrad|adam|momentum": "ai.onnx.preview.training",
+        "ai_onnx_ml": "ai.onnx.ml",
+        "flexattention(?!.*expanded)": "FlexAttention",
+        "image_decoder": "ImageDecoder",
+    }.items()
+    for name in named(pattern)
+}
 # These spell LogSoftmax out in nodes, one of which holds 1 + 3e-8 as a float32, and yet expect the
 # 3e-8. ONNX's own evaluator loses it too.
-UNREACHABLE = [name for name in CASES if "small_log_probability" in name and "expanded" in name]
+UNREACHABLE = named("small_log_probability.*expanded")
+# These expect NumPy's own rounding errors, such as 2e-7 for an exact 0.
+ROUNDED = named("dft_inverse|attention_4d_causal_fp16")
+# And these its random numbers.
+DRAWN = named("bernoulli")
+PASSING = sorted(CASES.keys() - {*REFUSED, *UNREACHABLE, *ROUNDED, *DRAWN})
 
 
 @functools.cache
@@ -35,15 +55,15 @@ def node_tests(device):
 @pytest.mark.parametrize(
     "name",
     [  # Compiling them all takes minutes.
-        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 4))
-        for number, name in enumerate(sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 8))
+        for number, name in enumerate(PASSING)
     ],
 )
 def test_node_case(device, name):
     node_tests(device)(f"{name}_cpu").debug()
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {*REFUSED, *UNREACHABLE}))
+@pytest.mark.parametrize("name", PASSING)
 def test_node_case_with_symbolic_extents(name):
     case = CASES[name]
     proto, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
@@ -61,8 +81,26 @@ def as_array(value):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_node_case_is_refused(device, name):
-    with pytest.raises(hal.UnsupportedError, match=r"training_mode|disagree on its divisor"):
-        node_tests(device)(f"{name}_cpu").debug()
+    with pytest.raises(hal.UnsupportedError, match=REFUSED[name]):
+        run(device, name)
+
+
+def run(device, name):
+    inputs, outputs = (list(map(as_array, side)) for side in CASES[name].data_sets[0])
+    return zip(hal.onnx_backend.run_model(CASES[name].model, inputs, device), outputs, strict=True)
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_node_case_differs_by_less_than_its_own_rounding(device, name):
+    for ours, stated in run(device, name):
+        assert np.abs(ours - stated).max() <= np.finfo(stated.dtype).eps * np.abs(stated).max()
+
+
+@pytest.mark.parametrize("name", DRAWN)
+def test_node_case_draws_zeros_and_ones(device, name):
+    ((ours, stated),) = run(device, name)
+    assert (ours.dtype, ours.shape) == (stated.dtype, stated.shape)
+    assert set(ours.tolist()) <= {0, 1}
 
 
 @pytest.mark.parametrize("name", UNREACHABLE)
