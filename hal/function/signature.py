@@ -69,7 +69,8 @@ class Signature:
             if (feed := feeds[name]) is None or isinstance(feed, list):
                 inputs.append((name, None if feed is None else Held(name)))
                 continue
-            shape, labels = feed.shape, fields[name].shape if name in fields else None
+            shape = feed.shape
+            labels: Any = fields[name].shape if name in fields else None
             if not labels or None in labels:
                 stated = labels or (None,) * len(shape)
                 labels = tuple(f"{name}[{k}]" if x is None else x for k, x in enumerate(stated))

@@ -1,6 +1,6 @@
 """The nodes that take the place of a branch, or of an operator with a function body."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -50,21 +50,23 @@ def _body(
     version = max((one for one in versions if one <= node.opset), default=min(versions))
     if version in plain:
         content = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-    else:
-        types = [_type(x).SerializeToString() for x in inputs]
+        return onnx.FunctionProto.FromString(content)
+    # Some bodies need extents, which then become guards.
+    for stated in (lambda extent: extent if isinstance(extent, int) else None, int):
+        types = [_type(x, stated).SerializeToString() for x in inputs]
         try:
             content = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 version, node.serialized, types
             )
         except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise ModelError(f"it is not valid: {error}") from None
-    if not (function := onnx.FunctionProto.FromString(content)).output:
-        raise ModelError("its attributes do not fit each other or its inputs")
-    return function
+        if (function := onnx.FunctionProto.FromString(content)).output:
+            return function
+    raise ModelError(f"its attributes do not fit each other or its inputs: {dict(node.attributes)}")
 
 
-def _type(x: Symbol | None) -> onnx.TypeProto:
+def _type(x: Symbol | None, stated: Callable[[int], int | None]) -> onnx.TypeProto:
     if x is None:
         return onnx.TypeProto()
-    shape = [extent if isinstance(extent, int) else None for extent in x.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+    element = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    return onnx.helper.make_tensor_type_proto(element, list(map(stated, x.shape)))

@@ -36,6 +36,7 @@ def _on_host(node: OnnxNode) -> NoReturn:
 
 def _by_body(node: OnnxNode) -> NoReturn:
     """The standard's function body."""
+    node.choice("reduction", "mean", "sum", "none")  # The losses' bodies take any word.
     raise Inline
 
 

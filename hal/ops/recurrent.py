@@ -128,7 +128,7 @@ class Recurrence(KernelOperator):
         given, carried = x.reshape(self.gates, -1), (h @ r + bias).reshape(self.gates, -1)
         sums, peeps = given + carried, peepholes.reshape(3, -1)
         if self.gates == 1:
-            return f(sums[0]), 0 * h
+            return f(sums[0]), np.zeros_like(h)
         if self.gates == 3:
             update, reset = f(sums[:2])
             late = (
@@ -136,7 +136,7 @@ class Recurrence(KernelOperator):
                 if self.linear_before_reset
                 else (reset * h @ r + bias)[-len(h) :]
             )
-            return (1 - update) * others[0](given[2] + late) + update * h, 0 * h
+            return (1 - update) * others[0](given[2] + late) + update * h, np.zeros_like(h)
         admitted, kept = f(sums[::2] + peeps[::2] * c)
         c = (1 - admitted if self.input_forget else kept) * c + admitted * others[0](sums[3])
         return f(sums[1] + peeps[1] * c) * others[1](c), c

@@ -38,7 +38,7 @@ REFUSED = {
 }
 # These spell LogSoftmax out in nodes, one of which holds 1 + 3e-8 as a float32, and yet expect the
 # 3e-8. ONNX's own evaluator loses it too.
-UNREACHABLE = named("small_log_probability.*expanded")
+UNREACHABLE = named("small_log_probability_float(32|64).*expanded(_ver18)?$")
 # These expect NumPy's own rounding errors, such as 2e-7 for an exact 0.
 ROUNDED = named("dft_inverse|attention_4d_causal_fp16")
 # And these its random numbers.
