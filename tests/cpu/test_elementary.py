@@ -6,10 +6,12 @@ import torch
 
 import hal
 
-EDGES = [0.0, 1.0, np.inf, np.nan, 88.72283, 88.72284, 103.97, 0.347, 0.625, 10.1, 1e-45]
+# The floats that are nearest to multiples of a quarter turn are among them.
+EDGES = [16367173 * 2.0**72, 16367173 * 2.0**73, 252.89821, 505.79642, np.pi]
+EDGES += [0.0, 1.0, np.inf, np.nan, 88.72283, 88.72284, 103.97, 0.347, 0.625, 10.1, 1e-45]
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log1p", "tanh", "erf", "erfc"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log1p", "tanh", "erf", "erfc", "sin", "cos"])
 def test_is_within_five_units_in_the_last_place_over_all_floats(name):
     spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)
     x = np.concatenate([spread, np.float32(EDGES), -np.float32(EDGES)])

@@ -30,6 +30,8 @@ _GCC_FLAGS = (
     "--param=max-unswitch-insns=400",
     # For ARM, GCC would otherwise load so far ahead that the micro-kernel's sums are spilled.
     "-fno-schedule-insns",
+    # It would move checked reads into the inner loop, which then does not vectorise.
+    "-fno-loop-unroll-and-jam",
 )
 _GCC_X86 = ("-mtune-ctrl=^use_gather",)  # A gather is slower than its loads, one by one.
 

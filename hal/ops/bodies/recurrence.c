@@ -10,7 +10,7 @@ each(j, HIDDEN) {
 for (hal_index step = 0; step < length; ++step) {
   const hal_index t = way || REVERSES ? length - 1 - step : step;
   barrier();
-  each(j, GATES * HIDDEN) gate(j) = bias(way, j);
+  each(j, GATES * HIDDEN) gate(j) = offset(way, j);
 
   for (int phase = 0; phase < PHASES; ++phase) {
     const int start = phase * 2 * HIDDEN, count = (PHASES == 1 ? GATES : 2 - phase) * HIDDEN;
@@ -38,11 +38,11 @@ for (hal_index step = 0; step < length; ++step) {
     const real fresh = g(way, x(t, row, way, 2 * HIDDEN + j) + reset * gate(2 * HIDDEN + j));
     result = (1 - update) * fresh + update * state(0, j);
 #else
-    const real old = state(1, j), admitted = f(way, sums[0] + peepholes(way, j) * old);
+    const real old = state(1, j), admitted = f(way, sums[0] + peephole(way, j) * old);
     const real kept =
-        COUPLES ? 1 - admitted : f(way, sums[2] + peepholes(way, 2 * HIDDEN + j) * old);
+        COUPLES ? 1 - admitted : f(way, sums[2] + peephole(way, 2 * HIDDEN + j) * old);
     const real cell = kept * old + admitted * g(way, sums[3]);
-    result = f(way, sums[1] + peepholes(way, HIDDEN + j) * cell) * squash(way, cell);
+    result = f(way, sums[1] + peephole(way, HIDDEN + j) * cell) * squash(way, cell);
     state(1, j) = cell;
 #endif
     state(0, j) = result;

@@ -1,3 +1,14 @@
+// A check around a read with a stride of 0, as of omitted weights, would stop vectorisation.
+real peephole(hal_index way, hal_index j) {
+  const hal_index at[] = {way, j};
+  return peepholes_at(at);
+}
+
+real offset(hal_index way, hal_index j) {
+  const hal_index at[] = {way, j};
+  return bias_at(at);
+}
+
 real weight(hal_index way, hal_index k, hal_index j) {
   const hal_index at[] = {way, k, j};
   return r_at(at);

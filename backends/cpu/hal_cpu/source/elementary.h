@@ -94,6 +94,30 @@ HAL_FUNCTION float hal_erf(float x) {
   return fabsf(x) < 1 ? x * slope : copysignf(HAL_FMA(-root * root, root * root, 1), x);
 }
 
+// sin(|x| + 2 pi phase). 1 / (2 pi) is cut into pieces whose products with a float are exact, so
+// whole turns drop out of any angle.
+HAL_FUNCTION float hal_wave(float x, double phase) {
+  const double pieces[] = {0x1.45f306d0p-3,   0x1.93910540p-32,  0x1.4fe13ab0p-61, 0x1.d1f534d0p-90,
+                           0x1.b81b6c50p-119, 0x1.5993c400p-150, 0x1.c820ff20p-177};
+  double turns = phase;
+  HAL_UNROLL for (int k = 0; k < 7; ++k) {
+    const double part = fabsf(x) * pieces[k];
+    turns += part - __builtin_rint(part);
+    turns -= __builtin_rint(turns);
+  }
+  const double size = fabs(turns), folded = size > 0.25 ? 0.5 - size : size;
+  const double angle = 6.283185307179586 * copysign(folded, turns);
+  double series = 1;
+  HAL_UNROLL for (int n = 12; n; n -= 2) series = 1 - series * (angle * angle * (1. / n / (n + 1)));
+  return angle * series;
+}
+
+HAL_FUNCTION float hal_sin(float x) { return hal_wave(x, 0) * copysignf(1, x); }
+
+HAL_FUNCTION float hal_cos(float x) { return hal_wave(x, 0.25); }
+
+#undef sin
+#undef cos
 #undef exp
 #undef expm1
 #undef log1p
@@ -101,6 +125,8 @@ HAL_FUNCTION float hal_erf(float x) {
 #undef erfc
 #undef erf
 #define HAL_OURS_FOR_FLOAT(name, x) _Generic((x), float: hal_##name, default: name)(x)
+#define sin(x) HAL_OURS_FOR_FLOAT(sin, x)
+#define cos(x) HAL_OURS_FOR_FLOAT(cos, x)
 #define exp(x) HAL_OURS_FOR_FLOAT(exp, x)
 #define expm1(x) HAL_OURS_FOR_FLOAT(expm1, x)
 #define log1p(x) HAL_OURS_FOR_FLOAT(log1p, x)
