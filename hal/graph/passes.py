@@ -34,9 +34,8 @@ def optimize(
         graph = rewritten(graph, rewrite, builder, spec)
     for delegate in (one for one in rewrites if isinstance(one, Delegate)):
         graph = delegated(graph, delegate, builder, spec)
-    if Attention.name in (offered := fusible_operators(device.candidates)) and allows_unproven(
-        device
-    ):
+    offered = fusible_operators(device.candidates)
+    if Attention.name in offered and allows_unproven(device):
         graph = fuse_attention(graph, partial(is_fusible, offered=offered))
     graph = lower_precision(graph, constants, precision)
     graph = fuse(graph, device.candidates, spec)
