@@ -6,6 +6,7 @@ import numpy as np
 
 import hal
 from arrays import sample
+from hal.backend import Uniform
 
 IMAGES, PER_CHANNEL = (2, 4, 7, 9), (4, 1, 1)
 SLIDING = {"kernel_size": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": ((1, 0), (2, 1))}
@@ -66,7 +67,15 @@ CASES = [
 
 def arrays_for(inputs, dtype):
     random = np.random.default_rng(0)
-    return [sample(random, one, dtype) if isinstance(one, tuple) else one for one in inputs]
+
+    def array(one):
+        if isinstance(one, Uniform):
+            return random.uniform(one.low, one.high, one.shape).astype(dtype)
+        if isinstance(one, tuple):
+            return sample(random, one, dtype)
+        return one.astype(dtype) if one.dtype.kind == "f" else one
+
+    return list(map(array, inputs))
 
 
 def every_kernel(device, name, tensors, options):

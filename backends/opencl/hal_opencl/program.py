@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -17,6 +17,8 @@ from hal_opencl.parameters import passes_values_in_memory
 
 # Some drivers log their progress, which PyOpenCL would pass on as a warning.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+
+_OCLGRIND = Lock()  # It crashes if two threads build at once.
 
 
 def build(context: cl.Context, source: str, entry: str) -> tuple[cl.Program, cl.Kernel]:
@@ -72,7 +74,8 @@ class OpenClProgram(Program):
         self._has_values_in_memory = passes_values_in_memory(native, source)
         if self._has_values_in_memory:
             source = f"#define HAL_VALUES_IN_MEMORY\n{source}"
-        self._program, self._kernel = build(context, source, entry)
+        with _OCLGRIND if native.platform.name == "Oclgrind" else nullcontext():
+            self._program, self._kernel = build(context, source, entry)
         largest = self._kernel.get_work_group_info(about.WORK_GROUP_SIZE, native)
         required = self._kernel.get_work_group_info(about.COMPILE_WORK_GROUP_SIZE, native)[0]
         if required > largest:
