@@ -32,7 +32,10 @@ class ReferenceKernel(Kernel):
     device: HostDevice
 
     def __init__(self, problem: Problem[Any]) -> None:
-        super().__init__(problem.inputs, problem.outputs)
+        # An empty first output would keep the others from being computed.
+        first, *others = problem.outputs
+        whole = Window.over([1]) if not first.size and any(y.size for y in others) else None
+        super().__init__(problem.inputs, problem.outputs, window=whole)
         self._operator = problem.operator
 
     def enqueue(self, window: Window, queue: Queue) -> None:

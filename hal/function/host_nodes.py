@@ -55,9 +55,9 @@ class _Graphs:
     def step(self, body: InnerGraph, arguments: Sequence[HostValue]) -> list[Any]:
         if IS_CANCELLED.get()():
             raise CancelledError("its worker was cancelled")
-        if random.KEY in self.captured:
-            self.captured[random.KEY] = random.branched(self.captured[random.KEY])
-        results = self.call(body, self._feeds(body, arguments))
+        if random.KEY in (feeds := self._feeds(body, arguments)):
+            self.captured[random.KEY], feeds[random.KEY] = random.split(self.captured[random.KEY])
+        results = self.call(body, feeds)
         self.last = {name: x for name, x in results.items() if name in body.names}
         return [results[name] for name in body.outputs]
 
@@ -76,7 +76,7 @@ class _Graphs:
             stacks.append(np.empty((0, *shape), declared.dtype))
         return stacks
 
-    def _feeds(self, body: InnerGraph, arguments: Sequence[HostValue]) -> _Feeds:
+    def _feeds(self, body: InnerGraph, arguments: Sequence[HostValue]) -> dict[str, Any]:
         if len(arguments) != len(body.inputs):
             raise ModelError(f"its graph has {len(body.inputs)} inputs, not {len(arguments)}")
         captured = {name: self.captured[name] for name in body.captures if name in self.captured}
@@ -89,24 +89,24 @@ def _if(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
 
 def _loop(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:
     (most, condition, *carried), body = [*inputs, None, None][: max(len(inputs), 2)], node.graphs[0]
-    # Without a first condition, the body's is passed on but decides nothing.
-    is_conditional, count, rows = condition is not None, len(carried), []
-    condition = condition if is_conditional else np.array(True)
+    condition, count, rows = np.array(True) if condition is None else condition, len(carried), []
     if len(body.outputs) <= count:
         raise ModelError(f"its graph must give a condition, and the {count} values that it carries")
+
+    def arguments(trip: int) -> list[HostValue]:
+        own = zip(body.inputs, (np.int64(trip), _one(condition)), strict=False)
+        return [*(np.array(x, ndmin=int(name in body.vectors)) for name, x in own), *carried]
+
     for trip in itertools.count() if most is None else range(_one(most)):
-        if is_conditional and not _one(condition):
+        if not _one(condition):
             break
-        condition, *results = graphs.step(body, [np.array(trip, np.int64), condition, *carried])
+        condition, *results = graphs.step(body, arguments(trip))
         carried = results[:count]
         if results[count:]:
             rows.append(results[count:])
     if rows or len(body.outputs) == 1 + count:
         return [*carried, *_stacked(rows)]
-    return [
-        *carried,
-        *graphs.none_of(body, [np.array(0, np.int64), condition, *carried], 1 + count),
-    ]
+    return [*carried, *graphs.none_of(body, arguments(0), 1 + count)]
 
 
 def _scan(node: Node, inputs: Sequence[Any], graphs: _Graphs) -> list[Any]:

@@ -155,7 +155,11 @@ class _Match:
         return found[1]
 
     def _uncast(self, x: Symbol) -> Symbol:
+        """A rounding to float16 that is widened again is meant, and stays."""
+        is_wide = self._last.outputs[0].dtype != np.float16
         while (found := self._behind(x, Cast, Copy)) and found[1][0].dtype.kind == "f":
+            if is_wide and rounds(found[0]):
+                break
             (x,) = self._take(x, type(found[0].operator))
         return x
 

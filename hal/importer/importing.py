@@ -13,7 +13,7 @@ from hal.importer.model import Model
 from hal.importer.nodes import NodeReader
 from hal.importer.unfolding import unfold
 from hal.importer.weights import Weights
-from hal.ops import random
+from hal.ops import microsoft, random
 
 
 @allocating("the model")
@@ -24,8 +24,10 @@ def import_model(
 ) -> Model:
     file = source if isinstance(source, ModelFile) else ModelFile.read(source)
     graph, weights = unfold(file, rules), Weights(file.path)
-    check_nodes(graph, file.opsets, rules)
-    reader = NodeReader(rules, file.opsets, weights)
+    # ONNX Runtime's optimiser lists its own domain only when it saves a model.
+    opsets = {microsoft.DOMAIN: 1, **file.opsets}
+    check_nodes(graph, opsets, rules)
+    reader = NodeReader(rules, opsets, weights)
     nodes, inputs = reader.graph(graph), list(map(field_of, graph.proto.input))
     for field in inputs:
         extents = [one if isinstance(one, int) else 1 for one in field.shape or ()]

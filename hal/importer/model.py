@@ -59,6 +59,8 @@ class InnerGraph:
     nodes: tuple[Node, ...]
     declared: tuple[Field | None, ...]
     """The outputs' types, where the file has them."""
+    vectors: tuple[str, ...] = ()
+    """The inputs that are declared with one axis, as a loop's counter may be."""
 
     @cached_property
     def names(self) -> dict[str, None]:

@@ -71,7 +71,9 @@ class NodeReader:
     def _inner(self, graph: FileGraph) -> InnerGraph:
         declared = tuple(map(_declared, graph.proto.output))
         inputs = tuple(name for name in graph.inputs if name not in graph.weights)
-        return InnerGraph(inputs, tuple(graph.outputs), self.graph(graph), declared)
+        ranks = [len(x.type.tensor_type.shape.dim) for x in graph.proto.input]
+        vectors = tuple(x for x, rank in zip(graph.inputs, ranks, strict=True) if rank == 1)
+        return InnerGraph(inputs, tuple(graph.outputs), self.graph(graph), declared, vectors)
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         def plain(value: Any) -> Any:

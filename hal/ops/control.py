@@ -30,7 +30,10 @@ def branching(node: OnnxNode) -> NoReturn:
 
 
 def _on_host(node: OnnxNode) -> NoReturn:
-    """The host takes each step."""
+    """The host takes each step. A body's condition always counts, as in ONNX Runtime.
+
+    `sequence_lens`, which `Scan` had in opset 8, is refused.
+    """
     raise OnHost
 
 

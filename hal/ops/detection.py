@@ -56,9 +56,12 @@ class Suppress(KernelOperator):
         result = np.full((*scores.shape[:2], self.count), -1)
         for image, kind in np.ndindex(*scores.shape[:2]):
             low, high, own = boxes[image, :, :2], boxes[image, :, 2:], scores[image, kind]
-            areas, running = (high - low).prod(1), own > score
+            areas, running = (
+                (high - low).prod(1),
+                (own > score) | np.isneginf(np.maximum(own, score)),
+            )
             for kept in itertools.takewhile(lambda _: running.any(), range(self.count)):  # noqa: B023
-                best = result[image, kind, kept] = np.where(running, own, -np.inf).argmax()
+                best = result[image, kind, kept] = np.flatnonzero(running)[own[running].argmax()]
                 shared = (np.minimum(high, high[best]) - np.maximum(low, low[best])).clip(0).prod(1)
                 running &= ~((shared / (areas + areas[best] - shared)).astype("f") > overlap)
                 running[best] = False
@@ -167,6 +170,7 @@ class RoiAlign(Operator):
 
 @composition("RoiAlign")
 def _roi_align(node: OnnxNode, x: Expr, rois: Expr, images: Expr) -> Expr:
+    """A bin that is over four times as long as the image gets fewer samples than it has pixels."""
     modes, option = ("half_pixel", "output_half_pixel"), node.attributes.get
     operator = RoiAlign(
         bins=as_integers(

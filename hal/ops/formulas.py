@@ -11,9 +11,11 @@ from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.core.symbol import Symbol
 from hal.ops.algebra import Expr, arange, composition, total, where
 from hal.ops.arithmetic import Log, Log1p, Pow
-from hal.ops.checks import require_axes, require_dtype
+from hal.ops.checks import distinct_axes, require_axes, require_dtype
+from hal.ops.elementwise import scalar
 from hal.ops.filters import window_view
 from hal.ops.functions import Function
+from hal.ops.movement import padded
 from hal.ops.pooling import pool_settings
 from hal.ops.reduction import ArgMax, ReduceProd, reduced, with_kept_axes
 
@@ -158,3 +160,48 @@ def _diagonals(node: OnnxNode, shape: tuple[int, ...]) -> Expr:
     if len(shape) < 2:
         raise ShapeError(f"shape {shape} has no rows and columns")
     return arange(node, shape[-1]) - arange(node, shape[-2], 1)
+
+
+# The standard's bodies of these are wrong for some dtypes or extents.
+
+
+@composition("Shrink", widens=True)
+def _shrink(node: OnnxNode, x: Expr) -> Expr:
+    real = x if x.dtype.kind == "f" else x.astype(np.float32 if x.dtype.itemsize < 4 else float)
+    edge, bias = float(node.attributes.get("lambd", 0.5)), float(node.attributes.get("bias", 0))
+    return where(real < -edge, real + bias, where(real > edge, real - bias, 0)).astype(x.dtype)
+
+
+@composition("MeanVarianceNormalization", widens=True)
+def _mean_variance_normalization(node: OnnxNode, x: Expr) -> Expr:
+    axes = node.attributes.get("axes", (0, 2, 3)) or range(x.ndim)
+    centred, epsilon = x - x.mean(*axes), float(node.attributes.get("epsilon", 1e-9))
+    return centred / ((centred * centred).mean(*axes).sqrt() + epsilon)
+
+
+@onnx_rule("CenterCropPad")
+def _center_crop_pad(node: OnnxNode) -> Symbol:
+    x, extents = node.input(0), node.integers("shape", 1) or ()
+    axes, sides = distinct_axes(node.attributes.get("axes"), x.ndim), [(0, 0)] * x.ndim
+    if len(extents) != len(axes) or min(extents, default=0) < 0:
+        raise ShapeError(f"the shape {extents} does not fit the axes {axes}")
+    for axis, extent in zip(axes, extents, strict=True):
+        added = extent - x.shape[axis]
+        before = added // 2 if added > 0 else -(-added // 2)
+        sides[axis] = (before, added - before)
+    return padded(node, x, sides, scalar(0, x))
+
+
+@composition("AffineGrid", widens=True)
+def _affine_grid(node: OnnxNode, theta: Expr, size: Expr) -> Expr:
+    """An axis of one pixel is at 0, as in PyTorch."""
+    extents = (node.integers("size", 1) or ())[2:]
+    if theta.shape[1:] != (rank := len(extents), rank + 1) or min(extents, default=-1) < 0:
+        raise ShapeError(f"theta of shape {theta.shape} does not fit a grid of {extents}")
+    columns = theta.moveaxis(2, 0)[(slice(None), slice(None), *[None] * rank)]
+    terms = [columns[rank]]
+    for axis, extent in enumerate(extents[::-1]):
+        places = 2 * arange(node, extent, axis + 1, theta.dtype) - (extent - 1)
+        span = extent - bool(node.attributes.get("align_corners"))
+        terms.append(columns[axis] * (places / max(span, 1)))
+    return total(terms)

@@ -27,6 +27,7 @@ _ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "HardSwish": lambda x: x.apply(activations.HardSwish()),
     "LeakyRelu": lambda x, a=0.01: x.apply(activations.PRelu(), a),
     "Relu": lambda x: x.apply(activations.Relu()),
+    "ScaledTanh": lambda x, a=1, b=1: (x * b).apply(activations.Tanh()) * a,
     "Selu": lambda x, a=1.6732632, g=1.050701: x.apply(activations.Elu(alpha=a)) * g,
     "Sigmoid": lambda x: x.apply(activations.Sigmoid()),
     "Softplus": lambda x: x.apply(activations.Softplus()),

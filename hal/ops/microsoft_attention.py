@@ -79,14 +79,15 @@ def _is_valid(mask: Expr, batch: int, queries: int, keys: int) -> Expr:
     return (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
 
 
-def _attended(q: Expr, k: Expr, v: Expr, mask: Expr | None, bias: Expr | None, past: int) -> Expr:
+def _attended(q: Expr, k: Expr, v: Expr, mask: Expr | None, bias: Expr | None) -> Expr:
     node, scores = q.node, total([_scores(q, k), bias])
     batch, _, queries, keys = scores.shape
     if mask:
         filler = node.attributes.get("mask_filter_value", -10000.0)
         scores += where(_is_valid(mask, batch, queries, keys), q.like(0), filler)
     if node.attributes.get("unidirectional") and queries > 1:
-        scores = where(arange(node, keys) <= arange(node, queries, 1) + past, scores, -math.inf)
+        last = arange(node, queries, 1) + (keys - queries)
+        scores = where(arange(node, keys) <= last, scores, -math.inf)
     return _joined_heads(scores.softmax() @ v)
 
 
@@ -108,7 +109,7 @@ def _attention(
     q, k, v = (_by_head(part, _count(node)) for part in projected.split(*sizes))
     if past:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)
-    y = _attended(q, k, v, mask, attention_bias, k.shape[2] - q.shape[2])
+    y = _attended(q, k, v, mask, attention_bias)
     return [y, concat([k[None], v[None]], 0)] if node.output_count > 1 else [y]
 
 
@@ -134,9 +135,11 @@ def _multi_head_attention(
     for n, own in enumerate(bias.split(*(heads * x.shape[3] for x in parts)) if bias else ()):
         parts[n] = parts[n] if n and is_cached else parts[n] + own.reshape(heads, 1, -1)
     q, k, v = parts
+    if node.attributes.get("unidirectional") and 1 < q.shape[2] != k.shape[2]:
+        raise UnsupportedError("unidirectional=1 needs as many new keys as queries")
     if past_k and past_v:
         k, v = concat([past_k, k], 2), concat([past_v, v], 2)
-    return _attended(q, k, v, mask, attention_bias, k.shape[2] - parts[1].shape[2]), k, v
+    return _attended(q, k, v, mask, attention_bias), k, v
 
 
 @layer("GroupQueryAttention")

@@ -32,9 +32,9 @@ def keys() -> Iterator[Array]:
     return map(np.array, zip(itertools.repeat(secrets.randbits(63)), itertools.count()))
 
 
-def branched(key: Array) -> Array:
-    """The key for a loop's next trip."""
-    return np.array([key[0], np.random.default_rng(key[1]).integers(2**63)])
+def split(key: Array) -> list[Array]:
+    """A key for a loop's later trips, and one for this."""
+    return [np.array([key[0], x]) for x in np.random.default_rng(key[1]).integers(2**63, size=2)]
 
 
 def _mixed(state: Expr, number: Expr | int) -> Expr:

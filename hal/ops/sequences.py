@@ -62,7 +62,7 @@ def _split(node: OnnxNode) -> list[Symbol]:
         if split is None and not node.attributes.get("keepdims", 1):
             return [x[(*before, k)] for k in range(extent)]
         return [x[(*before, slice(k, k + each))] for k in range(0, extent, each)]
-    if not sizes or sum(sizes) != extent or min(sizes) < 0:
+    if sizes is None or sum(sizes) != extent or min(sizes, default=0) < 0:
         raise ShapeError(f"axis {axis} of {x.shape} cannot be split into parts of {sizes}")
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [x[(*before, slice(*part))] for part in edges]

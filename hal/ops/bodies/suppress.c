@@ -1,7 +1,8 @@
 // `work` lists the boxes that are still in the running, in their order.
 hal_int64 running = 0;
 for (hal_int64 box = 0; box < scores_shape[2]; ++box) {
-  if (scores(image, kind, box) > least_score()) {
+  const real score = scores(image, kind, box);
+  if (score > least_score() || (score == -INFINITY && least_score() == -INFINITY)) {
     work(image, kind, running) = box;
     ++running;
   }
