@@ -16,7 +16,10 @@ _LAG = 0.1  # How much of one part a thread is typically late by.
 def share_pixels(threads: int, part: hal.Window) -> hal.Window:
     """The window of pixels.h, for a part of a convolution's."""
     images, filters, rows, columns = part
-    return share_product(threads, hal.Window(images, rows, columns, filters), 1, columns.size)
+    window = hal.Window(images, rows, columns, filters)
+    if rows.size == 1:  # A signal.
+        return share_product(threads, window, 2)
+    return share_product(threads, window, 1, columns.size)
 
 
 def share_product(threads: int, part: hal.Window, rows_axis: int, row_size: int = 1) -> hal.Window:
