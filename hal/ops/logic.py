@@ -8,6 +8,7 @@ from hal.core.case import Case
 from hal.core.dtypes import Array, DType
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
+from hal.core.operator import Body
 from hal.core.symbol import Symbol
 from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise
@@ -57,6 +58,12 @@ class Where(Elementwise):
 
     def reference(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
+
+    def portable(self, *inputs: Layout) -> Body:
+        if inputs[1].dtype != bool:
+            return super().portable(*inputs)
+        # GCC does not vectorise a choice between two bools.
+        return Body(source="out = (condition & x) | (!condition & y);", inputs=self.inputs)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
