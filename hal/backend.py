@@ -38,6 +38,7 @@ from hal.plugin.hooks import hookimpl
 from hal.tuned.attention import bind_attention
 from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices
 from hal.tuned.gemm import GemmScheme
+from hal.tuned.integers import bind_integer_conv2d
 from hal.tuned.operands import (
     Operands,
     bind_reshape_weights,
@@ -48,7 +49,7 @@ from hal.tuned.operands import (
     pack_matmul,
     with_bias_fused,
 )
-from hal.tuned.packing import packed_once
+from hal.tuned.packing import pack_panels, packed_once
 from hal.tuned.split_k import count_parts, needs_parts, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
@@ -115,6 +116,7 @@ __all__ = [
     "Winograd",
     "WorkGroups",
     "bind_attention",
+    "bind_integer_conv2d",
     "bind_reshape_weights",
     "cached_build",
     "ceil_div",
@@ -136,6 +138,7 @@ __all__ = [
     "pack_conv2d",
     "pack_depthwise",
     "pack_matmul",
+    "pack_panels",
     "packed_once",
     "read_source",
     "sum_parts",

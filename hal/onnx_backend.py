@@ -9,6 +9,7 @@ from onnx.backend import base
 
 from hal.core.dtypes import as_array, as_dtype
 from hal.core.errors import ArgumentError, DeviceError, UnsupportedError
+from hal.core.onnx_rule import NARROW_INTEGERS
 from hal.function.executor import Executor
 from hal.function.function import Function, load
 from hal.importer.importing import import_model
@@ -29,11 +30,14 @@ __all__ = [
 class Prepared(base.BackendRep):
     def __init__(self, function: Function) -> None:
         self.function = function
+        self._narrow: dict[str, Any] = {}
+        """The dtypes of outputs that the function gives in bytes."""
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position and by name. The inputs are a list, a dict, or one array."""
         names = [field.name for field in self.function.outputs]
         results = self.function.evaluate(_named([one.name for one in self.function.inputs], inputs))
+        results |= {name: results[name].astype(dtype) for name, dtype in self._narrow.items()}
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
 
@@ -66,7 +70,11 @@ class Backend(base.Backend):
     ) -> Prepared:
         """It takes the options of `hal.load`. ONNX's tools pass others, which are ignored."""
         options = {name: kwargs[name] for name in load.__kwdefaults__ or () if name in kwargs}
-        return Prepared(load(model, cls._meant(device), **options))
+        prepared = Prepared(load(model, cls._meant(device), **options))
+        for y in model.graph.output if isinstance(model, onnx.ModelProto) else ():
+            if (declared := y.type.tensor_type.elem_type) in NARROW_INTEGERS:
+                prepared._narrow[y.name] = helper.tensor_dtype_to_np_dtype(declared)
+        return prepared
 
     @classmethod
     def run_model(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import onnx
 
 from hal.core.dtypes import Array, DType, as_dtype
@@ -14,6 +15,14 @@ from hal.core.operator import Operator
 from hal.core.symbol import Symbol, integers_in
 
 _LONGEST_LIST = 1024  # Unless it has a value for each output.
+
+NARROW_INTEGERS = {
+    number: bits
+    for name, number in onnx.TensorProto.DataType.items()
+    for bits in (2, 4)
+    if name in (f"INT{bits}", f"UINT{bits}")
+}
+"""The bits of each element type that has fewer than 8."""
 
 
 class Tracer(Protocol):
@@ -124,3 +133,10 @@ def onnx_dtype(element_type: int, owner: str) -> DType:
     except DTypeError:
         name = onnx.TensorProto.DataType.Name(element_type)
         raise UnsupportedError(f'"{owner}" is of type {name}, which is not supported') from None
+
+
+def stored_dtype(element_type: int, owner: str) -> DType:
+    """As `onnx_dtype`, but a narrow integer is held in a byte."""
+    if element_type in NARROW_INTEGERS:
+        return np.dtype(np.uint8 if "U" in onnx.TensorProto.DataType.Name(element_type) else np.int8)
+    return onnx_dtype(element_type, owner)

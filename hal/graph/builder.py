@@ -81,10 +81,12 @@ class GraphBuilder:
                 results.extend(operator.exact(*(np.asarray(x.value) for x in inputs)))
             return results[number]
 
-        return tuple(
+        outputs = tuple(
             self._constants.fold((operator, inputs, k), layout, functools.partial(result, k))
             for k, layout in enumerate(layouts)
         )
+        self._constants.origins[outputs[0].storage] = operator, inputs
+        return outputs
 
 
 @memoized

@@ -10,6 +10,7 @@ from hal.core.dtypes import Array
 from hal.core.errors import allocating
 from hal.core.layout import Layout
 from hal.core.locks import Lock
+from hal.core.operator import Operator
 from hal.core.pool import Allocation
 from hal.core.symbol import Storage, Symbol
 from hal.core.tensor import Tensor
@@ -21,6 +22,9 @@ class Constants:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
+        self.origins: WeakKeyDictionary[Storage, tuple[Operator, tuple[Symbol, ...]]]
+        self.origins = WeakKeyDictionary()
+        """The operator and the inputs that a constant was folded from."""
         self._uploaded: WeakKeyDictionary[Storage, Tensor] = WeakKeyDictionary()
         self._uploading = Lock()
 

@@ -13,6 +13,7 @@ from hal.graph.graph import Fused, Graph, Step
 from hal.graph.in_place import Updating
 from hal.graph.precision import grows_fast
 from hal.graph.regions import Member, Region
+from hal.ops.integer_products import IntegerConv2d
 from hal.ops.reduction import Reduction
 
 
@@ -53,11 +54,12 @@ def _extended(
 ) -> Step | None:
     result, written = producer.outputs[0], {member.output.storage for member in members}
     operands = [x for one in members for x in one.inputs if x.storage not in written]
+    is_typed = type(producer.operator) is IntegerConv2d
+    is_alike = result.dtype.kind == "f" and all(x.dtype == result.dtype for x in (*operands, output))
     if (
         len(producer.outputs) > 1
         or isinstance(producer.operator, Updating)
-        or result.dtype.kind != "f"
-        or any(x.dtype != result.dtype for x in (*operands, output))
+        or not (is_typed or is_alike)
         or any(x.layout != read.layout for x in operands if x.storage is read.storage)
         or (read.size, read.layout.offset) != (result.size, result.layout.offset)
         or not read.layout.is_dense
@@ -76,7 +78,12 @@ def _extended(
             if (view := _over_result(x, stated[x], read.layout, result.layout)) is None:
                 return None
             views[x] = view
-    if (stages := _chain(members, read, views)) is None:
+    if is_typed:
+        finish, inputs = fusion_of(members, [output], first=read)
+        further = (views[x] or x for x in inputs[1:])
+        operator = replace(producer.operator, finish=finish)  # type: ignore[call-arg]
+        producer, stages = replace(producer, operator=operator, inputs=(*producer.inputs, *further)), []
+    elif not (stages := _chain(members, read, views) or []):
         fusion, inputs = fusion_of(members, [output])
         stages = [Fused(fusion, tuple(map(views.get, inputs)))]
     steps, out = [producer, *(member.step for member in members)], views[output]

@@ -50,13 +50,12 @@ def live_outputs(members: Sequence[Member], graph: Graph) -> list[Symbol]:
 
 
 def fusion_of(
-    members: Sequence[Member], outputs: Sequence[Symbol], axes: tuple[int, ...] = ()
+    members: Sequence[Member], outputs: Sequence[Symbol], axes: tuple[int, ...] = (), *, first: Symbol | None = None
 ) -> tuple[Fusion, list[Symbol]]:
-    """The operator, and its inputs."""
+    """The operator, and its inputs, which begin with `first`."""
     written = [member.output.storage for member in members]
-    inputs = list(
-        dict.fromkeys(x for one in members for x in one.inputs if x.storage not in written)
-    )
+    read = (x for one in members for x in one.inputs if x.storage not in written)
+    inputs = sorted(dict.fromkeys(read), key=lambda x: x != first)
 
     def number(x: Symbol) -> int:
         return len(inputs) + written.index(x.storage) if x.storage in written else numbers[x]

@@ -11,6 +11,7 @@ from hal.graph.constants import Constants
 from hal.graph.delegation import delegated
 from hal.graph.fusion import fuse, fusible_operators, is_fusible
 from hal.graph.graph import Graph
+from hal.graph.integers import in_integers
 from hal.graph.limits import FoldingBudget
 from hal.graph.microbatching import in_microbatches
 from hal.graph.precision import lower_precision
@@ -29,7 +30,7 @@ def optimize(
     graph, device, spec = graph.pruned(), constants.device, constants.device.info.spec
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     builder = GraphBuilder(constants, budget, device.prefers_channels_last)
-    rewrites = device.registry.rewrites(device)
+    graph, rewrites = in_integers(graph, builder, constants), device.registry.rewrites(device)
     for rewrite in (FOLD_BATCH_NORM, *(one for one in rewrites if isinstance(one, Rewrite))):
         graph = rewritten(graph, rewrite, builder, spec)
     for delegate in (one for one in rewrites if isinstance(one, Delegate)):

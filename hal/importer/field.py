@@ -11,7 +11,7 @@ import onnx
 from hal.core.dtypes import DType
 from hal.core.errors import DTypeError, ModelError, ShapeError, UnsupportedError
 from hal.core.layout import Shape
-from hal.core.onnx_rule import onnx_dtype
+from hal.core.onnx_rule import stored_dtype
 
 Extent: TypeAlias = int | str | None
 """A dynamic extent is its name, or None if it has none."""
@@ -129,7 +129,7 @@ def field_of(value: onnx.ValueInfoProto) -> Field:
         raise UnsupportedError(f'"{value.name}" is not a tensor')
     declared = value.type.tensor_type
     shape = tuple(map(_extent, declared.shape.dim)) if declared.HasField("shape") else None
-    return Field(value.name, onnx_dtype(declared.elem_type, value.name), shape)
+    return Field(value.name, stored_dtype(declared.elem_type, value.name), shape)
 
 
 def _extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:

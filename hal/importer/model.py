@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hal.core.caching import cached_property
+import numpy as np
+
 from hal.core.dtypes import Array, Precision, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
@@ -167,5 +169,7 @@ def _feed_for(field: Field, value: Any) -> Array | Tensor:
     if has_no_dtype(value):
         value = as_numbers(value, field.dtype, f'the values of input "{field.name}"')
     feed = value if isinstance(value, Tensor) else as_array(value)
+    if not isinstance(feed, Tensor) and feed.dtype.name in ("int4", "uint4", "int2", "uint2"):
+        feed = feed.astype(np.uint8 if "u" in feed.dtype.name else np.int8)
     field.check(feed.shape, feed.dtype)
     return feed

@@ -15,6 +15,7 @@ from hal.graph.graph import Origin
 from hal.importer.field import Field, field_of
 from hal.importer.file import CONSTANT, Kind, kind_of
 from hal.importer.model import InnerGraph, Node
+from hal.importer.narrow import NarrowIntegers
 from hal.importer.ordering import running_order
 from hal.importer.unfolding import FileGraph, FileNode
 from hal.importer.weights import Weights
@@ -34,15 +35,20 @@ class NodeReader:
         self._rules, self._opsets, self._weights, self._origin = rules, opsets, weights, origin
         self.constants: dict[str, Symbol] = {}
         """Those of all graphs that have been read."""
+        self._narrow = NarrowIntegers()
 
     def graph(self, graph: FileGraph) -> tuple[Node, ...]:
+        for name, declared in zip(graph.inputs, graph.proto.input, strict=True):
+            self._narrow.note(name, declared.type.tensor_type.elem_type)
         for name, tensor in graph.weights.items():
+            self._narrow.note(name, tensor.data_type)
             self.constants[name] = Symbol.constant(self._weights.read(tensor, name))
         return tuple(self.nodes(running_order(graph.nodes)))
 
     def nodes(self, nodes: Iterable[FileNode]) -> Iterator[Node]:
         for one in nodes:
             if kind_of(one.proto) == CONSTANT:
+                self._narrow.note(one.proto.output[0], one.proto.attribute[0].t.data_type)
                 self.constants[one.proto.output[0]] = Symbol.constant(self._constant(one.proto))
             else:
                 yield self._node(one)
@@ -53,6 +59,7 @@ class NodeReader:
             raise UnsupportedError(f"it needs {kind[1]}, which is not supported")
         attributes = {one.name: self._attribute(one) for one in proto.attribute}
         attributes |= {name: self._inner(graph) for name, graph in node.graphs.items()}
+        attributes |= self._narrow.follow(node, attributes)
         inputs = tuple(proto.input)
         if self._rules[kind] in random.RULES:
             inputs, attributes["stream"] = (*inputs, random.KEY), node.number

@@ -10,7 +10,8 @@ import onnx
 
 from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
-from hal.core.onnx_rule import onnx_dtype
+from hal.core.integers import ceil_div
+from hal.core.onnx_rule import NARROW_INTEGERS, stored_dtype
 from hal.files.reading import reading
 from hal.graph.limits import MOST_REREADS
 
@@ -24,13 +25,18 @@ class Weights:
         """By device and inode, since a file may have many names."""
 
     def read(self, tensor: onnx.TensorProto, name: str) -> Array:
-        dtype, shape = onnx_dtype(tensor.data_type, name), tuple(tensor.dims)
+        dtype, shape = stored_dtype(tensor.data_type, name), tuple(tensor.dims)
         try:
             if min(shape, default=0) < 0:
                 raise ValueError(f"its shape is {shape}")
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                return onnx.numpy_helper.to_array(tensor)
+                return onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
             entries = {entry.key: entry.value for entry in tensor.external_data}
+            if bits := NARROW_INTEGERS.get(tensor.data_type):
+                packed = self._read_external(entries, dtype, ceil_div(math.prod(shape) * bits, 8))
+                whole = onnx.TensorProto(data_type=tensor.data_type, dims=shape)
+                whole.raw_data = packed.tobytes()
+                return self.read(whole, name)
             return self._read_external(entries, dtype, math.prod(shape)).reshape(shape)
         except (OSError, TypeError, ValueError) as error:
             raise ModelError(f'cannot read the weights "{name}": {error}') from error

@@ -8,8 +8,6 @@ import onnx
 from hal.core.errors import ShapeError
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 
-_QUANTISING = ("DynamicQuantizeLinear",)  # Its body has operators that have no rule.
-
 
 class Inline(BaseException):
     """Tells the tracer to go on with the graph in an attribute, or else with the function body."""
@@ -53,5 +51,5 @@ def function_rules() -> list[OnnxRule]:
         OnnxRule(schema.name, _by_body)
         for schema in onnx.defs.get_all_schemas()
         if schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-        if not schema.domain and schema.name not in _QUANTISING
+        if not schema.domain
     ]

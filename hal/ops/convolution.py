@@ -1,7 +1,7 @@
 """Convolution, and filters as the rows of a matrix."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -212,19 +212,25 @@ def _conv(node: OnnxNode) -> Symbol:
 
 
 def convolved(
-    node: OnnxNode, geometry: FilterGeometry, x: Symbol, w: Symbol, *bias: Symbol
+    node: OnnxNode,
+    geometry: FilterGeometry,
+    x: Symbol,
+    w: Symbol,
+    *others: Symbol,
+    kind: Callable[..., Operator] = Conv2d,
 ) -> Symbol:
+    """Over any number of axes, by an operator for two. `others` are its further inputs."""
     if x.ndim == 3:
         as_rows = (x[:, :, None], w[:, :, None])
-        return convolved(node, geometry.along(None, 0), *as_rows, *bias)[:, :, 0]
+        return convolved(node, geometry.along(None, 0), *as_rows, *others, kind=kind)[:, :, 0]
     if x.ndim == 4:
-        operator = Conv2d(
+        operator = kind(
             stride=geometry.stride,
             padding=geometry.padding,
             dilation=geometry.dilation,
             groups=node.attributes.get("group", 1),
         )
-        return node.apply(operator, x, w, *bias)
+        return node.apply(operator, x, w, *others)
     # Along the depth, the filter's positions join the batch, and its taps the channels.
     (batch, channels, _, *plane), reshape = x.shape, node.graph.reshape
     depth_last = x.transpose(0, 1, *range(3, x.ndim), 2)
@@ -236,7 +242,8 @@ def convolved(
         geometry.along(*range(1, x.ndim - 2)),
         reshape(slabs, (batch * depth, channels * taps, *plane)),
         reshape(w, (w.shape[0], w.shape[1] * taps, *w.shape[3:])),
-        *bias,
+        *others,
+        kind=kind,
     )
     return reshape(y, (batch, depth, *y.shape[1:])).transpose(0, 2, 1, *range(3, x.ndim))
 

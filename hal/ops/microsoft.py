@@ -146,7 +146,7 @@ def looked_up(table: Expr, ids: Expr) -> Expr:
 
 
 @layer("EmbedLayerNormalization")
-def _embed_norm(
+def embed_norm(
     node: OnnxNode,
     ids: Expr,
     segments: Expr | None = None,

@@ -101,11 +101,17 @@ def _attention(
     past: Expr | None = None,
     attention_bias: Expr | None = None,
 ) -> Sequence[Expr]:
-    _refuse(node, "do_rotary", "past_present_share_buffer")
-    projected = total([x @ weights, bias])
+    return self_attention(total([x @ weights, bias]), mask, past, attention_bias)
+
+
+def self_attention(
+    projected: Expr, mask: Expr | None, past: Expr | None, attention_bias: Expr | None = None
+) -> Sequence[Expr]:
+    """`projected` has the queries, the keys and the values side by side."""
+    _refuse(node := projected.node, "do_rotary", "past_present_share_buffer")
     sizes = node.attributes.get("qkv_hidden_sizes", [projected.shape[-1] // 3] * 3)
     if len(sizes) != 3 or sum(sizes) != projected.shape[-1]:
-        raise ShapeError(f"weights of shape {weights.shape} do not have three parts of {sizes}")
+        raise ShapeError(f"its {projected.shape[-1]} columns of weights are not three parts of {sizes}")
     q, k, v = (_by_head(part, _count(node)) for part in projected.split(*sizes))
     if past:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)

@@ -11,9 +11,11 @@ import numpy as np
 from hal.core.case import Case
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, ShapeError
-from hal.core.geometry import Padding, Pair, as_pair
+from hal.core.geometry import FilterGeometry, Padding, Pair, as_pair
 from hal.core.layout import CHANNELS_LAST, Layout, Shape
+from hal.core.numbers import as_numbers
 from hal.core.operator import Body
+from hal.core.problem import device_of
 from hal.core.rounding import Rounding
 from hal.core.tensor import Tensor
 from hal.ops.checks import body_source, require_axes
@@ -175,6 +177,7 @@ def im2col(
     stride: Pair = 1,
     padding: Padding = 0,
     dilation: Pair = 1,
+    fill: float = 0,
     bias: bool = False,
     transposed: bool = False,
     patch_order: PatchOrder = "chw",
@@ -182,8 +185,14 @@ def im2col(
 ) -> Tensor:
     """The patches of images (N, C, H, W) as columns (N, K, L), as from PyTorch's `unfold`.
 
-    `bias` adds a last row of ones. `transposed` gives (N, L, K), with a patch in each row.
+    `fill` is the padding's value, such as a zero point. `bias` adds a last row of ones.
+    `transposed` gives (N, L, K), with a patch in each row.
     """
+    if fill:
+        value = device_of("im2col", x).tensor(as_numbers(fill, x.dtype, "the values of fill"))
+        require_axes("im2col", "x", x.layout, "N, C, H, W")
+        sides = FilterGeometry.of(kernel_size, padding=padding).padding
+        x, padding = run_now("pad", x, value, padding=((0, 0), (0, 0), *sides)), 0
     return run_now(
         "im2col",
         x,

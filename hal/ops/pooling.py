@@ -129,7 +129,7 @@ class AveragePool2d(_Pool):
 
 
 @onnx_rule("AveragePool")
-def _average_pool(node: OnnxNode) -> Symbol:
+def average_pool(node: OnnxNode) -> Symbol:
     """What `ceil_mode` adds is not counted. With dilation and `count_include_pad` it is refused."""
     (geometry, ceil_mode), x = pool_settings(node), node.input(0)
     counts_padding = bool(node.attributes.get("count_include_pad"))

@@ -256,8 +256,5 @@ def _recurrent(op_type: str, *defaults: str) -> OnnxRule:
     return composition(op_type, widens=True)(lower)
 
 
-_rules = [
-    _recurrent("RNN", "tanh"),
-    _recurrent("GRU", "sigmoid", "tanh"),
-    _recurrent("LSTM", "sigmoid", "tanh", "tanh"),
-]
+LSTM = _recurrent("LSTM", "sigmoid", "tanh", "tanh")
+_rules = [_recurrent("RNN", "tanh"), _recurrent("GRU", "sigmoid", "tanh")]

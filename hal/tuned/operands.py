@@ -1,6 +1,6 @@
 """A problem's tensors, arranged as the tuned kernels of every backend take them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
@@ -56,7 +56,7 @@ def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
     return w.reshape(problem.operator.groups, -1, *w.shape[1:])
 
 
-def pack_depthwise(problem: Problem[Conv2d]) -> Operands:
+def pack_depthwise(problem: Problem[Any]) -> Operands:
     """`x` is as given, and `packed` is (1, kh, kw, channels or a few more)."""
     x, w, *_ = problem.inputs
     width = ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
+import numpy as np
+
 from hal.core.dtypes import compute_type
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
@@ -42,8 +44,8 @@ def pack_panels(
 ) -> tuple[Tensor, list[Kernel]]:
     """Cuts the last axis into panels of `width`, and moves the panel number after `outer` axes.
 
-    So (outer..., inner..., M) becomes a dense (outer..., panels, inner..., width) in the compute
-    type, with zeros beyond M. It returns what `packed_once` does. Panels that are packed anew for
+    So (outer..., inner..., M) becomes a dense (outer..., panels, inner..., width) of float32 or
+    float64, with zeros beyond M. It returns what `packed_once` does. Panels that are packed anew for
     each use lie in `scratch`, if that is given.
     """
 
@@ -56,7 +58,7 @@ def pack_panels(
             inputs=("source",),
             constants={"outer": outer},
         )
-        layout = Layout.dense(shape, compute_type([source.dtype]))
+        layout = Layout.dense(shape, compute_type([source.dtype, np.dtype(np.float32)]))
         if scratch and not source.is_frozen:
             return bind_body(body, [source], scratch(layout))
         return bind_body(body, [source], [source.device.new_tensor(layout)])

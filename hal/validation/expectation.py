@@ -14,6 +14,7 @@ from hal.core.rounding import Rounding
 from hal.core.symbol import Storage, Symbol
 from hal.graph.graph import Step
 from hal.ops.elementwise import Cast, Copy
+from hal.ops.integer_products import IntegerConv2d
 from hal.ops.terms import Composite
 
 
@@ -93,6 +94,10 @@ def _taken_apart(steps: Iterable[Step]) -> list[Step]:
 
 def _unfused(step: Step) -> Iterator[Step]:
     current = replace(step, epilogue=())
+    if isinstance(conv := step.operator, IntegerConv2d) and conv.finish:
+        sums = Symbol.variable(conv.sums(*(x.layout for x in step.inputs[:2])))
+        yield Step((), replace(conv, finish=None), step.inputs[:3], (sums,))
+        current = Step((), conv.finish, (sums, *step.inputs[3:]), step.outputs)
     for stage in step.epilogue:
         result = Symbol.variable(Layout.dense(step.outputs[0].shape, step.outputs[0].dtype))
         yield replace(current, outputs=(result,))

@@ -15,7 +15,7 @@ from hal.backend import (
     read_source,
 )
 from hal_cpu.compiler import Compiler
-from hal_cpu.processor import Vectors, cache_size, processor_name, thread_count
+from hal_cpu.processor import Vectors, cache_size, dot_byte, processor_name, thread_count
 from hal_cpu.runtime import Template, ThreadPool
 
 
@@ -40,6 +40,7 @@ class CpuDevice(HostDevice):
     ) -> None:
         super().__init__(info, registry)
         self.vectors, self.level2_bytes = Vectors.of(compiler), cache_size(2)
+        self.dot_byte = dot_byte(compiler)
         # The last level also holds the weights, and serves other programs.
         self.cache_bytes = threads * self.level2_bytes + cache_size(3) // 8
         self.threads = self.optimal_thread_count = threads

@@ -22,12 +22,12 @@ from hal_cpu.sharing import share_pixels, share_product
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 
-_CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
+CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
 _USUAL_COLUMNS = 64
 _QUERY_VECTORS = 2  # A wider panel wastes more of its last lanes.
 _DEEPEST_PACKED = 1024  # A block of B's columns then fits a thread's scratch memory.
-_LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
+LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
 def matmul(problem: Problem[Matmul]) -> hal.Kernel:
@@ -104,7 +104,7 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     geometry, (height, width) = problem.operator.geometry(w.shape), w.shape[2:]
     operands, packing = pack_depthwise(problem)
     has_vectors = is_channels_last(x) and x.shape[1] >= cpu.vectors.lanes(x.dtype)
-    if not has_vectors or max(height, width) > _LARGEST_UNROLLED:
+    if not has_vectors or max(height, width) > LARGEST_UNROLLED:
         scalars, constants = geometry.split_arguments("stride")
         return SourceKernel(
             tuned_source(cpu, "depthwise_planes", ["patches.h"]),
@@ -112,13 +112,17 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
             epilogue=with_bias_fused(problem),
             setup=packing,
         )
-    step = min(geometry.stride[1], width) if geometry.dilation[1] == 1 else width
-    defines = {"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "STEP": step}
     return SourceKernel(
-        tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], defines),
+        tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], depthwise_defines(geometry)),
         Binding(inputs=operands, outputs={"out": out}, scalars=geometry.arguments),
         epilogue=with_bias_fused(problem),
-        window=hal.Window.over(out.shape, (1, _CHANNEL_STEP, 1, 1)),
+        window=hal.Window.over(out.shape, (1, CHANNEL_STEP, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),
         setup=packing,
     )
+
+
+def depthwise_defines(geometry: FilterGeometry) -> dict[str, int]:
+    height, width = geometry.size
+    step = min(geometry.stride[1], width) if geometry.dilation[1] == 1 else width
+    return {"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "STEP": step}

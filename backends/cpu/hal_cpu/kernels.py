@@ -1,7 +1,7 @@
 """The tuned kernels that the `cpu` device offers."""
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
-from hal_cpu import gemm, movement, reduction, winograd
+from hal_cpu import gemm, movement, quantised, reduction, winograd
 
 CANDIDATES = (
     Candidate(operator="im2col", name="runs", build=movement.im2col, declines=needs_elements),
@@ -50,6 +50,7 @@ CANDIDATES = (
         declines=needs_elements,
         fuses=True,
     ),
+    *quantised.CANDIDATES,
     *reduction.candidates(),
     *winograd.candidates(),
 )

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+import numpy as np
+
 import hal
 from hal.backend import DType, compute_type
 from hal_cpu.compiler import Compiler
@@ -45,6 +47,13 @@ class Vectors:
 
 # Its multiply-add cannot read memory, and Clang loads the next rows' elements early.
 NEON = Vectors(16, 32, spare=3, pointers=12)
+
+
+def dot_byte(compiler: Compiler) -> DType | None:
+    """The kind of byte that one instruction multiplies by int8 and sums exactly, if there is one."""
+    if compiler.defines("__AVX512VNNI__" if compiler.defines("__AVX512F__") else "__AVXVNNI__"):
+        return np.dtype(np.uint8)
+    return np.dtype(np.int8) if compiler.defines("__ARM_FEATURE_DOTPROD") else None
 
 
 def cache_size(level: Literal[2, 3]) -> int:

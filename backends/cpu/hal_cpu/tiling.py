@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hal.backend import DType, ceil_div, compute_type
 from hal_cpu.device import CpuDevice
+from hal_cpu.processor import Vectors
 
 # With as many sums, the latency of two multiply-add units is hidden.
 _FEWEST_SUMS = 12
@@ -27,9 +28,9 @@ class Tiling:
     block_columns: int
 
     @classmethod
-    def choose(cls, cpu: CpuDevice, dtype: DType, columns: int) -> Tiling:
+    def choose(cls, cpu: CpuDevice, dtype: DType, columns: int, vectors: Vectors | None = None) -> Tiling:
         """The tile that takes least time over these columns, counting those it computes in vain."""
-        vectors, itemsize = cpu.vectors, compute_type([dtype]).itemsize
+        vectors, itemsize = vectors or cpu.vectors, compute_type([dtype]).itemsize
         lanes = vectors.lanes(dtype)
 
         def rows_of(across: int) -> int:

@@ -64,6 +64,11 @@ HAL_FUNCTION void by_offset(const job* job, hal_index count, patch_place place, 
   }
 }
 
+HAL_FUNCTION void unpadded(const job* job, hal_index count, hal_index start, hal_index depth,
+                           operand* a) {
+  by_offset(job, count, place_of(job->args, start, job->channels), depth, a);
+}
+
 // With channels last, a patch is a few long runs.
 HAL_FUNCTION void by_patch(const job* job, hal_index count, hal_index start, hal_index depth,
                            operand* a) {

@@ -12,9 +12,17 @@ enum {
 
 typedef const x_element* footprint[FILTER_HEIGHT][COLUMNS_READ];
 
+// Integers are multiplied as floats, less their zero point.
+#ifdef PADDING
+#define LOAD(from) (as_reals(load_bytes(from, (x_element)(-1) < 0)) - zero)
+#else
+#define PADDING(args) 0
+#define LOAD(from) load_channels(from, 1)
+#endif
+
 // Padding reads from a run of zeros.
-HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, hal_index first) {
-  static const x_element zeros[RUN + LANES];
+HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, hal_index first,
+                         const x_element* zeros) {
   const hal_index* stride = args->x.stride;
   UNROLLED (i, FILTER_HEIGHT) {
     const hal_index v = pixel_under(args, 0, at.row, i);
@@ -29,7 +37,7 @@ HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, h
 
 // The last vector ends with the last channel. So it may overlap the one before, or start before 0.
 FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_step,
-                           hal_index count, real (*to)[LANES + RUN]) {
+                           hal_index count, real zero, real (*to)[LANES + RUN]) {
   FUSE for (hal_index next = 0; next < count; next += LANES) {
     const hal_index channel = min(next, count - LANES);
     vector sums[STRIP] = {0};
@@ -38,7 +46,7 @@ FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_s
       UNROLLED (j, FILTER_WIDTH)
         taps[j] = *(const vector*)(weights + (i * FILTER_WIDTH + j) * tap_step + channel);
       UNROLLED (k, COLUMNS_READ) {
-        const vector input = load_channels(under[i][k] + channel, 1);
+        const vector input = LOAD(under[i][k] + channel);
         UNROLLED (w, STRIP) {
           if (k >= w * STEP && k < w * STEP + FILTER_WIDTH) sums[w] += input * taps[k - w * STEP];
         }
@@ -52,13 +60,15 @@ HAL_KERNEL(depthwise) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis columns = HAL_WINDOW.axes[COLUMNS], channels = HAL_WINDOW.axes[FILTERS];
   real sums[STRIP][LANES + RUN] ALIGNED;
+  x_element zeros[RUN + LANES];
+  for (int k = 0; k < RUN + LANES; ++k) zeros[k] = PADDING(&args);
   footprint under;
   for (hal_index first = channels.start; first < channels.end; first += RUN) {
     const hal_index count = min(channels.end - first, RUN);
     HAL_FOR(IMAGES, image) HAL_FOR(ROWS, row) {
       for (hal_index column = columns.start; column < columns.end; column += STRIP) {
-        locate(under, &args, (pixel){image, row, column}, first);
-        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, sums);
+        locate(under, &args, (pixel){image, row, column}, first, zeros);
+        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, PADDING(&args), sums);
         finish_run(&args, (pixel){image, row, column}, min(columns.end - column, STRIP), first,
                    count, sums[0] + LANES, LANES + RUN);
       }

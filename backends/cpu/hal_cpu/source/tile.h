@@ -10,6 +10,10 @@ enum {
   PREFETCHES = (PANEL_BYTES + 127) / 128,  // At each step of the depth: half of what it reads.
 };
 
+#ifndef MULTIPLY_ADD
+#define MULTIPLY_ADD(sum, a, b) sum += a * b
+#endif
+
 // Clang optimises a function before it is inlined, and must be able to unroll it by then.
 #define EACH_ROW(i, height) \
   UNROLLED (i, TILE_ROWS)   \
@@ -27,7 +31,7 @@ HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const
     UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
     upcoming += pace;
     EACH_ROW (i, height) {
-      UNROLLED (j, TILE_VECTORS) sums[i][j] += rows[i][*offsets] * ((const vector*)b)[j];
+      UNROLLED (j, TILE_VECTORS) MULTIPLY_ADD(sums[i][j], rows[i][*offsets], ((const vector*)b)[j]);
     }
   }
   EACH_ROW (i, height) {

@@ -1,0 +1,120 @@
+"""Tuned kernels for integers of 8 bits and weights of 4."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import hal
+from hal.backend import (
+    Binding,
+    Candidate,
+    Problem,
+    SourceKernel,
+    bind_integer_conv2d,
+    compute_type,
+    needs_depthwise,
+    needs_elements,
+    pack_panels,
+)
+from hal_cpu.gemm import CHANNEL_STEP, LARGEST_UNROLLED, depthwise_defines
+from hal_cpu.sharing import share_pixels, share_product
+from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
+from hal_cpu.tiling import Tiling
+
+_WORD = np.dtype(np.float32)  # As far as tiles go.
+_FEW_ROWS, _ROW_VECTORS = 6, 2
+_DEEPEST_ROW = 1 << 17  # It then fits a thread's scratch memory.
+
+
+def _conv2d(problem: Problem[Any]) -> hal.Kernel:
+    out, cpu, groups = problem.out, cpu_of(problem.out), problem.operator.groups
+    per_group = out.shape[1] // groups
+    # Without an instruction that also adds, the products need a register.
+    vectors = replace(cpu.vectors, spare=cpu.vectors.spare + (cpu.dot_byte is None))
+    tiling = Tiling.choose(cpu, _WORD, per_group, vectors)
+    binding, shared, setup, geometry = bind_integer_conv2d(problem, tiling.panel, cpu.dot_byte)
+    headers = ["dot.h", "patches.h", "pixels.h", "tile.h", "gemm.h"]
+    defines = {**tiling.defines, "FETCH": "in_place" if geometry.size == (1, 1) else "unpadded"}
+    return SourceKernel(
+        tuned_source(cpu, "conv2d", headers, defines, shared),
+        replace(binding, scalars={**binding.scalars, **geometry.arguments}),
+        window=hal.Window.over(out.shape, (1, tiling.panel if groups == 1 else per_group, 1, 1)),
+        loops=lambda part: share_pixels(cpu.threads, part),
+        setup=setup,
+    )
+
+
+def _depthwise(problem: Problem[Any]) -> hal.Kernel:
+    out, cpu = problem.out, cpu_of(problem.out)
+    binding, shared, setup, geometry = bind_integer_conv2d(problem, None)
+    headers = ["bytes.h", "patches.h", "pixels.h"]
+    return SourceKernel(
+        tuned_source(cpu, "depthwise", headers, depthwise_defines(geometry), shared),
+        replace(binding, scalars={**binding.scalars, **geometry.arguments}),
+        window=hal.Window.over(out.shape, (1, CHANNEL_STEP, 1, 1)),
+        loops=lambda part: share_pixels(cpu.threads, part),
+        setup=setup,
+    )
+
+
+def _needs_vectors_of_bytes(problem: Problem[Any]) -> str | None:
+    x, w, *_ = problem.inputs
+    if x.dtype.itemsize > 1 or max(w.shape[2:]) > LARGEST_UNROLLED:
+        return "its images are not bytes, or its filter is too long"
+    if not is_channels_last(x) or x.shape[1] < cpu_of(x).vectors.lanes(_WORD):
+        return "it has no whole vector of neighbouring channels"
+    return needs_depthwise(problem)
+
+
+def _packed_matmul(problem: Problem[Any]) -> hal.Kernel:
+    (a, packed, scales, zeros), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
+    block, real = 2 * int(packed.shape[2]), compute_type([a.dtype])
+    # A vector takes every other weight of a run, which must lie in one block.
+    vectors = replace(cpu.vectors, nbytes=min(cpu.vectors.nbytes, block // 2 * real.itemsize))
+    is_shared = not any(zeros.layout.element_strides)
+    defines = {"VECTOR_BYTES": vectors.nbytes, "BLOCK": block, "ZERO_IS_SHARED": int(is_shared)}
+    weights, headers = {"packed": packed, "scales": scales, "zeros": zeros}, ["bytes.h", "nibbles.h"]
+    if len(a) <= _FEW_ROWS and a.shape[1] <= _DEEPEST_ROW:
+        return SourceKernel(
+            tuned_source(cpu, "packed_gemv", headers, defines),
+            Binding(inputs={"a": a, **weights}, outputs={"out": out}),
+            epilogue=problem.epilogue,
+            window=hal.Window.over(out.shape, (1, CHANNEL_STEP)),
+        )
+    tiling = Tiling.choose(cpu, real, _ROW_VECTORS * vectors.lanes(real), vectors)
+    panels, packing = pack_panels(a.transpose(), tiling.panel, scratch=problem.scratch)
+    return SourceKernel(
+        tuned_source(cpu, "packed_gemm", [*headers, "tile.h", "gemm.h"], defines | tiling.defines),
+        Binding(inputs={"panels": panels, **weights}, outputs={"out": out}),
+        epilogue=problem.epilogue,
+        window=hal.Window.over(out.shape, (tiling.panel, CHANNEL_STEP)),
+        loops=lambda part: hal.Window(*share_product(cpu.threads, part, 0, tiling.panel).axes[::-1]),
+        setup=packing,
+    )
+
+
+def _needs_whole_blocks(problem: Problem[Any]) -> str | None:
+    packed = problem.inputs[1]
+    if packed.shape[2] < 8 or int(packed.shape[2]).bit_count() > 1:
+        return "its blocks are not a power of 2, from 16 on"
+    return needs_elements(problem) or (None if packed.layout.is_contiguous else "its weights have gaps")
+
+
+CANDIDATES = (
+    Candidate(operator="hal_integer_conv2d", name="gemm", build=_conv2d, declines=needs_elements),
+    Candidate(
+        operator="hal_integer_conv2d",
+        name="depthwise",
+        priority=110,
+        build=_depthwise,
+        declines=_needs_vectors_of_bytes,
+    ),
+    Candidate(
+        operator="hal_packed_matmul",
+        name="gemm",
+        build=_packed_matmul,
+        declines=_needs_whole_blocks,
+        fuses=True,
+    ),
+)

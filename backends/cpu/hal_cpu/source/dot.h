@@ -1,0 +1,28 @@
+// The multiply-add of tile.h for words of two or four integers, whose products are summed exactly.
+// AVX2's instruction for bytes saturates, so without VNNI the words hold pairs.
+
+#if defined(__AVX512VNNI__) && VECTOR_BYTES == 64
+#define VNNI(name) name " %2, %1, %0"
+#elif defined(__AVXVNNI__) && VECTOR_BYTES == 32
+#define VNNI(name) "%{vex%} " name " %2, %1, %0"
+#endif
+
+HAL_FUNCTION vector dot(vector sum, real word, vector b) {
+  const vector a = word + (vector){0};
+#if defined(VNNI) && defined(PAIRS)
+  __asm__(VNNI("vpdpwssd") : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(VNNI)
+  __asm__(VNNI("vpdpbusd") : "+v"(sum) : "v"(a), "v"(b));
+#elif !defined(PAIRS)
+  __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#elif VECTOR_BYTES == 64 ? defined(__AVX512BW__) : defined(__AVX2__)
+  vector products;
+  __asm__("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
+  sum += products;
+#else
+  sum += (a * 65536 >> 16) * (b * 65536 >> 16) + (a >> 16) * (b >> 16);
+#endif
+  return sum;
+}
+
+#define MULTIPLY_ADD(sum, a, b) sum = dot(sum, a, b)

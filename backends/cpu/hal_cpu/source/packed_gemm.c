@@ -1,0 +1,43 @@
+// Many rows, transposed: the weights are the left operand of gemm.h, and are unpacked a block at a
+// time. `panels` has the rows of `a` along its vectors.
+
+struct job {
+  const hal_arguments* args;
+  hal_index first_column, block_column;
+};
+
+HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start, hal_index depth,
+                        operand* a) {
+  job->block_column = job->first_column + row;
+  for (hal_index i = 0; i < rows; ++i) {
+    a->rows[i] = a->copy + i * BLOCK_DEPTH;
+    chunk* to = (chunk*)(a->copy + i * BLOCK_DEPTH);
+    for (hal_unsigned_index k = start; k < start + depth; k += CHUNK) {
+      const chunk weights = unpack(job->args, job->block_column + i, k / BLOCK, k % BLOCK / CHUNK);
+      const real scale = scale_of(job->args, job->block_column + i, k / BLOCK);
+      *to++ = (chunk){weights.even * scale, weights.odd * scale};
+    }
+  }
+  for (hal_unsigned_index k = 0; k < depth; ++k)
+    a->offsets[k] = k / CHUNK * CHUNK + k % 2 * LANES + k % CHUNK / 2;
+}
+
+HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows, hal_index column,
+                         hal_index columns, const real* sums) {
+  for (hal_index j = 0; j < columns; ++j) {
+    VECTORISED for (hal_index i = 0; i < rows; ++i) {
+      const hal_index point[] = {column + j, job->block_column + row_in_block + i};
+      hal_finish(job->args, point, sums[i * PANEL + j]);
+    }
+  }
+}
+
+HAL_FUNCTION const void* later_results(const job* job, hal_index rows) { return 0; }
+
+HAL_KERNEL(packed_gemm) {
+  const hal_arguments args = HAL_ARGUMENTS;
+  const hal_axis columns = HAL_WINDOW.axes[0], rows = HAL_WINDOW.axes[1];
+  job job = {&args, columns.start};
+  multiply(&job, columns.end - columns.start, rows.start, rows.end, args.panels.data,
+           args.panels.shape[1]);
+}

@@ -1,0 +1,148 @@
+"""Multiplying in integers where a graph dequantises both operands, as the QDQ form does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hal.core.dtypes import Array
+from hal.core.expression import is_concrete
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.rewrite import Rewrite, Site
+from hal.core.symbol import Storage, Symbol
+from hal.graph.builder import GraphBuilder
+from hal.graph.constants import Constants
+from hal.graph.graph import Graph, Step
+from hal.graph.rewriting import rewritten
+from hal.ops.algebra import Expr, total
+from hal.ops.arithmetic import Div
+from hal.ops.convolution import Conv2d
+from hal.ops.integer_products import BYTES, IntegerConv2d, centred, integer_matmul
+from hal.ops.linear import Matmul
+from hal.ops.pooling import MaxPool2d
+from hal.ops.quantisation import Dequantise, Quantise
+
+
+def in_integers(graph: Graph, builder: GraphBuilder, constants: Constants) -> Graph:
+    if not any(type(step.operator) in (Quantise, Dequantise) for step in graph.steps):
+        return graph
+    rewrite = Rewrite(name="integer arithmetic", replace=_Rewriter(graph, builder, constants))
+    graph = rewritten(graph, rewrite, builder, constants.device.info.spec)
+    return replace(graph, steps=list(_dequantising_late(graph))).pruned()
+
+
+class _Quantised(NamedTuple):
+    q: Expr
+    zero: Expr
+    scale: Expr
+
+
+@dataclass(frozen=True)
+class _Rewriter:
+    graph: Graph
+    builder: Any
+    constants: Constants
+
+    def __call__(self, site: Site) -> Symbol | None:
+        operator, y = site.operator, None
+        if type(operator) is Conv2d:
+            y = self._convolved(operator, *site.inputs)
+        elif type(operator) is Matmul:
+            y = self._multiplied(*site.inputs)
+        elif type(operator) is MaxPool2d:
+            y = self._pooled(operator, *site.inputs)
+        elif type(operator) is Quantise and (before := site.producer(0)):
+            y = self._without_division(before, operator, site.inputs[1])
+        return y and y.symbol
+
+    def _convolved(self, conv: Conv2d, images: Symbol, filters: Symbol, *bias: Symbol) -> Expr | None:
+        if not (x := self._source(images)) or not (w := self._source(filters, axis=0)):
+            return None
+        options = {name: getattr(conv, name) for name in ("stride", "padding", "dilation", "groups")}
+        sums = x.q.apply(IntegerConv2d(**options), centred(w.q, w.zero), x.zero)
+        scale = x.scale * (w.scale[:, 0] if w.scale.ndim else w.scale)
+        return total([sums.astype(np.float32) * scale, *(self._expr(b)[:, None, None] for b in bias)])
+
+    def _multiplied(self, left: Symbol, right: Symbol) -> Expr | None:
+        if right.ndim != 2 or not (a := self._source(left)) or not (b := self._source(right, axis=1)):
+            return None
+        return integer_matmul(a.q, a.zero, b.q, b.zero).astype(np.float32) * (a.scale * b.scale)
+
+    def _pooled(self, pool: MaxPool2d, images: Symbol) -> Expr | None:
+        """The largest stays the largest, if every window meets the image."""
+        geometry, x = pool.geometry, self._source(images)
+        if max(geometry.border) >= min(geometry.size) or geometry.span != geometry.size:
+            return None
+        if not x or max(geometry.pad_after) >= min(geometry.size) or not _is_usual(x.scale.symbol):
+            return None
+        return x.q.apply(pool).apply(Dequantise(), x.zero, x.scale)
+
+    def _without_division(self, before: Site, quantise: Quantise, zero: Symbol) -> Expr | None:
+        """A value that has been computed is no more exact than the scale's reciprocal."""
+        if type(before.operator) is not Div or not _is_usual(before.inputs[1]):
+            return None
+        x, scale = map(self._expr, before.inputs)
+        if x.symbol.storage not in self.graph.producers:
+            return None
+        return (x * (1 / scale)).apply(quantise, self._expr(zero))
+
+    def _source(self, x: Symbol, axis: int | None = None) -> _Quantised | None:
+        """The 8-bit tensor that `x` is a view of, with one scale, or else one along `axis`."""
+        if step := self.graph.producers.get(x.storage):
+            operator, inputs, whole = step.operator, step.inputs, step.outputs[0].layout
+        elif recipe := self.constants.origins.get(x.storage):
+            (operator, inputs), whole = recipe, None
+        else:
+            return None
+        if type(operator) is not Dequantise or x.dtype != np.float32 or inputs[0].dtype not in BYTES:
+            return None
+        whole = whole or Layout.dense(inputs[0].shape, x.dtype)
+        q, *parameters = inputs
+        if (q.shape, q.layout.element_strides) != (whole.shape, whole.element_strides):
+            return None
+        viewed = replace(x.layout, dtype=q.dtype, offset=q.layout.offset + x.layout.offset)
+        zero, scale = (self._along(one, whole, x.layout, axis) for one in parameters)
+        return zero and scale and _Quantised(self._expr(q.with_layout(viewed)), zero, scale)
+
+    def _along(self, parameter: Symbol, whole: Layout, view: Layout, axis: int | None) -> Expr | None:
+        """Scales or zero points of `whole`, so that they broadcast to a view of it."""
+        if parameter.size == 1:
+            return self._expr(parameter).reshape()
+        if axis is None or view.offset or view.size != whole.size or not view.is_dense:
+            return None
+        own = whole.ndim - parameter.ndim
+        run = (whole.shape[own], whole.element_strides[own])
+        if parameter.size != run[0] or run != (view.shape[axis], view.element_strides[axis]):
+            return None
+        return self._expr(parameter).reshape(run[0], *[1] * (view.ndim - 1 - axis))
+
+    def _expr(self, x: Symbol) -> Expr:
+        return Expr(OnnxNode(0, {}, (), self.builder), x)
+
+
+def _is_usual(scale: Symbol) -> bool:
+    """Whether it is known to be positive, with a reciprocal that float32 holds."""
+    if not scale.storage.is_constant or not is_concrete(scale.layout):
+        return False
+    values: Array = np.asarray(scale.value)
+    return bool(((values > 1e-30) & (values < 1e30)).all())
+
+
+def _dequantising_late(graph: Graph) -> Iterator[Step]:
+    """Each reader dequantises for itself. So it is the integers that go through memory."""
+    for step in graph.steps:
+        own: dict[Storage, Storage] = {}
+        for x in step.inputs:
+            earlier = graph.producers.get(x.storage)
+            if earlier and type(earlier.operator) is Dequantise and x.storage not in own:
+                own[x.storage] = Storage(x.storage.nbytes)
+                yield _moved(earlier, own)
+        yield _moved(step, own) if own else step
+
+
+def _moved(step: Step, storages: dict[Storage, Storage]) -> Step:
+    return step.with_symbols(
+        lambda x: Symbol(storages[x.storage], x.layout) if x.storage in storages else x
+    )

@@ -1,0 +1,157 @@
+"""Weights of a few bits, packed into bytes, with a scale for each block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hal.core.case import Case, Uniform
+from hal.core.dtypes import Array
+from hal.core.errors import ModelError, ShapeError, UnsupportedError
+from hal.core.integers import as_axis, as_integer, ceil_div
+from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.operator import Body, Operator
+from hal.core.rounding import Rounding
+from hal.ops.algebra import Expr, arange, total
+from hal.ops.checks import body_source, require_axes, require_dtype
+from hal.ops.gathers import checked
+from hal.ops.microsoft import layer
+from hal.ops.quantisation import dequantised, spread
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedMatmul(Operator):
+    """`a` times weights of 4 bits, of which a byte has the earlier one in its low half.
+
+    `packed` is (columns, blocks, bytes), and the last block may reach beyond `a`. `scales` and
+    `zeros` are (columns, blocks).
+    """
+
+    name = "hal_packed_matmul"
+
+    def infer(self, a: Layout, packed: Layout, scales: Layout, zeros: Layout) -> Layout:
+        require_axes(self.name, "a", a, "rows, depth")
+        require_axes(self.name, "packed", packed, "columns, blocks, bytes")
+        require_dtype(self.name, a, scales, kinds="f")
+        blocks = (packed.shape[0], ceil_div(a.shape[1], max(2 * packed.shape[2], 1)))
+        if packed.dtype != np.uint8 or not packed.shape[:2] == scales.shape == zeros.shape == blocks:
+            raise ShapeError(f"weights {packed.shape} and scales {scales.shape} do not fit {a.shape}")
+        return Layout.dense((a.shape[0], packed.shape[0]), a.dtype)
+
+    def reference(self, a: Array, packed: Array, scales: Array, zeros: Array) -> Array:
+        return np.asarray(a @ _weights(packed, scales, zeros)[: a.shape[1]])
+
+    def portable(self, *inputs: Layout) -> Body:
+        return Body(
+            source=body_source("packed_matmul"),
+            index=("row", "column"),
+            inputs=("a", "packed", "scales", "zeros"),
+        )
+
+    def operations(self, a: Layout, packed: Layout, *others: Layout) -> int:
+        return 2 * a.size * packed.shape[0]
+
+    def tolerance(self, rounding: Rounding, a: Array, *weights: Array) -> Array:
+        return rounding.summed(np.abs(a) @ np.abs(_weights(*weights)[: a.shape[1]]), a.shape[1] + 2)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        random = np.random.default_rng(0)
+        for name, (rows, depth, block) in {
+            "one row, and a partly filled block": (1, 150, 32),
+            "blocks of 16": (3, 48, 16),
+            "many rows, and long blocks": (37, 700, 512),
+        }.items():
+            blocks = (103, ceil_div(depth, block))
+            packed = random.integers(256, size=(*blocks, block // 2), dtype=np.uint8)
+            inputs = ((rows, depth), packed, Uniform(blocks, 0.1, 1), packed[..., 0] % 16)
+            yield Case(name, cls(), inputs, dtypes=["float32"], fused=rows > 1)
+
+
+def _weights(packed: Array, scales: Array, zeros: Array) -> Array:
+    """(depth, columns), to the end of the last block."""
+    columns, blocks, count = packed.shape
+    levels = np.stack([packed & 15, packed >> 4], -1).reshape(columns, blocks, 2 * count)
+    weights = (levels - zeros[..., None].astype(float)) * scales[..., None]
+    return np.asarray(weights.reshape(columns, blocks * 2 * count).T)
+
+
+def _unpacked(x: Expr, bits: int) -> Expr:
+    """Along the last axis."""
+    if bits == 8:
+        return x
+    shifts = arange(x.node, 8 // bits, dtype=np.uint8) * bits
+    return (x[..., None] >> shifts & 2**bits - 1).reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)
+
+
+def _bits(node: OnnxNode) -> int:
+    if (bits := node.attributes.get("bits", 4)) not in (2, 4, 8):
+        raise UnsupportedError(f"bits={bits} is not supported")
+    return int(bits)
+
+
+def _block(node: OnnxNode, default: int | None = None) -> int:
+    block = as_integer(node.attributes.get("block_size", default), "block_size", minimum=16)
+    if block.bit_count() > 1:
+        raise ModelError(f"block_size is {block}, but must be a power of 2")
+    return block
+
+
+@layer("MatMulNBits")
+def _matmul_n_bits(
+    node: OnnxNode,
+    a: Expr,
+    packed: Expr,
+    scales: Expr,
+    zeros: Expr | None = None,
+    groups: Expr | None = None,
+    bias: Expr | None = None,
+) -> Expr:
+    """Weights of 4 bits stay packed. Those of 2 or 8, or with `g_idx`, become floats at load.
+
+    The input is never quantised, whatever `accuracy_level` allows.
+    """
+    if node.attributes.get("weight_prepacked"):
+        raise UnsupportedError("weight_prepacked is not supported")
+    depth, columns = (as_integer(node.attributes.get(name), name, minimum=1) for name in "KN")
+    if a.shape[-1:] != (depth,):
+        raise ShapeError(f"its input has shape {a.shape}, but K is {depth}")
+    bits, block = _bits(node), _block(node)
+    blocks = (columns, ceil_div(depth, block))
+    packed, scales = packed.reshape(*blocks, block * bits // 8), scales.reshape(*blocks)
+    zeros = zeros or a.like(2 ** (bits - 1)).broadcast_to(blocks)
+    if zeros.dtype == np.uint8:
+        zeros = _unpacked(zeros.reshape(columns, -1), bits)[:, : blocks[1]]
+    zeros = zeros.reshape(*blocks)
+    if bits == 4 and not groups:
+        y = a.reshape(a.size // depth, depth).apply(PackedMatmul(), packed, scales, zeros)
+        return total([y.reshape(*a.shape[:-1], columns), bias])
+    places = checked(groups[:depth], blocks, 1) if groups else arange(node, depth) / block
+    levels = _unpacked(packed, bits).reshape(columns, -1)[:, :depth].astype(a.dtype)
+    weights = (levels - zeros.astype(a.dtype).take(places, 1)) * scales.take(places, 1)
+    return total([a @ weights.mT, bias])
+
+
+@layer("GatherBlockQuantized")
+def _gather_blocks(
+    node: OnnxNode, data: Expr, indices: Expr, scales: Expr, zeros: Expr | None = None
+) -> Expr:
+    stated = node.attributes
+    axis = as_axis(stated.get("gather_axis", 0), data.ndim)
+    blocked = as_axis(stated.get("quantize_axis", 1), data.ndim)
+    places = checked(indices, data.shape, axis).reshape(indices.size)
+
+    def gathered(x: Expr, is_late: bool = False) -> Expr:
+        """Before it is unpacked, unless the blocks lie along the same axis."""
+        return x.take(places, axis) if is_late == (axis == blocked) else x
+
+    levels, scales, zeros = gathered(data), gathered(scales), zeros and gathered(zeros)
+    if not stated.get("is_unpacked"):
+        levels, bits = _unpacked(levels, _bits(node)), _bits(node)
+        middle = levels.like(2 ** (bits - 1))
+        zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]] if zeros else middle
+    block = _block(node, 128)
+    scales, zeros = spread(scales, levels, blocked, block), zeros and spread(zeros, levels, blocked, block)
+    y = gathered(dequantised(levels, scales, zeros), is_late=True)
+    return y.reshape(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])

@@ -1,0 +1,149 @@
+"""Between floats and integers with a scale and a zero point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from hal.core.case import Case, Uniform
+from hal.core.dtypes import Array, DType, limits
+from hal.core.errors import DTypeError, ShapeError
+from hal.core.integers import as_axis, as_integer, ceil_div
+from hal.core.layout import Layout
+from hal.core.onnx_rule import NARROW_INTEGERS, OnnxNode, onnx_dtype, stored_dtype
+from hal.core.operator import Body
+from hal.ops.algebra import Expr, composition, where
+from hal.ops.checks import require_dtype
+from hal.ops.elementwise import CASE_SHAPE, Elementwise
+
+MICROSOFT = "com.microsoft"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantise(Elementwise):
+    """`x` is already over its scale. Halves round to even, and NaN gives the lowest value."""
+
+    name, inputs = "hal_quantise", ("x", "zero")
+    source = """const real level = rint(x) + zero, raised = level > low ? level : low;
+                out = (hal_int32)(raised < high ? raised : high);"""
+    bits: int | None = None
+    """If there are fewer than the zero point's dtype has."""
+
+    def check_dtypes(self, *inputs: Layout) -> None:
+        require_dtype(self.name, inputs[0], kinds="f")
+        if inputs[1].dtype.kind not in "iu" or inputs[1].dtype.itemsize > 2:
+            raise DTypeError(f"it quantises to integers of 16 bits or less, not {inputs[1].dtype}")
+
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return inputs[1].dtype
+
+    def reference(self, x: Array, zero: Array) -> Array:
+        low, high = self._range(zero.dtype)
+        return np.asarray(np.fmin(np.fmax(np.rint(x) + zero, low), high).astype(zero.dtype))
+
+    def portable(self, *inputs: Layout) -> Body:
+        low, high = self._range(inputs[1].dtype)
+        return Body(source=self.source, inputs=self.inputs, constants={"low": low, "high": high})
+
+    def _range(self, dtype: DType) -> tuple[int, ...]:
+        spare = 8 * dtype.itemsize - (self.bits or 8 * dtype.itemsize)
+        return tuple(int(end) >> spare for end in limits(dtype))
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        halves, single = np.arange(-300, 300, 0.5, dtype="f"), ["float32"]
+        yield Case("halves, and both ends", cls(), [halves, np.array(7, np.uint8)], dtypes=single)
+        zeros = np.array([[-8], [0], [7]], np.int8)
+        yield Case("4 bits", cls(bits=4), [Uniform(CASE_SHAPE, -20, 20), zeros], dtypes=single)
+
+
+class Dequantise(Elementwise):
+    name, inputs = "hal_dequantise", ("q", "zero", "scale")
+    source = "out = (real)((hal_int32)q - (hal_int32)zero) * scale;"
+    roundings = 2
+
+    def check_dtypes(self, *inputs: Layout) -> None:
+        require_dtype(self.name, *inputs[:2], kinds="iu")
+        require_dtype(self.name, inputs[2], kinds="f")
+
+    def result_dtype(self, *inputs: Layout) -> DType:
+        return inputs[2].dtype
+
+    def reference(self, q: Array, zero: Array, scale: Array) -> Array:
+        return np.asarray(np.subtract(q, zero, dtype=np.int32) * scale)
+
+    @classmethod
+    def cases(cls) -> Iterator[Case]:
+        for dtype in (np.int8, np.uint8):
+            every, ends = np.arange(256).astype(dtype), np.array(limits(np.dtype(dtype)), dtype)
+            yield Case(dtype.__name__, cls(), [every, ends[:, None], (2, 1)], dtypes=["float32"])
+
+
+def quantised(x: Expr, scale: Expr, zero: Expr, bits: int | None = None) -> Expr:
+    return (x.wide / scale.astype(x.wide.dtype)).apply(Quantise(bits=bits), zero)
+
+
+def dequantised(q: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    return q.apply(Dequantise(), zero or 0, scale)
+
+
+def dynamically_quantised(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """As uint8, with its scale and its zero point. If all of it is 0, the scale is 1."""
+    low, high = x.min(keepdims=False).minimum(0), x.max(keepdims=False).maximum(0)
+    scale = where(high.equals(low), x.like(1), (high - low) / 255)
+    zero = quantised(-low, scale, x.like(0, np.uint8))
+    return quantised(x, scale, zero), scale, zero
+
+
+def spread(parameter: Expr, like: Expr, axis: int, block: int = 0) -> Expr:
+    """Scales or zero points for a tensor, an axis or blocks along it, so that they broadcast."""
+    if parameter.size == 1:
+        return parameter.reshape()
+    axis, shape = as_axis(axis, like.ndim), like.shape
+    before, after = shape[:axis], shape[axis + 1 :]
+    count = ceil_div(shape[axis], as_integer(block, "block_size", minimum=0) or 1)
+    if parameter.shape != (wanted := (*before, count, *after) if block else (count,)):
+        raise ShapeError(
+            f"its scales and zero points need the shape {wanted} for a tensor of {shape}, "
+            f"not {parameter.shape}"
+        )
+    if not block:
+        return parameter.reshape(count, *[1] * len(after))
+    block, whole = min(block, shape[axis]), (slice(None),) * axis
+    repeated = parameter[(*whole, slice(None), None)].broadcast_to([*before, count, block, *after])
+    return repeated.reshape(*before, count * block, *after)[(*whole, slice(shape[axis]))]
+
+
+def _spread(parameter: Expr, like: Expr) -> Expr:
+    stated = like.node.attributes
+    return spread(parameter, like, stated.get("axis", 1), stated.get("block_size", 0))
+
+
+def _quantize_linear(node: OnnxNode, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    """float16 is divided in float32."""
+    stated = node.attributes.get("output_dtype") or onnx.TensorProto.UINT8
+    zero = _spread(zero, x) if zero else x.like(0, stored_dtype(stated, "its result"))
+    x = x if x.dtype.kind == "f" else x.astype(np.float32)
+    return quantised(x, _spread(scale, x), zero, NARROW_INTEGERS.get(stated))
+
+
+def _dequantize_linear(node: OnnxNode, q: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    if stated := node.attributes.get("output_dtype"):
+        scale = scale.astype(onnx_dtype(stated, "its result"))
+    return dequantised(q, _spread(scale, q), zero and _spread(zero, q))
+
+
+_rules = [
+    composition(op_type, domain=domain)(function)
+    for op_type, function in {
+        "QuantizeLinear": _quantize_linear,
+        "DequantizeLinear": _dequantize_linear,
+    }.items()
+    for domain in ("", MICROSOFT)
+]
+
+
+@composition("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(node: OnnxNode, x: Expr) -> tuple[Expr, Expr, Expr]:
+    return dynamically_quantised(x)

@@ -1,0 +1,155 @@
+"""An integer convolution's tensors, as instructions for dot products take them.
+
+Those multiply the four bytes or the two halves of a 32-bit word by another's, and add them up. So
+with neighbouring channels in one word, a kernel for floats needs only another multiply-add.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hal.core.dtypes import DType
+from hal.core.geometry import FilterGeometry
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.layout import Layout
+from hal.core.operator import Body
+from hal.core.problem import Problem
+from hal.core.tensor import Tensor
+from hal.kernels.binder import Binding
+from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local, stored
+from hal.kernels.names import in_scope_of
+from hal.kernels.portable import bind_body
+from hal.kernels.text import read_source
+from hal.ops.integer_products import IntegerConv2d
+from hal.tuned.operands import pack_depthwise
+from hal.tuned.packing import packed_once
+
+_WORD, _HALF_WORD = np.dtype(np.int32), np.dtype(np.int16)
+
+
+class IntegerOperands(NamedTuple):
+    binding: Binding
+    source: str
+    """It makes `hal_finish` take a sum. `PADDING` is the value that adds nothing to one."""
+    setup: list[Kernel]
+    geometry: FilterGeometry
+
+
+def bind_integer_conv2d(
+    problem: Problem[IntegerConv2d], panel: int | None, byte: DType | None = None
+) -> IntegerOperands:
+    """`x` and `packed` as from `pack_conv2d`, but in words, with channels last and no padding.
+
+    A word has four channels if the weights are int8, and the device multiplies those by `byte`.
+    Otherwise it has two, and `PAIRS` is defined. Without a `panel` the convolution is depthwise:
+    `x` is as given, and `packed` is float32, which holds its sums exactly.
+    """
+    x, w, *_ = problem.inputs
+    geometry = problem.operator.geometry(w.shape)
+    if panel is None:
+        inputs, setup = pack_depthwise(problem)
+        binding, source = _finishing(problem, inputs, np.dtype(np.float32), "")
+        padding = "#define PADDING(args) zero_load((args)->zero.data)"
+        return IntegerOperands(binding, f"{padding}\n{source}", setup, geometry)
+
+    has_bytes = byte is not None and x.dtype.itemsize == w.dtype.itemsize == 1
+    part = byte if byte is not None and has_bytes else _HALF_WORD
+    words, staging = _in_words(problem, geometry, part)
+    form = (problem.operator.groups, panel, part)
+    packed, packing = packed_once(w, form, partial(_packing, problem, *form))
+    inputs, setup, correction = {"x": words, "packed": packed}, [*staging, *packing], ""
+    if has_bytes:
+        inputs["totals"], summing = packed_once(w, "totals", partial(_summing, problem))
+        zero_point = f"zero_load(hal_args->zero.data) + {_shift(x.dtype, part)}"
+        correction = f"- (hal_uint32)({zero_point}) * totals_get(&hal_args->totals, hal_point + 1)"
+        setup += summing
+    binding, source = _finishing(problem, inputs, _WORD, correction)
+    unpadded = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
+    return IntegerOperands(binding, "#define PAIRS\n" * (not has_bytes) + source, setup, unpadded)
+
+
+def _shift(dtype: DType, part: DType) -> int:
+    """What moves the range of one kind of byte onto that of another."""
+    return int(np.iinfo(part).min - np.iinfo(dtype).min)
+
+
+def _in_words(
+    problem: Problem[IntegerConv2d], geometry: FilterGeometry, part: DType
+) -> tuple[Tensor, list[Kernel]]:
+    (x, w, zero, *_), groups = problem.inputs, problem.operator.groups
+    per_word, pixels = 4 // part.itemsize, x.transpose(0, 2, 3, 1)
+    is_padded = any(geometry.pad_before + geometry.pad_after)
+    if x.dtype == part and not is_padded and not w.shape[1] % per_word and not x.offset % 4:
+        if pixels.layout.is_contiguous:
+            return _as_words(pixels), []
+    size = [n + sum(sides) for n, sides in zip(x.shape[2:], geometry.padding, strict=True)]
+    shape = (len(x), *size, groups, ceil_div(w.shape[1], per_word) * per_word)
+    (staged,) = problem.scratch(Layout.dense(shape, part))
+    body = Body(
+        source=read_source("hal.tuned", "source/stage_integers.c"),
+        index=("image", "row", "column", "group", "channel"),
+        inputs=("x", "zero"),
+        scalars={"pad": geometry.pad_before, "channels": (w.shape[1],)},
+        constants={"centres": per_word == 2, "is_whole": not w.shape[1] % per_word, "shift": _shift(x.dtype, part) * (per_word == 4)},
+    )
+    return _as_words(staged.reshape(*shape[:3], -1)), [bind_body(body, [x, zero], [staged])]
+
+
+def _as_words(pixels: Tensor) -> Tensor:
+    *others, channels = pixels.shape
+    per_word = 4 // pixels.dtype.itemsize
+    layout = Layout.dense((*others, channels // per_word), _WORD)
+    moved = replace(layout, offset=pixels.layout.offset // per_word)
+    return pixels.with_layout(moved).transpose(0, 3, 1, 2)
+
+
+def _packing(problem: Problem[IntegerConv2d], groups: int, panel: int, part: DType) -> Kernel:
+    w, per_word = problem.inputs[1], 4 // part.itemsize
+    filters, channels, *size = w.shape
+    shape = (groups, ceil_div(filters // groups, panel), *size, ceil_div(channels, per_word), panel)
+    body = Body(
+        source=read_source("hal.tuned", "source/pack_integers.c"),
+        index=("group", "panel", "i", "j", "word", "lane"),
+        inputs=("w",),
+        constants={"per_word": per_word},
+    )
+    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(shape, _WORD))])
+
+
+def _summing(problem: Problem[IntegerConv2d]) -> Kernel:
+    w = problem.inputs[1]
+    body = Body(source=read_source("hal.tuned", "source/sum_filters.c"), index=("filter",), inputs=("w",))
+    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(len(w), _WORD))])
+
+
+def _finishing(
+    problem: Problem[IntegerConv2d], inputs: dict[str, Tensor], real: DType, correction: str
+) -> tuple[Binding, str]:
+    (_, _, zero, *others), out = problem.inputs, problem.out
+    body = problem.operator.finishing(*problem.layouts)
+    operands = {
+        name: x.broadcast_to(out.shape[out.ndim - x.ndim :])
+        for name, x in zip(body.inputs[1:], others, strict=True)
+    }
+    binding = Binding(
+        inputs={**inputs, "zero": zero, **operands},
+        outputs={"out": out},
+        scalars=body.scalars,
+        constants=body.constants,
+        computes_in=real,
+    )
+    lines = [
+        f"HAL_FUNCTION void hal_finish_sum({POINT_PARAMETERS}, hal_int32 hal_sum) {{",
+        f"const hal_int32 {body.inputs[0]} = hal_sum {correction};",
+        *(
+            f"const {name}_value {name} = {at_point(binding, name, out.ndim - x.ndim)};"
+            for name, x in operands.items()
+        ),
+        *(local(binding, name) for name in (*body.scalars, *body.constants)),
+        f"out_value {body.outputs[0]};\n{body.source}",
+        f"{stored(binding, 'out', body.outputs[0])} }}",
+    ]
+    return binding, f"{in_scope_of(body, *lines)}\n#define hal_finish hal_finish_sum"
