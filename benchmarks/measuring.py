@@ -20,6 +20,7 @@ SUITES = (
     "models",
     "shapes",
     "deployed",
+    "quantised",
     "layers",
     "patches",
     "kernels",

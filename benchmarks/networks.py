@@ -37,12 +37,12 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
-def photograph() -> NDArray[np.float32]:
-    """scikit-image's cat, cropped and normalised for ImageNet: (1, 3, 224, 224)."""
-    cat = skimage.data.chelsea()
-    height, width, _ = cat.shape
+def photograph(name: str = "chelsea") -> NDArray[np.float32]:
+    """One of scikit-image's, by default the cat, normalised for ImageNet: (1, 3, 224, 224)."""
+    image = getattr(skimage.data, name)()
+    height, width, _ = image.shape
     left = (width - height) // 2
-    square = skimage.transform.resize(cat[:, left : left + height], (224, 224))
+    square = skimage.transform.resize(image[:, left : left + height], (224, 224))
     normalised = (square - IMAGENET_MEAN) / IMAGENET_DEVIATION
     return np.ascontiguousarray(normalised.transpose(2, 0, 1)[np.newaxis], dtype=np.float32)
 

@@ -1,4 +1,4 @@
-"""Fetch or export the models beyond image classifiers, and make inputs for them.
+"""Fetch or export the models beyond float32 image classifiers, and make inputs for them.
 
 python -m benchmarks.zoo FOLDER [--only NAME...]
 """
@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,39 @@ def _smollm2(path: Path) -> None:
         shutil.move(Path(folder, "out/model.onnx"), path)
 
 
+def photographs(*names: str) -> list[Feeds]:
+    """scikit-image's, each also mirrored."""
+    from benchmarks import networks
+
+    images = [networks.photograph(name) for name in names]
+    return [{"image": x} for image in images for x in (image, image[..., ::-1].copy())]
+
+
+def _static(name: str, path: Path) -> None:
+    """In the QDQ form with a scale for each filter, and otherwise with the quantiser's defaults."""
+    from onnxruntime import quantization
+
+    from benchmarks import networks
+
+    samples = iter(photographs("astronaut", "chelsea", "coffee"))
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    original = networks.exported(name, path.parent)
+    quantization.quantize_static(original, path, reader, per_channel=True)
+
+
+def _minilm(file: str, path: Path) -> None:
+    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), path)
+
+
+def _four_bits(path: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    original = str(model("smollm2", path.parent))
+    quantiser = MatMulNBitsQuantizer(original, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantiser.process()
+    quantiser.model.save_model_to_file(path)
+
+
 _TEXT = partial(_export, "distilbert/distilbert-base-uncased", tokens(2, 9), {0: "N", 1: "length"})
 _IMAGE = partial(_export, "facebook/dinov2-small", pixels(2, 224), {0: "N", 2: "H", 3: "W"})
 _WRITERS: dict[str, Callable[[Path], None]] = {
@@ -139,6 +173,11 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "silero": _silero,
     "piper": _piper,
     "smollm2": _smollm2,
+    "resnet50-qdq": partial(_static, "resnet50"),
+    "mobilenetv2-qdq": partial(_static, "mobilenetv2"),
+    "minilm": partial(_minilm, "model"),
+    "minilm-dynamic": partial(_minilm, "model_quantized"),
+    "smollm2-4bit": _four_bits,
 }
 
 

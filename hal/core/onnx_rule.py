@@ -138,5 +138,7 @@ def onnx_dtype(element_type: int, owner: str) -> DType:
 def stored_dtype(element_type: int, owner: str) -> DType:
     """As `onnx_dtype`, but a narrow integer is held in a byte."""
     if element_type in NARROW_INTEGERS:
-        return np.dtype(np.uint8 if "U" in onnx.TensorProto.DataType.Name(element_type) else np.int8)
+        return np.dtype(
+            np.uint8 if "U" in onnx.TensorProto.DataType.Name(element_type) else np.int8
+        )
     return onnx_dtype(element_type, owner)

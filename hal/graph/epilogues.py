@@ -55,7 +55,9 @@ def _extended(
     result, written = producer.outputs[0], {member.output.storage for member in members}
     operands = [x for one in members for x in one.inputs if x.storage not in written]
     is_typed = type(producer.operator) is IntegerConv2d
-    is_alike = result.dtype.kind == "f" and all(x.dtype == result.dtype for x in (*operands, output))
+    is_alike = result.dtype.kind == "f" and all(
+        x.dtype == result.dtype for x in (*operands, output)
+    )
     if (
         len(producer.outputs) > 1
         or isinstance(producer.operator, Updating)
@@ -82,7 +84,10 @@ def _extended(
         finish, inputs = fusion_of(members, [output], first=read)
         further = (views[x] or x for x in inputs[1:])
         operator = replace(producer.operator, finish=finish)  # type: ignore[call-arg]
-        producer, stages = replace(producer, operator=operator, inputs=(*producer.inputs, *further)), []
+        producer, stages = (
+            replace(producer, operator=operator, inputs=(*producer.inputs, *further)),
+            [],
+        )
     elif not (stages := _chain(members, read, views) or []):
         fusion, inputs = fusion_of(members, [output])
         stages = [Fused(fusion, tuple(map(views.get, inputs)))]

@@ -50,7 +50,11 @@ def live_outputs(members: Sequence[Member], graph: Graph) -> list[Symbol]:
 
 
 def fusion_of(
-    members: Sequence[Member], outputs: Sequence[Symbol], axes: tuple[int, ...] = (), *, first: Symbol | None = None
+    members: Sequence[Member],
+    outputs: Sequence[Symbol],
+    axes: tuple[int, ...] = (),
+    *,
+    first: Symbol | None = None,
 ) -> tuple[Fusion, list[Symbol]]:
     """The operator, and its inputs, which begin with `first`."""
     written = [member.output.storage for member in members]

@@ -55,18 +55,28 @@ class _Rewriter:
             y = self._pooled(operator, *site.inputs)
         elif type(operator) is Quantise and (before := site.producer(0)):
             y = self._without_division(before, operator, site.inputs[1])
-        return y and y.symbol
+        return y.symbol if y else None
 
-    def _convolved(self, conv: Conv2d, images: Symbol, filters: Symbol, *bias: Symbol) -> Expr | None:
+    def _convolved(
+        self, conv: Conv2d, images: Symbol, filters: Symbol, *bias: Symbol
+    ) -> Expr | None:
         if not (x := self._source(images)) or not (w := self._source(filters, axis=0)):
             return None
-        options = {name: getattr(conv, name) for name in ("stride", "padding", "dilation", "groups")}
+        options = {
+            name: getattr(conv, name) for name in ("stride", "padding", "dilation", "groups")
+        }
         sums = x.q.apply(IntegerConv2d(**options), centred(w.q, w.zero), x.zero)
         scale = x.scale * (w.scale[:, 0] if w.scale.ndim else w.scale)
-        return total([sums.astype(np.float32) * scale, *(self._expr(b)[:, None, None] for b in bias)])
+        return total(
+            [sums.astype(np.float32) * scale, *(self._expr(b)[:, None, None] for b in bias)]
+        )
 
     def _multiplied(self, left: Symbol, right: Symbol) -> Expr | None:
-        if right.ndim != 2 or not (a := self._source(left)) or not (b := self._source(right, axis=1)):
+        if (
+            right.ndim != 2
+            or not (a := self._source(left))
+            or not (b := self._source(right, axis=1))
+        ):
             return None
         return integer_matmul(a.q, a.zero, b.q, b.zero).astype(np.float32) * (a.scale * b.scale)
 
@@ -96,7 +106,11 @@ class _Rewriter:
             (operator, inputs), whole = recipe, None
         else:
             return None
-        if type(operator) is not Dequantise or x.dtype != np.float32 or inputs[0].dtype not in BYTES:
+        if (
+            type(operator) is not Dequantise
+            or x.dtype != np.float32
+            or inputs[0].dtype not in BYTES
+        ):
             return None
         whole = whole or Layout.dense(inputs[0].shape, x.dtype)
         q, *parameters = inputs
@@ -104,9 +118,13 @@ class _Rewriter:
             return None
         viewed = replace(x.layout, dtype=q.dtype, offset=q.layout.offset + x.layout.offset)
         zero, scale = (self._along(one, whole, x.layout, axis) for one in parameters)
-        return zero and scale and _Quantised(self._expr(q.with_layout(viewed)), zero, scale)
+        return (
+            _Quantised(self._expr(q.with_layout(viewed)), zero, scale) if zero and scale else None
+        )
 
-    def _along(self, parameter: Symbol, whole: Layout, view: Layout, axis: int | None) -> Expr | None:
+    def _along(
+        self, parameter: Symbol, whole: Layout, view: Layout, axis: int | None
+    ) -> Expr | None:
         """Scales or zero points of `whole`, so that they broadcast to a view of it."""
         if parameter.size == 1:
             return self._expr(parameter).reshape()

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hal.core.caching import cached_property
 import numpy as np
 
+from hal.core.caching import cached_property
 from hal.core.dtypes import Array, Precision, as_array
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout

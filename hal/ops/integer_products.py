@@ -85,13 +85,13 @@ class IntegerConv2d(Operator):
             axes = zip(_POINT[4 - operand.ndim :], operand.shape, strict=True)
             at = ", ".join("0" if extent == 1 else axis for axis, extent in axes)
             lines.append(f"const {name}_all_value {name} = {name}_all({at});")
-        geometry = {**self.geometry(w.shape).arguments, "per_group": w.shape[0] // self.groups}
+        geometry = self.geometry(w.shape).arguments
         return Body(
             source=f"{body_source('integer_conv2d')}\n{in_scope_of(last, *lines, last.source)}",
             index=_POINT,
             inputs=("x", "w", "zero", *(f"{name}_all" for name in last.inputs[1:])),
             outputs=last.outputs,
-            scalars={**geometry, **last.scalars},
+            scalars={**geometry, "per_group": w.shape[0] // self.groups, **last.scalars},
             constants=last.constants,
         )
 
@@ -108,7 +108,11 @@ class IntegerConv2d(Operator):
         def ends(shape: Shape, dtype: Any) -> Array:
             """Mostly the extremes, at which two neighbouring products pass 16 bits."""
             low, high = (-255, 255) if dtype is np.int16 else limits(np.dtype(dtype))
-            return random.integers(int(low) - 400, int(high) + 400, shape).clip(low, high).astype(dtype)
+            return (
+                random.integers(int(low) - 400, int(high) + 400, shape)
+                .clip(low, high)
+                .astype(dtype)
+            )
 
         def case(name: str, x: Array, w: Array, zero: int, *operands: Any, **options: Any) -> Case:
             inputs = [x, w, np.array(zero, x.dtype), *operands]
@@ -169,7 +173,9 @@ def integer_matmul(a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | None) -
 
 def by_row(parameter: Expr) -> Expr:
     """A left operand's scales or zero points, so that they broadcast."""
-    return parameter[:, None] if parameter.ndim == 1 and parameter.size != 1 else by_column(parameter)
+    return (
+        parameter[:, None] if parameter.ndim == 1 and parameter.size != 1 else by_column(parameter)
+    )
 
 
 def by_column(parameter: Expr) -> Expr:
@@ -191,14 +197,20 @@ def _matmul_integer(
 @composition("QLinearMatMul")
 def _qlinear_matmul(node: OnnxNode, *inputs: Expr) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
-    sums, scale = integer_matmul(a, a_zero, b, b_zero), by_row(a_scale.wide) * by_column(b_scale.wide)
+    sums, scale = (
+        integer_matmul(a, a_zero, b, b_zero),
+        by_row(a_scale.wide) * by_column(b_scale.wide),
+    )
     return requantised(sums, scale, by_row(y_scale), by_row(y_zero))
 
 
 def _conv_integer(
     node: OnnxNode, x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None
 ) -> Expr:
-    geometry, filters = onnx_geometry(node, w.shape[2:]), centred(w, w_zero and spread(w_zero, w, 0))
+    geometry, filters = (
+        onnx_geometry(node, w.shape[2:]),
+        centred(w, w_zero and spread(w_zero, w, 0)),
+    )
     x, zero = _with_one_zero(x, x_zero, allowed=x.ndim <= 4)  # A further axis is padded with 0.
     symbols = (one.symbol for one in (x, filters, zero))
     return Expr(node, convolved(node, geometry, *symbols, kind=IntegerConv2d))

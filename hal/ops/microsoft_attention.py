@@ -111,7 +111,9 @@ def self_attention(
     _refuse(node := projected.node, "do_rotary", "past_present_share_buffer")
     sizes = node.attributes.get("qkv_hidden_sizes", [projected.shape[-1] // 3] * 3)
     if len(sizes) != 3 or sum(sizes) != projected.shape[-1]:
-        raise ShapeError(f"its {projected.shape[-1]} columns of weights are not three parts of {sizes}")
+        raise ShapeError(
+            f"its {projected.shape[-1]} columns of weights are not three parts of {sizes}"
+        )
     q, k, v = (_by_head(part, _count(node)) for part in projected.split(*sizes))
     if past:
         k, v = concat([past[0], k], 2), concat([past[1], v], 2)

@@ -46,7 +46,7 @@ def _result(y: Expr, position: int, like: int = 0) -> Expr:
 
 def _through(rule: OnnxRule, node: OnnxNode, *inputs: _Maybe) -> list[Expr]:
     """What another rule makes of the node's attributes, and these inputs."""
-    outputs = rule.lower(replace(node, inputs=tuple(x and x.symbol for x in inputs)))
+    outputs = rule.lower(replace(node, inputs=tuple(x.symbol if x else None for x in inputs)))
     return [Expr(node, y) for y in (outputs if isinstance(outputs, tuple) else [outputs])]
 
 
@@ -113,9 +113,11 @@ def _conv(node: OnnxNode, x: Expr, *others: _Maybe) -> Expr:
 @layer("QGemm")
 def _gemm(node: OnnxNode, *inputs: _Maybe) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero = (_input(node, k) for k in range(6))
-    a, b = (x.mT if node.attributes.get(f"trans{k}") else x for k, x in zip("AB", (a, b), strict=True))
+    a, b = (
+        x.mT if node.attributes.get(f"trans{k}") else x for k, x in zip("AB", (a, b), strict=True)
+    )
     sums = total([integer_matmul(a, a_zero, b, b_zero), _optional(node, 6)])
-    scale = a_scale.reshape() * b_scale * node.attributes.get("alpha", 1.0)
+    scale = a_scale.reshape() * b_scale * float(node.attributes.get("alpha", 1))
     if zero := _optional(node, 8):
         return requantised(sums, scale, _input(node, 7).reshape(), zero.reshape())
     return sums.astype(np.float32) * scale

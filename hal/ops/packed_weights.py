@@ -35,8 +35,13 @@ class PackedMatmul(Operator):
         require_axes(self.name, "packed", packed, "columns, blocks, bytes")
         require_dtype(self.name, a, scales, kinds="f")
         blocks = (packed.shape[0], ceil_div(a.shape[1], max(2 * packed.shape[2], 1)))
-        if packed.dtype != np.uint8 or not packed.shape[:2] == scales.shape == zeros.shape == blocks:
-            raise ShapeError(f"weights {packed.shape} and scales {scales.shape} do not fit {a.shape}")
+        if (
+            packed.dtype != np.uint8
+            or not packed.shape[:2] == scales.shape == zeros.shape == blocks
+        ):
+            raise ShapeError(
+                f"weights {packed.shape} and scales {scales.shape} do not fit {a.shape}"
+            )
         return Layout.dense((a.shape[0], packed.shape[0]), a.dtype)
 
     def reference(self, a: Array, packed: Array, scales: Array, zeros: Array) -> Array:
@@ -82,7 +87,8 @@ def _unpacked(x: Expr, bits: int) -> Expr:
     if bits == 8:
         return x
     shifts = arange(x.node, 8 // bits, dtype=np.uint8) * bits
-    return (x[..., None] >> shifts & 2**bits - 1).reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)
+    levels: Expr = x[..., None] >> shifts & 2**bits - 1
+    return levels.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)
 
 
 def _bits(node: OnnxNode) -> int:
@@ -152,6 +158,9 @@ def _gather_blocks(
         middle = levels.like(2 ** (bits - 1))
         zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]] if zeros else middle
     block = _block(node, 128)
-    scales, zeros = spread(scales, levels, blocked, block), zeros and spread(zeros, levels, blocked, block)
+    scales, zeros = (
+        spread(scales, levels, blocked, block),
+        zeros and spread(zeros, levels, blocked, block),
+    )
     y = gathered(dequantised(levels, scales, zeros), is_late=True)
     return y.reshape(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])

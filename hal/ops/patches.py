@@ -192,7 +192,7 @@ def im2col(
         value = device_of("im2col", x).tensor(as_numbers(fill, x.dtype, "the values of fill"))
         require_axes("im2col", "x", x.layout, "N, C, H, W")
         sides = FilterGeometry.of(kernel_size, padding=padding).padding
-        x, padding = run_now("pad", x, value, padding=((0, 0), (0, 0), *sides)), 0
+        x, padding = run_now("pad", x, value, padding=((0, 0), (0, 0), *sides), out=None), 0
     return run_now(
         "im2col",
         x,

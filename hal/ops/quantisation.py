@@ -90,10 +90,11 @@ def dequantised(q: Expr, scale: Expr, zero: Expr | None) -> Expr:
 
 def dynamically_quantised(x: Expr) -> tuple[Expr, Expr, Expr]:
     """As uint8, with its scale and its zero point. If all of it is 0, the scale is 1."""
-    low, high = x.min(keepdims=False).minimum(0), x.max(keepdims=False).maximum(0)
+    axes = range(x.ndim)
+    low, high = x.min(*axes).minimum(0), x.max(*axes).maximum(0)
     scale = where(high.equals(low), x.like(1), (high - low) / 255)
     zero = quantised(-low, scale, x.like(0, np.uint8))
-    return quantised(x, scale, zero), scale, zero
+    return quantised(x, scale, zero), scale.reshape(), zero.reshape()
 
 
 def spread(parameter: Expr, like: Expr, axis: int, block: int = 0) -> Expr:

@@ -81,10 +81,9 @@ def _in_words(
 ) -> tuple[Tensor, list[Kernel]]:
     (x, w, zero, *_), groups = problem.inputs, problem.operator.groups
     per_word, pixels = 4 // part.itemsize, x.transpose(0, 2, 3, 1)
-    is_padded = any(geometry.pad_before + geometry.pad_after)
-    if x.dtype == part and not is_padded and not w.shape[1] % per_word and not x.offset % 4:
-        if pixels.layout.is_contiguous:
-            return _as_words(pixels), []
+    is_aligned = pixels.layout.is_contiguous and not w.shape[1] % per_word and not x.offset % 4
+    if x.dtype == part and is_aligned and not any(geometry.pad_before + geometry.pad_after):
+        return _as_words(pixels), []
     size = [n + sum(sides) for n, sides in zip(x.shape[2:], geometry.padding, strict=True)]
     shape = (len(x), *size, groups, ceil_div(w.shape[1], per_word) * per_word)
     (staged,) = problem.scratch(Layout.dense(shape, part))
@@ -93,7 +92,11 @@ def _in_words(
         index=("image", "row", "column", "group", "channel"),
         inputs=("x", "zero"),
         scalars={"pad": geometry.pad_before, "channels": (w.shape[1],)},
-        constants={"centres": per_word == 2, "is_whole": not w.shape[1] % per_word, "shift": _shift(x.dtype, part) * (per_word == 4)},
+        constants={
+            "centres": per_word == 2,
+            "is_whole": not w.shape[1] % per_word,
+            "shift": _shift(x.dtype, part) * (per_word == 4),
+        },
     )
     return _as_words(staged.reshape(*shape[:3], -1)), [bind_body(body, [x, zero], [staged])]
 
@@ -121,7 +124,9 @@ def _packing(problem: Problem[IntegerConv2d], groups: int, panel: int, part: DTy
 
 def _summing(problem: Problem[IntegerConv2d]) -> Kernel:
     w = problem.inputs[1]
-    body = Body(source=read_source("hal.tuned", "source/sum_filters.c"), index=("filter",), inputs=("w",))
+    body = Body(
+        source=read_source("hal.tuned", "source/sum_filters.c"), index=("filter",), inputs=("w",)
+    )
     return bind_body(body, [w], [w.device.new_tensor(Layout.dense(len(w), _WORD))])
 
 

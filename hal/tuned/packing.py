@@ -45,8 +45,8 @@ def pack_panels(
     """Cuts the last axis into panels of `width`, and moves the panel number after `outer` axes.
 
     So (outer..., inner..., M) becomes a dense (outer..., panels, inner..., width) of float32 or
-    float64, with zeros beyond M. It returns what `packed_once` does. Panels that are packed anew for
-    each use lie in `scratch`, if that is given.
+    float64, with zeros beyond M. It returns what `packed_once` does. Panels that are packed anew
+    for each use lie in `scratch`, if that is given.
     """
 
     def configure() -> Kernel:

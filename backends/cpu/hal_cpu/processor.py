@@ -50,7 +50,7 @@ NEON = Vectors(16, 32, spare=3, pointers=12)
 
 
 def dot_byte(compiler: Compiler) -> DType | None:
-    """The kind of byte that one instruction multiplies by int8 and sums exactly, if there is one."""
+    """The kind of byte that one instruction multiplies by int8 and sums exactly, if any."""
     if compiler.defines("__AVX512VNNI__" if compiler.defines("__AVX512F__") else "__AVXVNNI__"):
         return np.dtype(np.uint8)
     return np.dtype(np.int8) if compiler.defines("__ARM_FEATURE_DOTPROD") else None

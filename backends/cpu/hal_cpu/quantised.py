@@ -74,7 +74,10 @@ def _packed_matmul(problem: Problem[Any]) -> hal.Kernel:
     vectors = replace(cpu.vectors, nbytes=min(cpu.vectors.nbytes, block // 2 * real.itemsize))
     is_shared = not any(zeros.layout.element_strides)
     defines = {"VECTOR_BYTES": vectors.nbytes, "BLOCK": block, "ZERO_IS_SHARED": int(is_shared)}
-    weights, headers = {"packed": packed, "scales": scales, "zeros": zeros}, ["bytes.h", "nibbles.h"]
+    weights, headers = (
+        {"packed": packed, "scales": scales, "zeros": zeros},
+        ["bytes.h", "nibbles.h"],
+    )
     if len(a) <= _FEW_ROWS and a.shape[1] <= _DEEPEST_ROW:
         return SourceKernel(
             tuned_source(cpu, "packed_gemv", headers, defines),
@@ -89,7 +92,9 @@ def _packed_matmul(problem: Problem[Any]) -> hal.Kernel:
         Binding(inputs={"panels": panels, **weights}, outputs={"out": out}),
         epilogue=problem.epilogue,
         window=hal.Window.over(out.shape, (tiling.panel, CHANNEL_STEP)),
-        loops=lambda part: hal.Window(*share_product(cpu.threads, part, 0, tiling.panel).axes[::-1]),
+        loops=lambda part: hal.Window(
+            *share_product(cpu.threads, part, 0, tiling.panel).axes[::-1]
+        ),
         setup=packing,
     )
 
@@ -98,7 +103,9 @@ def _needs_whole_blocks(problem: Problem[Any]) -> str | None:
     packed = problem.inputs[1]
     if packed.shape[2] < 8 or int(packed.shape[2]).bit_count() > 1:
         return "its blocks are not a power of 2, from 16 on"
-    return needs_elements(problem) or (None if packed.layout.is_contiguous else "its weights have gaps")
+    return needs_elements(problem) or (
+        None if packed.layout.is_contiguous else "its weights have gaps"
+    )
 
 
 CANDIDATES = (

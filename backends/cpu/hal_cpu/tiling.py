@@ -28,7 +28,9 @@ class Tiling:
     block_columns: int
 
     @classmethod
-    def choose(cls, cpu: CpuDevice, dtype: DType, columns: int, vectors: Vectors | None = None) -> Tiling:
+    def choose(
+        cls, cpu: CpuDevice, dtype: DType, columns: int, vectors: Vectors | None = None
+    ) -> Tiling:
         """The tile that takes least time over these columns, counting those it computes in vain."""
         vectors, itemsize = vectors or cpu.vectors, compute_type([dtype]).itemsize
         lanes = vectors.lanes(dtype)

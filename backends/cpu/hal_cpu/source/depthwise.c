@@ -68,7 +68,8 @@ HAL_KERNEL(depthwise) {
     HAL_FOR(IMAGES, image) HAL_FOR(ROWS, row) {
       for (hal_index column = columns.start; column < columns.end; column += STRIP) {
         locate(under, &args, (pixel){image, row, column}, first, zeros);
-        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, PADDING(&args), sums);
+        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, PADDING(&args),
+                       sums);
         finish_run(&args, (pixel){image, row, column}, min(columns.end - column, STRIP), first,
                    count, sums[0] + LANES, LANES + RUN);
       }

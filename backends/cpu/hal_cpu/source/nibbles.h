@@ -10,8 +10,9 @@ typedef struct {
 // Less the block's zero point, but not yet scaled.
 HAL_FUNCTION chunk unpack(const hal_arguments* args, hal_index column, hal_index block, int part) {
   const hal_index at[] = {column, block};
-  const integers bytes =
-      load_bytes(args->packed.data + column * args->packed.stride[0] + block * (BLOCK / 2) + part * LANES, false);
+  const integers bytes = load_bytes(
+      args->packed.data + column * args->packed.stride[0] + block * (BLOCK / 2) + part * LANES,
+      false);
   const real zero = ZERO_IS_SHARED ? zeros_load(args->zeros.data) : zeros_get(&args->zeros, at);
   return (chunk){as_reals(bytes & 15) - zero, as_reals(bytes >> 4) - zero};
 }

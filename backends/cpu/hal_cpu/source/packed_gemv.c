@@ -31,16 +31,18 @@ HAL_KERNEL(packed_gemv) {
     for (hal_index first = 0; first < args.packed.shape[1] * BLOCK; first += CHUNK) {
       real run[CHUNK] = {0};
       const hal_index count = min(depth - first, CHUNK);
-      VECTORISED for (hal_index k = 0; k < count; ++k)
-        run[k] = a_get(&args.a, (const hal_index[]){row, first + k});
-      VECTORISED for (int k = 0; k < LANES; ++k)
-        staged[first + k] = run[2 * k], staged[first + LANES + k] = run[2 * k + 1];
+      VECTORISED for (hal_index k = 0; k < count; ++k) run[k] =
+          a_get(&args.a, (const hal_index[]){row, first + k});
+      VECTORISED for (int k = 0; k < LANES; ++k) staged[first + k] = run[2 * k],
+                                                                staged[first + LANES + k] =
+                                                                    run[2 * k + 1];
     }
     for (hal_index first = columns.start; first < columns.end; first += LANES) {
       const hal_index count = min(columns.end - first, LANES);
       real lanes[(LANES + COLUMNS_AT_ONCE) * LANES] ALIGNED;
       for (hal_index j = 0; j < count; j += COLUMNS_AT_ONCE)
-        multiply_columns(&args, (const chunk*)staged, first + j, columns.end - 1, lanes + j * LANES);
+        multiply_columns(&args, (const chunk*)staged, first + j, columns.end - 1,
+                         lanes + j * LANES);
       VECTORISED for (hal_index j = 0; j < count; ++j) {
         real sum = 0;
         UNROLLED (lane, LANES) sum += lanes[j * LANES + lane];

@@ -1,0 +1,33 @@
+"""Models of 8 and 4 bits, beside ONNX Runtime and OpenVINO on the same files."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import hal
+from benchmarks import deployed, networks, shapes, zoo
+from benchmarks.results import Setting
+from benchmarks.runtimes import Evaluate, once, runtimes
+from benchmarks.timing import Contest
+from hal.core.dtypes import Array
+
+# A value that rounds the other way spreads, and the peers also quantise a 4-bit model's inputs. The
+# acceptance tests hold each model to its float original.
+_TOLERANCE = 0.5
+
+
+def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
+    feeds = {"image": networks.photograph()}
+    for name in ("resnet50-qdq", "mobilenetv2-qdq"):
+        loaded = runtimes(zoo.model(name, setting.folder), device, setting.threads, feeds)
+        yield once(name, loaded, feeds, _TOLERANCE)
+
+    sentences = [shapes.sentence(n) for n in np.random.default_rng(0).permutation(range(5, 121, 2))]
+
+    def reading(run: Evaluate) -> Callable[[], Array]:
+        return lambda: np.concatenate([run(one)[0] for one in sentences], axis=None)
+
+    loaded = runtimes(zoo.model("minilm-dynamic", setting.folder), device, setting.threads)
+    readers = {name: reading(run) for name, run in loaded.items()}
+    yield Contest(f"minilm-dynamic, {len(sentences)} lengths", readers, _TOLERANCE)
+    yield from deployed.generating("smollm2-4bit", device, setting, _TOLERANCE)

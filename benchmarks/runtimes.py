@@ -1,0 +1,56 @@
+"""A model in hal, ONNX Runtime and OpenVINO."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import onnxruntime
+
+import hal
+from benchmarks import zoo
+from benchmarks.results import OURS
+from benchmarks.timing import Contest
+from hal.core.dtypes import Array
+
+Evaluate = Callable[[zoo.Feeds], list[Array]]
+
+
+def runtimes(
+    path: Path, device: hal.Device, threads: int, fixed: zoo.Feeds | None = None
+) -> dict[str, Evaluate]:
+    """OpenVINO is told the shapes of `fixed`."""
+    function = hal.load(path, device)
+    return {
+        OURS: lambda feeds: list(function.evaluate(feeds).values()),
+        "ONNX Runtime": _onnx_runtime(path, threads),
+        **_openvino(path, threads, fixed),
+    }
+
+
+def once(
+    work: str, loaded: Mapping[str, Evaluate], feeds: zoo.Feeds, tolerance: float = 1e-3
+) -> Contest:
+    return Contest(work, {k: lambda run=run: run(feeds)[0] for k, run in loaded.items()}, tolerance)  # type: ignore[misc]
+
+
+def _onnx_runtime(path: Path, threads: int) -> Evaluate:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def _openvino(path: Path, threads: int, fixed: zoo.Feeds | None) -> dict[str, Evaluate]:
+    """It is left out if it cannot load the model."""
+    import openvino  # A GPU machine need not have it.
+
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    try:
+        model = core.read_model(path)
+        if fixed:
+            model.reshape({name: list(x.shape) for name, x in fixed.items()})
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+    except Exception as error:  # Its front end has errors of its own kinds.
+        print(f"OpenVINO cannot load {path.name}: {str(error).strip().splitlines()[-1]}")
+        return {}
+    return {"OpenVINO": lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())}
