@@ -17,6 +17,7 @@ from hal.graph.fused_steps import fused_step
 from hal.graph.graph import Graph, Step
 from hal.graph.regions import Region
 from hal.ops.elementwise import Cast
+from hal.ops.integer_products import IntegerConv2d
 from hal.ops.reduction import COMBINING
 
 MOST_TERMS, MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
@@ -60,6 +61,8 @@ def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step
             growing.pop(member.output.storage, None)
 
     for position, step in enumerate(graph.steps):
+        if type(step.operator) is IntegerConv2d:
+            growing.clear()  # An earlier one's sums would otherwise wait in memory for this one.
         with blaming(step.label), Guard(spec):
             own = Region.of(position, step) if is_fusible(step, offered) else None
         for x in step.inputs:

@@ -10,6 +10,7 @@ from hal.core.dtypes import Array
 from hal.core.expression import is_concrete
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode
+from hal.core.operator import Operator
 from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Storage, Symbol
 from hal.graph.builder import GraphBuilder
@@ -28,9 +29,41 @@ from hal.ops.quantisation import Dequantise, Quantise
 def in_integers(graph: Graph, builder: GraphBuilder, constants: Constants) -> Graph:
     if not any(type(step.operator) in (Quantise, Dequantise) for step in graph.steps):
         return graph
+    graph = _unsigned(graph, constants)
     rewrite = Rewrite(name="integer arithmetic", replace=_Rewriter(graph, builder, constants))
     graph = rewritten(graph, rewrite, builder, constants.device.info.spec)
     return replace(graph, steps=list(_dequantising_late(graph))).pruned()
+
+
+def _unsigned(graph: Graph, constants: Constants) -> Graph:
+    """int8 that is only ever dequantised becomes uint8, which is what x86 multiplies by int8."""
+
+    def is_free(step: Step | None, kind: type[Operator]) -> bool:
+        if step is None or type(step.operator) is not kind or getattr(step.operator, "bits", None):
+            return False
+        zero = step.inputs[1]
+        return zero.dtype == np.int8 and zero.storage.is_constant and is_concrete(zero.layout)
+
+    moved = {
+        storage: Storage(storage.nbytes)
+        for storage, step in graph.producers.items()
+        if is_free(step, Quantise) and all(is_free(x, Dequantise) for x in graph.readers[storage])
+    }
+
+    def retyped(x: Symbol) -> Symbol:
+        return (
+            Symbol(moved[x.storage], replace(x.layout, dtype=BYTES[1])) if x.storage in moved else x
+        )
+
+    def changed(step: Step) -> Step:
+        if not any(x.storage in moved for x in (*step.inputs[:1], *step.outputs)):
+            return step
+        first, zero, *others = (step := step.with_symbols(retyped)).inputs
+        layout = replace(zero.layout, dtype=BYTES[1])
+        raised = constants.fold((_unsigned, zero), layout, lambda: np.asarray(zero.value, int) + 128)
+        return replace(step, inputs=(first, raised, *others))
+
+    return replace(graph, steps=list(map(changed, graph.steps)))
 
 
 class _Quantised(NamedTuple):

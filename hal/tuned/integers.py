@@ -19,11 +19,11 @@ from hal.core.operator import Body
 from hal.core.problem import Problem
 from hal.core.tensor import Tensor
 from hal.kernels.binder import Binding
-from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local, stored
+from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local
 from hal.kernels.names import in_scope_of
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
-from hal.ops.integer_products import IntegerConv2d
+from hal.ops.integer_products import BYTES, IntegerConv2d
 from hal.tuned.operands import pack_depthwise
 from hal.tuned.packing import packed_once
 
@@ -33,7 +33,11 @@ _WORD, _HALF_WORD = np.dtype(np.int32), np.dtype(np.int16)
 class IntegerOperands(NamedTuple):
     binding: Binding
     source: str
-    """It makes `hal_finish` take a sum. `PADDING` is the value that adds nothing to one."""
+    """It has `hal_result(&args, point, sum, ...)`, which is the operator's `finish`.
+
+    That is also given the elements of those operands that are bytes with channels last, which
+    `HAL_BYTE_OPERANDS(EACH)` lists with their first axes. So it has only lanes of 32 bits.
+    """
     setup: list[Kernel]
     geometry: FilterGeometry
 
@@ -52,8 +56,7 @@ def bind_integer_conv2d(
     if panel is None:
         inputs, setup = pack_depthwise(problem)
         binding, source = _finishing(problem, inputs, np.dtype(np.float32), "")
-        padding = "#define PADDING(args) zero_load((args)->zero.data)"
-        return IntegerOperands(binding, f"{padding}\n{source}", setup, geometry)
+        return IntegerOperands(binding, source, setup, geometry)
 
     has_bytes = byte is not None and x.dtype.itemsize == w.dtype.itemsize == 1
     part = byte if byte is not None and has_bytes else _HALF_WORD
@@ -87,18 +90,21 @@ def _in_words(
     size = [n + sum(sides) for n, sides in zip(x.shape[2:], geometry.padding, strict=True)]
     shape = (len(x), *size, groups, ceil_div(w.shape[1], per_word) * per_word)
     (staged,) = problem.scratch(Layout.dense(shape, part))
+    words = _as_words(staged.reshape(*shape[:3], -1))
+    if is_ragged := bool(w.shape[1] % per_word):  # As in a first layer, whose rows are its runs.
+        staged = words.transpose(0, 2, 3, 1).reshape(*shape[:4], -1)
     body = Body(
         source=read_source("hal.tuned", "source/stage_integers.c"),
-        index=("image", "row", "column", "group", "channel"),
+        index=("image", "row", "column", "group", "place"),
         inputs=("x", "zero"),
         scalars={"pad": geometry.pad_before, "channels": (w.shape[1],)},
         constants={
             "centres": per_word == 2,
-            "is_whole": not w.shape[1] % per_word,
+            "parts": per_word if is_ragged else 1,
             "shift": _shift(x.dtype, part) * (per_word == 4),
         },
     )
-    return _as_words(staged.reshape(*shape[:3], -1)), [bind_body(body, [x, zero], [staged])]
+    return words, [bind_body(body, [x, zero], [staged])]
 
 
 def _as_words(pixels: Tensor) -> Tensor:
@@ -146,15 +152,25 @@ def _finishing(
         constants=body.constants,
         computes_in=real,
     )
+    axes = {name: out.ndim - x.ndim for name, x in operands.items()}
+    runs = [name for name, x in operands.items() if _has_runs_of_bytes(x)]
+    wide = "hal_int32" if out.dtype.itemsize == 1 else "out_value"
     lines = [
-        f"HAL_FUNCTION void hal_finish_sum({POINT_PARAMETERS}, hal_int32 hal_sum) {{",
-        f"const hal_int32 {body.inputs[0]} = hal_sum {correction};",
+        f"typedef {wide} hal_result_type;",
+        f"#define HAL_BYTE_OPERANDS(EACH) {' '.join(f'EACH({x}, {axes[x]})' for x in runs)}",
+        f"HAL_FUNCTION {wide} hal_result({POINT_PARAMETERS}, hal_int32 hal_sum",
+        *(f", hal_int32 {name}" for name in runs),
+        f") {{ const hal_int32 {body.inputs[0]} = hal_sum {correction};",
         *(
-            f"const {name}_value {name} = {at_point(binding, name, out.ndim - x.ndim)};"
-            for name, x in operands.items()
+            f"const {name}_value {name} = {at_point(binding, name, axis)};"
+            for name, axis in axes.items()
+            if name not in runs
         ),
         *(local(binding, name) for name in (*body.scalars, *body.constants)),
-        f"out_value {body.outputs[0]};\n{body.source}",
-        f"{stored(binding, 'out', body.outputs[0])} }}",
+        f"out_value {body.outputs[0]};\n{body.source}\nreturn {body.outputs[0]}; }}",
     ]
-    return binding, f"{in_scope_of(body, *lines)}\n#define hal_finish hal_finish_sum"
+    return binding, in_scope_of(body, *lines)
+
+
+def _has_runs_of_bytes(x: Tensor) -> bool:
+    return x.dtype in BYTES and x.ndim >= 3 and x.layout.element_strides[-3] == 1

@@ -23,6 +23,7 @@ from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 
 _WORD = np.dtype(np.float32)  # As far as tiles go.
+_PIXELS = ("bytes.h", "requantise.h", "patches.h", "pixels.h")
 _FEW_ROWS, _ROW_VECTORS = 6, 2
 _DEEPEST_ROW = 1 << 17  # It then fits a thread's scratch memory.
 
@@ -34,7 +35,7 @@ def _conv2d(problem: Problem[Any]) -> hal.Kernel:
     vectors = replace(cpu.vectors, spare=cpu.vectors.spare + (cpu.dot_byte is None))
     tiling = Tiling.choose(cpu, _WORD, per_group, vectors)
     binding, shared, setup, geometry = bind_integer_conv2d(problem, tiling.panel, cpu.dot_byte)
-    headers = ["dot.h", "patches.h", "pixels.h", "tile.h", "gemm.h"]
+    headers = ["dot.h", *_PIXELS, "tile.h", "gemm.h"]
     defines = {**tiling.defines, "FETCH": "in_place" if geometry.size == (1, 1) else "unpadded"}
     return SourceKernel(
         tuned_source(cpu, "conv2d", headers, defines, shared),
@@ -48,9 +49,8 @@ def _conv2d(problem: Problem[Any]) -> hal.Kernel:
 def _depthwise(problem: Problem[Any]) -> hal.Kernel:
     out, cpu = problem.out, cpu_of(problem.out)
     binding, shared, setup, geometry = bind_integer_conv2d(problem, None)
-    headers = ["bytes.h", "patches.h", "pixels.h"]
     return SourceKernel(
-        tuned_source(cpu, "depthwise", headers, depthwise_defines(geometry), shared),
+        tuned_source(cpu, "depthwise", _PIXELS, depthwise_defines(geometry), shared),
         replace(binding, scalars={**binding.scalars, **geometry.arguments}),
         window=hal.Window.over(out.shape, (1, CHANNEL_STEP, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),

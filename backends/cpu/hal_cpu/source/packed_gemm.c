@@ -1,14 +1,19 @@
 // Many rows, transposed: the weights are the left operand of gemm.h, and are unpacked a block at a
 // time. `panels` has the rows of `a` along its vectors.
 
+typedef struct {
+  workspace multiplying;
+  real waiting[PANEL * BLOCK_ROWS];
+} transposing;
+
 struct job {
   const hal_arguments* args;
-  hal_index first_column, block_column;
+  hal_index first_column, block_column, block_columns;
 };
 
 HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start, hal_index depth,
                         operand* a) {
-  job->block_column = job->first_column + row;
+  job->block_column = job->first_column + row, job->block_columns = rows;
   for (hal_index i = 0; i < rows; ++i) {
     a->rows[i] = a->copy + i * BLOCK_DEPTH;
     chunk* to = (chunk*)(a->copy + i * BLOCK_DEPTH);
@@ -22,12 +27,18 @@ HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start
     a->offsets[k] = k / CHUNK * CHUNK + k % 2 * LANES + k % CHUNK / 2;
 }
 
+// A panel's tiles wait for its last, so that the epilogue runs along whole vectors of the result.
 HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows, hal_index column,
                          hal_index columns, const real* sums) {
-  for (hal_index j = 0; j < columns; ++j) {
-    VECTORISED for (hal_index i = 0; i < rows; ++i) {
-      const hal_index point[] = {column + j, job->block_column + row_in_block + i};
-      hal_finish(job->args, point, sums[i * PANEL + j]);
+  real* const waiting = ((transposing*)hal_scratch())->waiting;
+  for (hal_index i = 0; i < rows; ++i) {
+    for (int j = 0; j < PANEL; ++j)
+      waiting[j * BLOCK_ROWS + row_in_block + i] = sums[i * PANEL + j];
+  }
+  for (hal_index j = 0; j < columns && row_in_block + rows == job->block_columns; ++j) {
+    VECTORISED for (hal_index i = 0; i < job->block_columns; ++i) {
+      const hal_index point[] = {column + j, job->block_column + i};
+      hal_finish(job->args, point, waiting[j * BLOCK_ROWS + i]);
     }
   }
 }

@@ -36,8 +36,12 @@ HAL_FUNCTION void list_pixels(pixel* list, const hal_axis* axes, int step, hal_i
 HAL_FUNCTION void finish_run(const hal_arguments* args, pixel at, hal_index run, hal_index first,
                              hal_index count, const real* sums, hal_index pitch) {
   HAL_ROLLED for (hal_index column = at.column; column < at.column + run; ++column, sums += pitch) {
+#ifdef FINISH_PIXEL
+    FINISH_PIXEL(args, (hal_index[]){at.image, first, at.row, column}, count, sums);
+#else
     VECTORISED for (hal_index k = 0; k < count; ++k)
         hal_finish(args, (const hal_index[]){at.image, first + k, at.row, column}, sums[k]);
+#endif
   }
 }
 
