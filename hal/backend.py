@@ -3,7 +3,7 @@
 from hal.core.case import Case, Uniform
 from hal.core.device import API_VERSION, Backend, WorkGroups
 from hal.core.driver import Driver
-from hal.core.dtypes import DTYPES, FLOATS, Array, DType, compute_type
+from hal.core.dtypes import BFLOAT16, DTYPES, FLOATS, Array, DType, compute_type
 from hal.core.extent import computed
 from hal.core.geometry import FilterGeometry
 from hal.core.host import HostDevice, host_memory
@@ -47,6 +47,7 @@ from hal.tuned.operands import (
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
+    pair_conv2d,
     with_bias_fused,
 )
 from hal.tuned.packing import pack_panels, packed_once
@@ -59,6 +60,7 @@ ProductScheme = GemmScheme
 
 __all__ = [
     "API_VERSION",
+    "BFLOAT16",
     "C_COMPILER",
     "C_PRELUDE",
     "DTYPES",
@@ -140,6 +142,7 @@ __all__ = [
     "pack_matmul",
     "pack_panels",
     "packed_once",
+    "pair_conv2d",
     "read_source",
     "sum_parts",
     "with_bias_fused",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hal.core.device import Backend, Device, DeviceInfo
+from hal.core.dtypes import ALL_DTYPES
 from hal.core.host import HostDevice, host_memory
 from hal.core.kernel import Kernel
 from hal.core.problem import Candidate, Problem
@@ -20,10 +21,15 @@ class ReferenceBackend(Backend):
     api_version = 1
 
     def devices(self) -> list[DeviceInfo]:
-        return [DeviceInfo(backend=self.name, name=f"NumPy {np.__version__}", memory=host_memory())]
+        name, memory = f"NumPy {np.__version__}", host_memory()
+        return [DeviceInfo(backend=self.name, name=name, memory=memory, dtypes=ALL_DTYPES)]
 
     def open(self, info: DeviceInfo, registry: Registry) -> Device:
-        return HostDevice(info, registry)
+        return ReferenceDevice(info, registry)
+
+
+class ReferenceDevice(HostDevice):
+    prefers_bfloat16 = True  # It is no faster, but shows the rounding.
 
 
 class ReferenceKernel(Kernel):
@@ -54,4 +60,6 @@ def hal_backends() -> list[Backend]:
 def hal_kernels(device: Device) -> Iterator[Candidate]:
     if device.info.backend == ReferenceBackend.name:
         for operator in device.registry.operators:
-            yield Candidate(operator=operator, name="reference", build=ReferenceKernel)
+            yield Candidate(
+                operator=operator, name="reference", build=ReferenceKernel, takes_bfloat16=True
+            )

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from hal.array.manipulation import astype
 from hal.array.operands import checked, result_type
 from hal.core.device import Device
-from hal.core.dtypes import as_array, as_dtype
+from hal.core.dtypes import as_array, as_dtype, is_float
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
 from hal.core.numbers import as_numbers, has_no_dtype
@@ -29,7 +29,7 @@ def asarray(obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None) -> 
         moved = obj if device is None else obj.to(_opened(device))
         return astype(moved, moved.dtype if dtype is None else dtype, copy=False)
     array, is_plain = as_array(obj), has_no_dtype(obj) or kind_of(obj) is float
-    if is_plain and dtype is None and array.dtype.kind == "f":
+    if is_plain and dtype is None and is_float(array.dtype):
         dtype = np.float32
     elif is_plain and dtype is not None and as_dtype(dtype).kind in "iu":
         array = as_numbers(obj, as_dtype(dtype), "the values")
@@ -107,12 +107,12 @@ def linspace(
 
 
 def _from_host(array: np.ndarray, dtype: _DType, device: DeviceSpec) -> Tensor:
-    usual = np.float32 if array.dtype.kind == "f" else array.dtype
+    usual = np.float32 if is_float(array.dtype) else array.dtype
     return asarray(array, dtype=usual if dtype is None else dtype, device=device)
 
 
 def _filled(x: Tensor, value: float) -> Tensor:
-    is_exact = type(value) in (int, float) and x.dtype.kind != "f"
+    is_exact = type(value) in (int, float) and not is_float(x.dtype)
     x[...] = as_numbers(value, x.dtype, "fill values")[()] if is_exact else value
     return x
 

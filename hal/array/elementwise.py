@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hal.array.operands import Operand, applied, checked, converted, result_type, trace
+from hal.core.dtypes import is_float
 from hal.core.operator import Operator
 from hal.core.scalar import is_number, kind_of
 from hal.core.tensor import Tensor
@@ -48,7 +49,7 @@ def _of_floats(name: str, operator: Operator | None = None) -> Callable[[Tensor]
 
 def _rounding(name: str, operator: Operator) -> Callable[[Tensor], Tensor]:
     def function(x: Tensor, /) -> Tensor:
-        return applied(operator if checked(x).dtype.kind == "f" else Copy(), x)
+        return applied(operator if is_float(checked(x).dtype) else Copy(), x)
 
     return _named(name, function)  # type: ignore[no-any-return]
 
@@ -129,19 +130,19 @@ def isnan(x: Tensor, /) -> Tensor:
 
 @eager
 def isinf(x: Tensor, /) -> Tensor:
-    return equal(abs(x), np.inf) if checked(x).dtype.kind == "f" else not_equal(x, x)
+    return equal(abs(x), np.inf) if is_float(checked(x).dtype) else not_equal(x, x)
 
 
 @eager
 def isfinite(x: Tensor, /) -> Tensor:
-    return less(abs(x), np.inf) if checked(x).dtype.kind == "f" else equal(x, x)
+    return less(abs(x), np.inf) if is_float(checked(x).dtype) else equal(x, x)
 
 
 @eager
 def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     """Two Python floats give float32."""
     dtype = result_type(*(x if is_number(x) else checked(x) for x in (x1, x2)))
-    if dtype.kind == "f" and {kind_of(x1), kind_of(x2)} <= {bool, int, float}:
+    if is_float(dtype) and {kind_of(x1), kind_of(x2)} <= {bool, int, float}:
         dtype = np.dtype(np.float32)
     operands = (converted(checked(condition), _BOOL), converted(x1, dtype), converted(x2, dtype))
     chosen: Tensor = converted(trace().apply(Where(), *operands), dtype)

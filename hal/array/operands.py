@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.core.dtypes import DType, as_dtype
+from hal.core.dtypes import DType, as_dtype, is_float
 from hal.core.errors import ArgumentError
 from hal.core.expression import Expression
 from hal.core.operator import Operator
@@ -58,6 +58,6 @@ def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tenso
     for x in [x for x in operands if not is_number(x)] or operands:
         checked(x)
     dtype = result_type(*operands)
-    if to_float and dtype.kind != "f":
+    if to_float and not is_float(dtype):
         dtype = np.result_type(dtype, np.float32)
     return trace().apply(operator, *(converted(x, dtype) for x in operands))

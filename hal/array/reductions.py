@@ -11,7 +11,7 @@ from hal.array.creation import zeros
 from hal.array.manipulation import concat
 from hal.array.operands import applied, checked, converted, trace
 from hal.core.arithmetic import Axes
-from hal.core.dtypes import DType, as_dtype, compute_type
+from hal.core.dtypes import DType, as_dtype, compute_type, is_float
 from hal.core.errors import ArgumentError, ShapeError
 from hal.core.integers import as_axis
 from hal.core.tensor import Tensor
@@ -112,7 +112,7 @@ def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> 
 
 @eager
 def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return argmax(-x if checked(x).dtype.kind == "f" else ~x, axis=axis, keepdims=keepdims)
+    return argmax(-x if is_float(checked(x).dtype) else ~x, axis=axis, keepdims=keepdims)
 
 
 @eager
@@ -160,12 +160,12 @@ def _with_kept_axes(y: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 
 def _total_type(x: Tensor, wanted: DTypeLike | None) -> DType:
     own = checked(x).dtype
-    usual = own if own.kind == "f" else np.uint64 if own.kind == "u" else np.int64
+    usual = own if is_float(own) else np.uint64 if own.kind == "u" else np.int64
     return as_dtype(usual if wanted is None else wanted)
 
 
 def _as_floats(x: Tensor) -> Tensor:
-    floats: Tensor = x if checked(x).dtype.kind == "f" else converted(x, np.dtype(np.float64))
+    floats: Tensor = x if is_float(checked(x).dtype) else converted(x, np.dtype(np.float64))
     return floats
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from hal.batch.images import MOST_PIXELS, decode
 from hal.batch.samples import fixed_batch
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.layout import Shape
 from hal.importer.field import Field
@@ -129,7 +129,7 @@ class ImageReader:
 
     def _check_values(self) -> None:
         steps, field = self.steps, self.field
-        if field.dtype.kind != "f" and field.dtype != np.uint8:
+        if not is_float(field.dtype) and field.dtype != np.uint8:
             raise DTypeError(f'"{field.name}" takes {field.dtype}; an image is floats or uint8')
         if field.dtype == np.uint8 and (steps.pixel_max or steps.mean or steps.std):
             raise DTypeError(

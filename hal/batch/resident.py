@@ -29,6 +29,7 @@ class ResidentModel:
     device: str | None
     """None leaves the choice to the process."""
     precision: Precision
+    keep_float32: tuple[str, ...]
 
     @classmethod
     def of(cls, path: Path, model: Model, device: str | None) -> Self:
@@ -36,7 +37,9 @@ class ResidentModel:
         if device is None and (choice := configured_device()):
             device = choice.spec
         # Not resolved: external weights lie beside a link to the model, not beside its target.
-        return cls(path.absolute(), _fingerprint(model), device, model.precision)
+        return cls(
+            path.absolute(), _fingerprint(model), device, model.precision, model.keep_float32
+        )
 
     def function(self) -> Function:
         with _lock:
@@ -49,7 +52,9 @@ class ResidentModel:
 
     def _load(self) -> Function:
         device = selection.device(self.device)
-        model = import_model(self.path, device.registry.onnx_rules, self.precision)
+        model = import_model(
+            self.path, device.registry.onnx_rules, self.precision, self.keep_float32
+        )
         if _fingerprint(model) != self.fingerprint:
             raise ModelError(
                 f"{self.path} is not the model that this work was planned with: "

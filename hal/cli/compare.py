@@ -1,4 +1,4 @@
-"""Compare a model on devices node by node, and name the node at which they part ways."""
+"""Compare a model node by node: on devices, with its quantised form, or in a lower precision."""
 
 import argparse
 import shlex
@@ -6,8 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hal.cli.inputs import Inputs, add_model_arguments
+from hal.cli.inputs import Inputs, add_model_arguments, add_precision_arguments
 from hal.cli.output import finite, print_json, print_table
+from hal.cli.ranking import rank_layers
 from hal.comparison.baseline import RECORDED
 from hal.comparison.compare import Comparison, compare_imported
 from hal.comparison.measurement import Measurement
@@ -40,12 +41,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="where to save the first faulty node and its inputs; by default MODEL-reproducer here",
     )
+    parser.add_argument(
+        "--quantised",
+        "--quantized",
+        type=Path,
+        metavar="FILE",
+        help="rank the layers by the error that each adds in this form of the model",
+    )
+    add_precision_arguments(parser)
     recording = parser.add_mutually_exclusive_group()
     recording.add_argument("--save", type=Path, metavar="FILE", help="record the baseline's run")
     recording.add_argument("--against", type=Path, metavar="FILE", help="a recording as baseline")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.quantised or arguments.precision != "float32":
+        return rank_layers(arguments)
+    if arguments.keep_float32:
+        raise ArgumentError("--keep-float32 goes with --quantised or --precision")
     place = arguments.reproducer or with_ending(Path(arguments.model.stem), "-reproducer")
     devices = _devices(arguments)
     model = import_model(arguments.model, devices[0].registry.onnx_rules)

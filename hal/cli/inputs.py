@@ -11,11 +11,13 @@ from hal.batch.images import is_image
 from hal.batch.preparation import ImageReader, Preparation
 from hal.batch.samples import fixed_batch
 from hal.cli.image_options import add_image_arguments, preparation_from
-from hal.core.dtypes import PRECISIONS, Array
+from hal.core.device import Device
+from hal.core.dtypes import PRECISIONS, Array, is_float
 from hal.core.errors import ArgumentError, DTypeError, FileError
 from hal.files.reading import read_arrays
 from hal.files.writing import archive_key
 from hal.importer.field import Field
+from hal.importer.importing import import_model
 from hal.importer.model import Model
 
 
@@ -32,13 +34,25 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_image_arguments(parser)
 
 
-def add_precision_argument(parser: argparse.ArgumentParser) -> None:
+def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=PRECISIONS,
         default="float32",
-        help="what a float32 model's convolutions may compute in, to be faster on a GPU",
+        help="what a float32 model's convolutions and matrix products may compute in",
     )
+    parser.add_argument(
+        "--keep-float32",
+        action="append",
+        default=[],
+        metavar="NODE",
+        help="spare a node the lower precision, or the rounding of a QDQ file",
+    )
+
+
+def model_of(arguments: argparse.Namespace, device: Device) -> Model:
+    rules = device.registry.onnx_rules
+    return import_model(arguments.model, rules, arguments.precision, arguments.keep_float32)
 
 
 class InputFile(NamedTuple):
@@ -140,7 +154,7 @@ class Inputs:
 
 def _converted(array: Array, field: Field | None) -> Array:
     """Floats in the input's precision. Whether anything else fits is for the model to say."""
-    if field is None or not array.dtype.kind == field.dtype.kind == "f":
+    if field is None or not (is_float(array.dtype) and is_float(field.dtype)):
         return array
     try:
         with np.errstate(over="raise"):

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
+from hal.cli.inputs import Inputs, add_model_arguments, add_precision_arguments, model_of
 from hal.cli.output import print_json, print_table, working
 from hal.core.integers import as_integer
 from hal.files.writing import check_destinations, replacing
 from hal.function.profiling import Timing, profile
-from hal.importer.importing import import_model
 from hal.plugin import selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
-    add_precision_argument(parser)
+    add_precision_arguments(parser)
     parser.add_argument("--rounds", type=int, default=11, help="take the median of so many runs")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write JSON that Perfetto opens")
 
@@ -28,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
     rounds = as_integer(arguments.rounds, "--rounds", minimum=1)
     device = selection.device(arguments.device)
     with working(f"Timing {arguments.model}"):
-        model = import_model(arguments.model, device.registry.onnx_rules, arguments.precision)
+        model = model_of(arguments, device)
         inputs = Inputs(arguments, model)
         check_destinations([arguments.trace], sources=inputs.files)
         found = profile(model, inputs.single(), device, rounds)

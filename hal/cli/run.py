@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hal.batch.samples import DEFAULT_BATCH_SIZE
-from hal.cli.inputs import Inputs, add_model_arguments, add_precision_argument
+from hal.cli.inputs import Inputs, add_model_arguments, add_precision_arguments, model_of
 from hal.cli.output import print_json, print_table, working
 from hal.cli.run_folder import run_folder
 from hal.cli.summaries import DEFAULT_TOP, Ranking, are_scores, number_text, summarise, top_text
@@ -14,7 +14,6 @@ from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.files.writing import check_destinations, write_arrays
 from hal.function.function import Function
-from hal.importer.importing import import_model
 from hal.plugin import selection
 from hal.terminal.text import plain
 
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "or a folder with a .npz file for each",
     )
     parser.add_argument("--device", help="such as cpu or reference; see `hal devices`")
-    add_precision_argument(parser)
+    add_precision_arguments(parser)
     parser.add_argument(
         "--top", type=int, metavar="K", help=f"how many classes to list; by default {DEFAULT_TOP}"
     )
@@ -54,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with working(f"Loading {arguments.model}"):
         # A cluster's workers open the device, so this machine need not have it.
         device = selection.device(arguments.device if arguments.scheduler is None else "reference")
-        model = import_model(arguments.model, device.registry.onnx_rules, arguments.precision)
+        model = model_of(arguments, device)
         inputs, function = Inputs(arguments, model), Function(model, device, {})
     if inputs.folders:
         return run_folder(arguments, model, function, inputs, ranking)

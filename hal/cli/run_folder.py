@@ -78,7 +78,7 @@ def _job(
     if reader.shape is None and batch_size not in (None, 1):
         raise ArgumentError("a batch needs images of one size; give --crop, or --resize WxH")
     others, options = inputs.arrays(), (model.precision, reader.field.name, reader.steps, ranking)
-    stamper = Stamper.of(model.fingerprint, options, others)
+    stamper = Stamper.of(model.fingerprint, (*options, *model.keep_float32), others)
     return FolderJob(source.path, reader, size if reader.shape else 1, others, stamper)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hal.cli.labels import read_labels
 from hal.cli.output import finite
-from hal.core.dtypes import Array, DType
+from hal.core.dtypes import Array, DType, is_float
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
@@ -29,7 +29,7 @@ def summarise(name: str, array: Array) -> dict[str, Any]:
 
 def are_scores(shape: Shape, dtype: DType) -> bool:
     """Whether one sample's output is taken for a score of each class: (C,), or (C, 1, 1)."""
-    return dtype.kind == "f" and shape[:1] == (math.prod(shape),)
+    return is_float(dtype) and shape[:1] == (math.prod(shape),)
 
 
 @dataclass(frozen=True)

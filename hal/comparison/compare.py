@@ -13,7 +13,7 @@ from hal.comparison.measurement import Measurement, distance
 from hal.comparison.reproducer import write_reproducer
 from hal.comparison.runner import Runner
 from hal.core.device import Device
-from hal.core.dtypes import as_dtype
+from hal.core.dtypes import Array, as_dtype
 from hal.core.errors import ArgumentError
 from hal.core.integers import as_integer
 from hal.function.random_inputs import completed
@@ -121,16 +121,17 @@ def compare_imported(
     if against is not None and inputs is not None:
         raise ArgumentError("a recording brings its own inputs, so none may be given with it")
     recorded = None if against is None else Baseline.read(Path(against), model)
-    if recorded:
-        inputs = recorded.inputs
-    elif inputs is None:
-        inputs = completed(model, {}, as_integer(seed, "seed", minimum=0))
-    feeds = {
-        name: np.array(feed, as_dtype(feed.dtype))
-        for name, feed in model.checked_feeds(inputs).items()
-    }
+    feeds = feeds_for(model, recorded.inputs if recorded else inputs, seed)
     runners = [Runner(model, feeds, device, progress=progress) for device in devices]
     return Comparison(model, recorded or runners[0].record(), runners)
+
+
+def feeds_for(model: Model, inputs: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:
+    """Copies of the inputs, or else random ones."""
+    if inputs is None:
+        inputs = completed(model, {}, as_integer(seed, "seed", minimum=0))
+    feeds = model.checked_feeds(inputs)
+    return {name: np.array(feed, as_dtype(feed.dtype)) for name, feed in feeds.items()}
 
 
 def _causes(measurements: Sequence[Measurement]) -> tuple[Measurement, ...]:

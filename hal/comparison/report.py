@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hal.comparison.measurement import Measurement
+from hal.comparison.ranking import Ranking
 from hal.files.writing import replacing
 from hal.terminal.text import plain
 
@@ -20,6 +21,24 @@ def write(
     faults: Sequence[Measurement],
     distances: Mapping[str, Mapping[str, float]],
 ) -> None:
+    worst = sorted(measurements, key=lambda one: -one.excess)[:1]
+    _render(
+        path,
+        "report.html",
+        model=model,
+        devices=devices,
+        series=by_series(measurements),
+        faults=faults,
+        mapped=faults[:_MAPS_SHOWN] or worst,
+        distances=distances,
+    )
+
+
+def write_ranking(path: Path, *, model: str, form: str, ranking: Ranking) -> None:
+    _render(path, "ranking.html", model=model, form=form, ranking=ranking)
+
+
+def _render(path: Path, template: str, **values: object) -> None:
     import jinja2  # Few programs write a report, and all import hal.
 
     templates = jinja2.Environment(
@@ -31,15 +50,7 @@ def write(
         lstrip_blocks=True,
     )
     templates.filters["scaled"] = _scaled
-    worst = sorted(measurements, key=lambda one: -one.excess)[:1]
-    page = templates.get_template("report.html").render(
-        model=model,
-        devices=devices,
-        series=by_series(measurements),
-        faults=faults,
-        mapped=faults[:_MAPS_SHOWN] or worst,
-        distances=distances,
-    )
+    page = templates.get_template(template).render(values)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8")
 

@@ -99,6 +99,8 @@ class Device(ABC):
     """If given, the device is offered the core's tuned kernels, and its prelude follows grid.h."""
     prefers_channels_last = False
     """Whether a plan should store images as NHWC."""
+    prefers_bfloat16 = False
+    """Whether it gains by `precision="bfloat16"`. If not, such a model stays in float32."""
     cache_bytes: int | None = None
     """If given, a plan takes a large batch in micro-batches, so that a step's tensors fit this."""
     dlpack_device: tuple[int, int] | None = None

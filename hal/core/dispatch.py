@@ -62,7 +62,7 @@ def build_first(problem: Problem[Operator], candidates: Iterable[Candidate]) -> 
     name, reasons = problem.operator.name, []
     for candidate in candidates:
         try:
-            if (reason := candidate.declines(problem)) is None:
+            if (reason := candidate.reason_against(problem)) is None:
                 kernel = _build_with(candidate, problem)
                 kernel.name = f"{name}.{candidate.name}"
                 kernel.border_size = problem.operator.border(*problem.layouts)

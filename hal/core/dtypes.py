@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, get_args
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -16,12 +17,17 @@ INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 )
 DTYPES: tuple[DType, ...] = (*FLOATS, *INTEGERS, np.dtype(bool))
+"""NumPy's own. Plugins loop over these, and so bfloat16 is not among them."""
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+ALL_DTYPES = (*DTYPES, BFLOAT16)
+HALVES = (FLOATS[0], BFLOAT16)
+"""They are stored in 16 bits, and computed in float32."""
 
-Precision: TypeAlias = Literal["float32", "tf32", "float16"]
+Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
 """What a float32 model may be computed in."""
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
-_NATIVE = {spelling: dtype for dtype in DTYPES for spelling in (dtype, dtype.newbyteorder())}
+_NATIVE = {spelling: dtype for dtype in ALL_DTYPES for spelling in (dtype, dtype.newbyteorder())}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -29,8 +35,16 @@ def as_dtype(dtype: DTypeLike) -> DType:
     try:
         return _NATIVE[np.dtype(dtype)]
     except (KeyError, TypeError):
-        known = ", ".join(map(str, DTYPES))
+        known = ", ".join(map(str, ALL_DTYPES))
         raise DTypeError(f"dtype {dtype} is not supported; use one of {known}") from None
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def finfo(dtype: DType) -> np.finfo[Any]:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def as_precision(name: object) -> Precision:
@@ -49,12 +63,12 @@ def as_array(value: ArrayLike) -> Array:
 
 def widened(array: Array) -> Array:
     """Floats as float64, and anything else as it is."""
-    return np.asarray(array, np.float64) if array.dtype.kind == "f" else array
+    return np.asarray(array, np.float64) if is_float(array.dtype) else array
 
 
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value; for floats, the infinities."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return (-np.inf, np.inf)
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -64,6 +78,6 @@ def compute_type(dtypes: Iterable[DType]) -> DType:
     present = set(dtypes)
     if np.dtype(np.float64) in present:
         return np.dtype(np.float64)
-    if not present.isdisjoint(FLOATS):
+    if any(map(is_float, present)):
         return np.dtype(np.float32)
     return np.dtype(np.uint64 if np.dtype(np.uint64) in present else np.int64)

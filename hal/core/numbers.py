@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.core.dtypes import Array, DType, as_array
+from hal.core.dtypes import Array, DType, as_array, finfo, is_float
 from hal.core.errors import DTypeError
 
 
@@ -18,12 +18,12 @@ def has_no_dtype(value: object) -> bool:
 def as_numbers(value: Any, dtype: DType, owner: str) -> Array:
     """A float may be rounded to a finite float of `dtype`. Any other change of value raises."""
     found = as_array(value)
-    if found.dtype.kind in "biuf":
+    if found.dtype.kind in "biu" or is_float(found.dtype):
         with np.errstate(all="ignore"):
             numbers, size = found.astype(dtype), np.abs(found.astype(np.float64))
         # Below this, no integer was rounded, whether by the cast or for the floats beside it.
-        limit = 2.0 ** (np.finfo(dtype if dtype.kind == "f" else np.float64).nmant + 1)
-        doubtful = size >= limit if dtype.kind == "f" else (size >= limit) | (numbers != found)
+        limit = 2.0 ** (finfo(dtype if is_float(dtype) else size.dtype).nmant + 1)
+        doubtful = size >= limit if is_float(dtype) else (size >= limit) | (numbers != found)
     else:
         numbers, doubtful = np.empty(found.shape, dtype), np.ones(found.shape, bool)
     if doubtful.any():
@@ -38,7 +38,7 @@ def _held(given: Any, dtype: DType, owner: str) -> Any:
     try:
         with np.errstate(all="ignore"):
             held = dtype.type(number)
-        may_round = isinstance(number, float) and dtype.kind == "f"
+        may_round = isinstance(number, float) and is_float(dtype)
         if held.item() == number or (may_round and not math.isinf(held)):
             return held
     except (OverflowError, ValueError):

@@ -70,7 +70,7 @@ def _outline(tensor: Tensor, base: int) -> SimpleNamespace:
         "version": 3,
         "shape": tensor.shape,
         "strides": tensor.strides,
-        "typestr": tensor.dtype.str,
+        "typestr": f"|V{tensor.dtype.itemsize}",
         "data": (base + tensor.offset, True),
     }
     return SimpleNamespace(__array_interface__=interface)

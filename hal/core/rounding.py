@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.core.dtypes import Array, DType, compute_type
+from hal.core.dtypes import Array, DType, compute_type, finfo
 
 USUAL_ROUNDINGS = 64
 _SUM_MARGIN = 4
@@ -48,7 +48,7 @@ class Rounding:
 
     def stored(self, value: ArrayLike) -> Array:
         """The error of rounding a value to the output's dtype."""
-        kept = np.finfo(self.dtype)
+        kept = finfo(self.dtype)
         return np.asarray(float(kept.eps) / 2 * np.abs(value) + float(kept.smallest_subnormal))
 
     def in_total(self, computed: ArrayLike) -> Array:

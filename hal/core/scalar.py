@@ -10,12 +10,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from hal.core.dtypes import DTYPES, DType
+from hal.core.dtypes import ALL_DTYPES, DType
 from hal.core.errors import DTypeError
 from hal.core.expression import Expression, Sizes, formula, hint, interned, specialized, variable
 from hal.core.extent import Extent
 
-NUMPY_NUMBERS = frozenset(dtype.type for dtype in DTYPES)
+NUMPY_NUMBERS = frozenset(dtype.type for dtype in ALL_DTYPES)
 NUMBERS = NUMPY_NUMBERS | {bool, int, float}
 
 

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.core.dtypes import Array, DType, compute_type
+from hal.core.dtypes import Array, DType, compute_type, is_float
 from hal.core.rounding import USUAL_ROUNDINGS, Rounding
 
 Function: TypeAlias = Callable[..., Sequence[Array]]
@@ -51,7 +51,7 @@ def rounding_errors(
 
     def error(values: Array, loud: Array, faint: Array) -> Array:
         moved = np.where(faint <= loud * _FAINT_MOVE, loud / gain, 0)
-        if values.dtype.kind != "f":
+        if not is_float(values.dtype):
             return moved
         own = Rounding(values, real).computed(values, USUAL_ROUNDINGS)
         return np.asarray(own + (moved if loud.any() else _unseen(values, real)))
@@ -107,7 +107,7 @@ class _Noise:
         return _traced(np.asarray(np.where(move != 0, value + move, value)))
 
     def operand(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype.kind == "f":
+        if type(value) is np.ndarray and is_float(value.dtype):
             value = self.rounded(value, _unseen(value, self.real))
         return _plain(value)
 
@@ -154,7 +154,7 @@ class _Noisy(np.ndarray[Any, Any]):
 def _is_float(value: Any) -> bool:
     if isinstance(value, np.ndarray) and value.dtype == object:  # As inside np.vectorize.
         return all(isinstance(one, float) for one in value.flat)
-    return isinstance(value, float | np.ndarray | np.generic) and np.result_type(value).kind == "f"
+    return isinstance(value, float | np.ndarray | np.generic) and is_float(np.result_type(value))
 
 
 def _traced(value: Any) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import BFLOAT16, Array
 from hal.core.errors import FileError
 
 _MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
@@ -41,6 +41,11 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             raise ValueError("it is not a .npy or .npz file")
         loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return loaded
+            return _typed(loaded)
         # NumPy gives bytes for a member that is no .npy file.
-        return {key: np.asarray(member) for key, member in loaded.items()}
+        return {key: _typed(np.asarray(member)) for key, member in loaded.items()}
+
+
+def _typed(array: Array) -> Array:
+    """NumPy saves bfloat16 as two bytes of no type."""
+    return array.view(BFLOAT16) if array.dtype == "V2" else array

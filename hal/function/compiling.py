@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from hal.core.dtypes import Precision
 from hal.core.expression import Assuming, Sizes
 from hal.core.symbol import Storage
 from hal.function.signature import Signature
@@ -13,6 +12,7 @@ from hal.graph.appending import append_in_place
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
 from hal.graph.passes import optimize
+from hal.graph.precision import MixedPrecision
 from hal.importer.model import InnerGraph
 from hal.importer.segments import Continuation, Segment, tensors_in
 from hal.importer.tracing import Tracer
@@ -45,7 +45,7 @@ class Compiled:
 @dataclass(frozen=True)
 class Compiler:
     constants: Constants
-    precision: Precision = "float32"
+    mixed: MixedPrecision
     fallback: Fallback | None = None
     keeps_plain: bool = False
 
@@ -57,7 +57,7 @@ class Compiler:
             if caches:
                 start = replace(start, caches=dict(zip(caches, entry.caches.values(), strict=True)))
             plain, segment = Tracer(start, self.constants).segment(arrivals, signature.answered())
-            graph = append_in_place(optimize(plain, self.constants, self.precision), slots)
+            graph = append_in_place(optimize(plain, self.constants, self.mixed), slots)
             memory = plan_memory(graph, slots)
             executable = Executable(graph, memory, assumed.guards, self.constants, self.fallback)
         kept = {x.storage: memory.slots[x.storage] for x in graph.kept}

@@ -6,6 +6,7 @@ import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from hal.core.device import Device
@@ -49,7 +50,7 @@ class Executor:
     """Gives each caller an instance of its own. All share the executables and the weights.
 
     `caches` has the growing axis of each input that is fed as a tensor in `cache_layout`, and whose
-    block may be appended to.
+    block may be appended to. With `always_rounds`, bfloat16 is used even where it is no faster.
     """
 
     def __init__(
@@ -60,9 +61,13 @@ class Executor:
         *,
         caches: Mapping[str, int] | None = None,
         keeps_plain: bool = False,
+        always_rounds: bool = False,
     ) -> None:
+        mixed = model.mixed_precision
+        if mixed.precision == "bfloat16" and not (always_rounds or device.prefers_bfloat16):
+            mixed = replace(mixed, precision="float32")
         self._model, self._device, self.constants = model, device, Constants(device)
-        self._compiler = Compiler(self.constants, model.precision, fallback, keeps_plain)
+        self._compiler = Compiler(self.constants, mixed, fallback, keeps_plain)
         self._whole = Entry(Continuation.of(model), caches=caches or {})
         self._partial: OrderedDict[tuple[str, ...], Entry] = OrderedDict()
         self._compiled: OrderedDict[tuple[Any, ...], Compiled] = OrderedDict()

@@ -218,13 +218,18 @@ def load(
     device: selection.DeviceSpec = None,
     *,
     precision: Precision = "float32",
+    keep_float32: Sequence[str] = (),
     fallback: bool = False,
     state: Mapping[str, str] | None = None,
 ) -> Function:
     """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
 
-    `precision` trades a float32 model's accuracy for speed on a GPU. With "tf32", convolutions may
-    round their operands. With "float16", they store their images and filters as such.
+    `precision` trades a float32 model's accuracy for speed, in convolutions and products with
+    weights. With "tf32" they may round their operands. With "float16" they store them and their
+    results as such, and likewise with "bfloat16" if the device gains by it.
+
+    `keep_float32` names nodes, or their outputs, that are spared this. In a quantised file of the
+    QDQ form, their results are not rounded to integers.
 
     With `fallback`, a node that the device has no kernel for runs on `cpu`. A warning is logged,
     and the function's `placement` lists it.
@@ -233,5 +238,5 @@ def load(
     stored weights, or else at zeros. One that comes back longer starts empty, and grows in place.
     """
     opened = selection.device(device)
-    imported = import_model(model, opened.registry.onnx_rules, precision)
+    imported = import_model(model, opened.registry.onnx_rules, precision, keep_float32)
     return Function(imported, opened, {} if state is None else state, fallback)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.errors import ArgumentError, BoundsError, ModelError
 from hal.function.compiling import Compiled
 from hal.function.executor import Watcher
@@ -92,7 +92,7 @@ def _sample(field: Field, shape: list[int], model: Model, random: np.random.Gene
     name, dtype = field.name.lower(), field.dtype
     if "mask" in name and len(shape) == 2:
         return np.ones(shape, dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.array(random.standard_normal(shape), dtype)
     if "position" in name and shape:
         return np.array(np.broadcast_to(np.arange(shape[-1]), shape), dtype)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hal.core.dtypes import HALVES, is_float
 from hal.core.layout import Layout, Shape
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol
@@ -110,7 +111,7 @@ class _Match:
                 for y in values
                 if y is not self._last.outputs[0]
             )
-            and {computed_as(y.dtype) for y in values if y.dtype.kind == "f"}
+            and {computed_as(y.dtype) for y in values if is_float(y.dtype)}
             == {computed_as(v.dtype)}
         ):
             raise _Mismatch
@@ -156,8 +157,8 @@ class _Match:
 
     def _uncast(self, x: Symbol) -> Symbol:
         """A rounding to float16 that is widened again is meant, and stays."""
-        is_wide = self._last.outputs[0].dtype != np.float16
-        while (found := self._behind(x, Cast, Copy)) and found[1][0].dtype.kind == "f":
+        is_wide = self._last.outputs[0].dtype not in HALVES
+        while (found := self._behind(x, Cast, Copy)) and is_float(found[1][0].dtype):
             if is_wide and rounds(found[0]):
                 break
             (x,) = self._take(x, type(found[0].operator))

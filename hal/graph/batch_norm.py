@@ -1,6 +1,6 @@
 """Folding batch norm into the convolution before it."""
 
-from hal.core.dtypes import FLOATS
+from hal.core.dtypes import BFLOAT16, FLOATS
 from hal.core.expression import is_concrete
 from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Symbol
@@ -8,7 +8,7 @@ from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm
 
 # Folded constants are known by their inputs, so all graphs must have the same ones.
-_ZEROS = {dtype: Symbol.constant(dtype.type(0)) for dtype in FLOATS}
+_ZEROS = {dtype: Symbol.constant(dtype.type(0)) for dtype in (*FLOATS, BFLOAT16)}
 
 
 def _fold(norm: Site) -> Symbol | None:

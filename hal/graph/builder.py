@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hal.core.dtypes import Array
+from hal.core.dtypes import HALVES, Array
 from hal.core.expression import is_concrete, memoized
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.operator import Operator
@@ -101,7 +101,7 @@ def _result_layouts(
 
 def _overflows(operator: Operator, inputs: Sequence[Symbol], result: Symbol) -> bool:
     """Whether float16 cannot hold a constant that a fused kernel could."""
-    if result.dtype != np.float16 or isinstance(operator, Cast) or not inputs:
+    if result.dtype not in HALVES or isinstance(operator, Cast) or not inputs:
         return False
     is_infinite = [bool(np.isinf(np.asarray(x.value)).any()) for x in (result, *inputs)]
     return is_infinite[0] and not any(is_infinite[1:])

@@ -3,8 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from hal.core.dtypes import HALVES, is_float
 from hal.core.expression import memoized
 from hal.core.layout import Layout
 from hal.core.symbol import Symbol
@@ -33,7 +32,7 @@ def with_epilogue(
         own, left = {one.step for one in taken}, {one.step for one in rest}
         # Outside an epilogue, such a value can stay in float32.
         is_inner = left.issuperset(graph.readers[outputs[0].storage])
-        if outputs[0].dtype == np.float16 and (is_inner or grows_fast(taken[-1].step)):
+        if outputs[0].dtype in HALVES and (is_inner or grows_fast(taken[-1].step)):
             continue
         for x in (x for member in taken for x in member.inputs):
             producer = graph.producers.get(x.storage)
@@ -55,9 +54,7 @@ def _extended(
     result, written = producer.outputs[0], {member.output.storage for member in members}
     operands = [x for one in members for x in one.inputs if x.storage not in written]
     is_typed = type(producer.operator) is IntegerConv2d
-    is_alike = result.dtype.kind == "f" and all(
-        x.dtype == result.dtype for x in (*operands, output)
-    )
+    is_alike = is_float(result.dtype) and all(x.dtype == result.dtype for x in (*operands, output))
     if (
         len(producer.outputs) > 1
         or isinstance(producer.operator, Updating)

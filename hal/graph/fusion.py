@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hal.core.dtypes import HALVES
 from hal.core.expression import memoized
 from hal.core.guard import Guard, blaming
 from hal.core.layout import Layout
@@ -22,7 +23,6 @@ from hal.ops.reduction import COMBINING
 
 MOST_TERMS, MOST_INPUTS = 32, 12  # These bound a program's size, and its arguments.
 _GEOMETRY = re.compile(r"_shape\b|\bHAL_RANK\b|\bhal_point\b")
-_HALF = np.dtype(np.float16)
 
 
 def fuse(graph: Graph, candidates: Sequence[Candidate], spec: str) -> Graph:
@@ -103,8 +103,8 @@ def _may_join(region: Region, reader: Step) -> bool:
 
 
 def rounds(step: Step) -> bool:
-    is_cast = isinstance(step.operator, Cast) and step.outputs[0].dtype == _HALF
-    return is_cast and not np.can_cast(step.inputs[0].dtype, _HALF)
+    is_cast = isinstance(step.operator, Cast) and step.outputs[0].dtype in HALVES
+    return is_cast and not np.can_cast(step.inputs[0].dtype, step.outputs[0].dtype)
 
 
 def _is_small(region: Region) -> bool:
@@ -120,6 +120,6 @@ def _kept_wide(graph: Graph, regions: Sequence[Region]) -> dict[Storage, Storage
     return {
         y.storage: Storage(2 * y.storage.nbytes)
         for step in members
-        if (y := step.outputs[0]).dtype == _HALF and not rounds(step)
+        if (y := step.outputs[0]).dtype in HALVES and not rounds(step)
         if fused.issuperset(graph.readers[y.storage])
     }

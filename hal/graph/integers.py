@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError
 from hal.core.expression import is_concrete
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode
@@ -16,23 +18,60 @@ from hal.core.symbol import Storage, Symbol
 from hal.graph.builder import GraphBuilder
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph, Step
+from hal.graph.precision import MixedPrecision
 from hal.graph.rewriting import rewritten
 from hal.ops.algebra import Expr, total
 from hal.ops.arithmetic import Div
 from hal.ops.convolution import Conv2d
 from hal.ops.integer_products import BYTES, IntegerConv2d, centred, integer_matmul
 from hal.ops.linear import Matmul
+from hal.ops.packed_weights import PackedMatmul
 from hal.ops.pooling import MaxPool2d
-from hal.ops.quantisation import Dequantise, Quantise
+from hal.ops.quantisation import Dequantise, Quantise, dequantised
 
 
-def in_integers(graph: Graph, builder: GraphBuilder, constants: Constants) -> Graph:
+def in_integers(
+    graph: Graph, builder: GraphBuilder, constants: Constants, mixed: MixedPrecision
+) -> Graph:
+    spec = constants.device.info.spec
+    for step in filter(mixed.keeps, graph.steps if mixed.kept else ()):
+        if type(step.operator) in (IntegerConv2d, PackedMatmul):
+            raise ArgumentError(
+                f"{step.label} cannot stay in float32, since the file has it only in integers; "
+                f"quantise again without it"
+            )
     if not any(type(step.operator) in (Quantise, Dequantise) for step in graph.steps):
         return graph
+    if mixed.kept:
+        unrounded = partial(_unrounded, graph, builder, mixed)
+        graph = rewritten(graph, Rewrite(name="kept in float32", replace=unrounded), builder, spec)
     graph = _unsigned(graph, constants)
     rewrite = Rewrite(name="integer arithmetic", replace=_Rewriter(graph, builder, constants))
-    graph = rewritten(graph, rewrite, builder, constants.device.info.spec)
+    graph = rewritten(graph, rewrite, builder, spec)
     return replace(graph, steps=list(_dequantising_late(graph))).pruned()
+
+
+def _unrounded(graph: Graph, builder: Any, mixed: MixedPrecision, site: Site) -> Symbol | None:
+    """A kept node's result is only clipped. That may be all that is left of an activation."""
+
+    def maker(x: Symbol, kind: type[Operator]) -> Step | None:
+        step = graph.producers.get(x.storage)
+        return step if step and type(step.operator) is kind and step.outputs == (x,) else None
+
+    rounding = maker(site.inputs[0], Quantise) if type(site.operator) is Dequantise else None
+    if not rounding or not (division := maker(rounding.inputs[0], Div)):
+        return None
+    node = graph.producers.get(division.inputs[0].storage, rounding)
+    if not mixed.keeps(node) and not mixed.keeps(rounding):
+        return None
+    x, zero, scale = (_expr(builder, one) for one in (division.inputs[0], *site.inputs[1:]))
+    ends = cast(Quantise, rounding.operator).range(zero.dtype)
+    low, high = (dequantised(zero.like(end), scale, zero) for end in ends)
+    return x.astype(scale.dtype).maximum(low).minimum(high).symbol
+
+
+def _expr(builder: Any, x: Symbol) -> Expr:
+    return Expr(OnnxNode(0, {}, (), builder), x)
 
 
 def _unsigned(graph: Graph, constants: Constants) -> Graph:
@@ -60,7 +99,9 @@ def _unsigned(graph: Graph, constants: Constants) -> Graph:
             return step
         first, zero, *others = (step := step.with_symbols(retyped)).inputs
         layout = replace(zero.layout, dtype=BYTES[1])
-        raised = constants.fold((_unsigned, zero), layout, lambda: np.asarray(zero.value, int) + 128)
+        raised = constants.fold(
+            (_unsigned, zero), layout, lambda: np.asarray(zero.value, int) + 128
+        )
         return replace(step, inputs=(first, raised, *others))
 
     return replace(graph, steps=list(map(changed, graph.steps)))
@@ -170,7 +211,7 @@ class _Rewriter:
         return self._expr(parameter).reshape(run[0], *[1] * (view.ndim - 1 - axis))
 
     def _expr(self, x: Symbol) -> Expr:
-        return Expr(OnnxNode(0, {}, (), self.builder), x)
+        return _expr(self.builder, x)
 
 
 def _is_usual(scale: Symbol) -> bool:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from hal.core.dtypes import Precision
 from hal.core.rewrite import Delegate, Rewrite
 from hal.graph.attention import fuse_attention
 from hal.graph.batch_norm import FOLD_BATCH_NORM
@@ -14,7 +13,7 @@ from hal.graph.graph import Graph
 from hal.graph.integers import in_integers
 from hal.graph.limits import FoldingBudget
 from hal.graph.microbatching import in_microbatches
-from hal.graph.precision import lower_precision
+from hal.graph.precision import MixedPrecision, lower_precision
 from hal.graph.rewriting import rewritten
 from hal.ops.attention import Attention
 from hal.tuned.conditions import allows_unproven
@@ -23,14 +22,15 @@ from hal.tuned.conditions import allows_unproven
 def optimize(
     graph: Graph,
     constants: Constants,
-    precision: Precision = "float32",
+    mixed: MixedPrecision = MixedPrecision(),  # noqa: B008
     *,
     microbatches: bool = True,
 ) -> Graph:
     graph, device, spec = graph.pruned(), constants.device, constants.device.info.spec
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     builder = GraphBuilder(constants, budget, device.prefers_channels_last)
-    graph, rewrites = in_integers(graph, builder, constants), device.registry.rewrites(device)
+    graph = in_integers(graph, builder, constants, mixed)
+    rewrites = device.registry.rewrites(device)
     for rewrite in (FOLD_BATCH_NORM, *(one for one in rewrites if isinstance(one, Rewrite))):
         graph = rewritten(graph, rewrite, builder, spec)
     for delegate in (one for one in rewrites if isinstance(one, Delegate)):
@@ -38,7 +38,7 @@ def optimize(
     offered = fusible_operators(device.candidates)
     if Attention.name in offered and allows_unproven(device):
         graph = fuse_attention(graph, partial(is_fusible, offered=offered))
-    graph = lower_precision(graph, constants, precision)
+    graph = lower_precision(graph, builder, constants, mixed)
     graph = fuse(graph, device.candidates, spec)
     if microbatches and device.cache_bytes is not None:
         graph = in_microbatches(graph, device.cache_bytes)

@@ -1,28 +1,62 @@
 """Running a float32 graph in a lower precision, where the caller asks for that."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hal.core.dtypes import DType, Precision
 from hal.core.layout import Layout
+from hal.core.onnx_rule import OnnxNode
+from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Storage, Symbol
+from hal.graph.builder import GraphBuilder
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph, Step
+from hal.graph.rewriting import rewritten
+from hal.ops.algebra import Expr
 from hal.ops.arithmetic import Exp, Mul, Pow
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
+from hal.ops.integer_products import pointwise
+from hal.ops.linear import Matmul
 from hal.ops.movement import Concat
 from hal.ops.normalization import BatchNorm
 
-_SINGLE, _HALF = np.dtype(np.float32), np.dtype(np.float16)
+_SINGLE = np.dtype(np.float32)
 
 
-def lower_precision(graph: Graph, constants: Constants, precision: Precision) -> Graph:
+@dataclass(frozen=True)
+class MixedPrecision:
+    precision: Precision = "float32"
+    kept: frozenset[int] = frozenset()
+    """The numbers of the nodes that stay in float32."""
+
+    def keeps(self, step: Step) -> bool:
+        return any(node.number in self.kept for node in step.nodes)
+
+
+def lower_precision(
+    graph: Graph, builder: GraphBuilder, constants: Constants, mixed: MixedPrecision
+) -> Graph:
     """The graph has no epilogues yet. Its inputs and results keep their dtypes."""
-    if precision == "tf32":
-        return replace(graph, steps=list(map(_in_tf32, graph.steps)))
-    return _Halver(constants).rewrite(graph) if precision == "float16" else graph
+    if mixed.precision == "float32":
+        return graph
+    rewrite = Rewrite(name="matmul as convolution", replace=partial(_as_convolution, builder))
+    graph = rewritten(graph, rewrite, builder, constants.device.info.spec)
+    if mixed.precision == "tf32":
+        return replace(graph, steps=[x if mixed.keeps(x) else _in_tf32(x) for x in graph.steps])
+    return _Halver(constants, mixed).rewrite(graph)
+
+
+def _as_convolution(builder: Any, site: Site) -> Symbol | None:
+    """A product with weights. One of two activations, as in attention, has the wider range."""
+    if type(site.operator) is not Matmul:
+        return None
+    a, b = (Expr(OnnxNode(0, {}, (), builder), x) for x in site.inputs)
+    is_layer = b.dtype == _SINGLE and b.ndim == 2 and b.symbol.storage.is_constant
+    return pointwise(Conv2d(), a, b).symbol if is_layer else None
 
 
 def _in_tf32(step: Step) -> Step:
@@ -38,17 +72,17 @@ def grows_fast(step: Step) -> bool:
 
 
 class _Halver:
-    """Convolutions store float16, and so do the steps that only carry their images on.
+    """Convolutions store 16 bits, and so do the steps that only carry their images on.
 
     All else stays in float32, since sums of squares and the like would overflow. Strides count
     elements, so a view fits its storage in either dtype, and whole storages are converted.
     """
 
-    def __init__(self, constants: Constants) -> None:
-        self._constants = constants
+    def __init__(self, constants: Constants, mixed: MixedPrecision) -> None:
+        self._constants, self._mixed, self._half = constants, mixed, np.dtype(mixed.precision)
         self._steps: list[Step] = []
         self._halved: dict[Storage, Symbol] = {}
-        """For each result that is now computed in float16, that result."""
+        """For each result that is now stored in 16 bits, that result."""
         self._forms: dict[tuple[Storage, DType], Storage] = {}
         self._whole: dict[Storage, Symbol] = {}
         """The input or result that fills each storage."""
@@ -57,9 +91,11 @@ class _Halver:
         self._whole.update({x.storage: x for x in graph.inputs.values()})
         for step in graph.steps:
             self._whole.update({y.storage: y for y in step.outputs})
-            dtype = _HALF if self._is_halved(step) else _SINGLE
-            inputs = tuple(self._as(dtype, x, step) for x in step.inputs)
-            outputs = tuple(map(self._halve, step.outputs)) if dtype == _HALF else step.outputs
+            is_halved = self._is_halved(step) and not self._mixed.keeps(step)
+            inputs = tuple(
+                self._as(self._half if is_halved else _SINGLE, x, step) for x in step.inputs
+            )
+            outputs = tuple(map(self._halve, step.outputs)) if is_halved else step.outputs
             self._steps.append(replace(step, inputs=inputs, outputs=outputs))
         for result in graph.results:
             self._as(_SINGLE, result, None)
@@ -79,8 +115,11 @@ class _Halver:
         )
 
     def _halve(self, result: Symbol) -> Symbol:
-        halved = self._halved[result.storage] = Symbol.variable(replace(result.layout, dtype=_HALF))
-        self._forms[result.storage, _HALF] = halved.storage
+        halved = Symbol.variable(replace(result.layout, dtype=self._half))
+        self._halved[result.storage], self._forms[result.storage, self._half] = (
+            halved,
+            halved.storage,
+        )
         return halved
 
     def _as(self, dtype: DType, x: Symbol, reader: Step | None) -> Symbol:

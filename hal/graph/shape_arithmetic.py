@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.core.dtypes import Array, limits
+from hal.core.dtypes import Array, is_float, limits
 from hal.core.layout import Layout
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol, integers_in, shape_tensor
@@ -39,7 +39,7 @@ _MOVING = ("concat", "gather", "pad")
 
 def fold_integers(op: Operator, inputs: Sequence[Symbol], result: Layout) -> Symbol | None:
     """The result for small tensors that are known before a run, if it is exact in integers."""
-    if result.dtype.kind == "f" or any(x.dtype.kind == "f" for x in inputs):
+    if is_float(result.dtype) or any(is_float(x.dtype) for x in inputs):
         return None
     given = [integers_in(x) or () for x in inputs]
     if op.name in _BY_ELEMENT and op != Mod(truncates=True):

@@ -1,6 +1,6 @@
 """From an ONNX file to a model: its fields, weights and nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hal.core.dtypes import Precision, as_precision
 from hal.core.errors import allocating
@@ -13,6 +13,7 @@ from hal.importer.model import Model
 from hal.importer.nodes import NodeReader
 from hal.importer.unfolding import unfold
 from hal.importer.weights import Weights
+from hal.kernels.signature import as_names
 from hal.ops import microsoft, random
 
 
@@ -21,6 +22,7 @@ def import_model(
     source: ModelSource | ModelFile,
     rules: Mapping[Kind, OnnxRule],
     precision: Precision = "float32",
+    keep_float32: Sequence[str] = (),
 ) -> Model:
     file = source if isinstance(source, ModelFile) else ModelFile.read(source)
     graph, weights = unfold(file, rules), Weights(file.path)
@@ -45,4 +47,5 @@ def import_model(
         nodes=nodes,
         precision=as_precision(precision),
         files=(file.path, *weights.files) if file.path else (),
+        keep_float32=tuple(map(str, as_names(keep_float32))),
     )

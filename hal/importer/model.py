@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from hal.core.onnx_rule import OnnxRule
 from hal.core.symbol import Symbol
 from hal.core.tensor import Tensor
 from hal.graph.graph import Origin
+from hal.graph.precision import MixedPrecision
 from hal.importer.field import Field
 from hal.ops.plugin import hal_operators
 
@@ -95,6 +96,17 @@ class Model:
     """What its plans may compute float32 in."""
     files: tuple[Path, ...] = ()
     """Those that it was read from."""
+    keep_float32: tuple[str, ...] = ()
+    """Nodes, each by its name or by an output's."""
+
+    @cached_property
+    def mixed_precision(self) -> MixedPrecision:
+        nodes = list(every_node(self.nodes)) if self.keep_float32 else []
+        numbers = {name: node.number for node in nodes for name in node.outputs if name}
+        numbers |= {node.name: node.number for node in nodes if node.name}
+        for name in self.keep_float32:
+            _check_name("node", name, numbers)
+        return MixedPrecision(self.precision, frozenset(numbers[x] for x in self.keep_float32))
 
     @cached_property
     def feedable(self) -> Mapping[str, Field]:
@@ -158,11 +170,14 @@ class Model:
 
     def check_tensor_name(self, name: str) -> None:
         made = [one for node in self.nodes for one in node.names]
-        names = [*self.feedable, *self.constants, *made]
-        if name not in names:
-            nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))
-            hint = f"; the nearest are {nearest}" if nearest else ""
-            raise ArgumentError(f"the model has no tensor {name!r}{hint}")
+        _check_name("tensor", name, [*self.feedable, *self.constants, *made])
+
+
+def _check_name(kind: str, name: str, names: Collection[str]) -> None:
+    if name not in names:
+        nearest = difflib.get_close_matches(str(name), list(dict.fromkeys(names)))
+        hint = f"; the nearest are {nearest}" if nearest else ""
+        raise ArgumentError(f"the model has no {kind} {name!r}{hint}")
 
 
 def _feed_for(field: Field, value: Any) -> Array | Tensor:

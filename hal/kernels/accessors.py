@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hal.core.dtypes import DType
+from hal.core.dtypes import DType, is_float
 from hal.core.errors import DTypeError, UnsupportedError
 from hal.core.layout import Layout
 from hal.kernels.binder import C_TYPES, Binding
@@ -60,7 +60,7 @@ def atomics(binding: Binding, name: str, dtype: DType, space: str | None) -> Ite
         )
     how = "HAL_ATOMICALLY" if space else "HAL_PLAINLY"
     element = f"{space or ''}, {C_TYPES[dtype].value}, {bits}"
-    kind = "FLOAT" if dtype.kind == "f" else "INTEGER"
+    kind = "FLOAT" if is_float(dtype) else "INTEGER"
     yield f"HAL_ATOMIC_FUNCTION(hal_update_{name}, {element}, {how}, {kind})"
     data = f"{argument(binding, name)}.data" if name in binding.outputs else f"hal_shared_{name}"
     others = "hal_operation, hal_at, hal_value, hal_desired"

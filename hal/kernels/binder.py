@@ -11,7 +11,7 @@ import numpy as np
 
 from hal.core.caching import cached_property
 from hal.core.device import Device
-from hal.core.dtypes import DTYPES, DType, compute_type
+from hal.core.dtypes import ALL_DTYPES, BFLOAT16, DTYPES, HALVES, DType, compute_type, is_float
 from hal.core.errors import ArgumentError, DTypeError, UnsupportedError
 from hal.core.expression import Expression, Formula, hint
 from hal.core.extent import Extent
@@ -36,6 +36,7 @@ C_TYPES: Mapping[DType, CType] = {
     **{dtype: CType(f"hal_{dtype}", f"hal_{dtype}") for dtype in DTYPES},
     np.dtype(bool): CType("hal_uint8", "bool"),
     np.dtype(np.float16): CType("hal_uint16", "float", "HALF"),
+    BFLOAT16: CType("hal_uint16", "float", "BFLOAT16"),
     np.dtype(np.float32): CType("float", "float"),
     np.dtype(np.float64): CType("double", "double"),
 }
@@ -71,7 +72,7 @@ class Binding:
         if not self.outputs:
             raise ArgumentError("a kernel needs an output")
         check_tensors("the kernel", self.device, *self.tensors.values())
-        if self.real.kind == "f" and self.real not in self.device.info.dtypes:
+        if is_float(self.real) and self.real not in self.device.info.dtypes:
             raise UnsupportedError(
                 f"{self.device.info.spec} has no {self.real}, which `real` is beside integers of "
                 f"32 bits or more; pass a scalar as np.float32 to compute in that"
@@ -92,9 +93,9 @@ class Binding:
             return self.computes_in
         dtypes = [tensor.dtype for tensor in self.tensors.values()]
         scalars = list(map(example_of, self.scalars.values()))
-        if any(dtype.kind == "f" for dtype in dtypes):
+        if any(is_float(dtype) for dtype in dtypes):
             return compute_type(dtypes)
-        if typed := [x.dtype for x in scalars if isinstance(x, np.floating)]:
+        if typed := [x.dtype for x in scalars if isinstance(x, np.generic) and is_float(x.dtype)]:
             return compute_type(typed)
         if self.has_fractions or any(isinstance(x, float) for x in scalars):
             return np.result_type(np.float32, *dtypes)  # The narrowest that holds them all.
@@ -173,8 +174,8 @@ class Binding:
     def _typed(self, name: str, value: object) -> np.generic:
         typed: np.generic
         value = example_of(value)
-        if isinstance(value, np.generic) and value.dtype in DTYPES:
-            typed = np.float32(value) if isinstance(value, np.float16) else value
+        if isinstance(value, np.generic) and value.dtype in ALL_DTYPES:
+            typed = np.float32(value) if value.dtype in HALVES else value
         elif isinstance(value, bool):
             typed = np.bool_(value)
         elif isinstance(value, int) and -(2**63) <= value < 2**64:

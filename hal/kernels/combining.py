@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hal.core.dtypes import DType, compute_type
+from hal.core.dtypes import DType, compute_type, is_float
 from hal.core.errors import ArgumentError
 from hal.core.extent import computed
 from hal.core.integers import ceil_div
@@ -108,13 +108,13 @@ class _Program:
         dtype: DType = binding.real if type(value) is float else np.asarray(value).dtype
         if name in self._source.definition.whole:
             dtype = binding.outputs[name].dtype
-        if dtype.kind == "f":
+        if is_float(dtype):
             dtype = compute_type([dtype])
         elif value in (np.inf, -np.inf) and dtype.kind != "b":
             value = np.iinfo(dtype).max if value == np.inf else np.iinfo(dtype).min
         with np.errstate(all="ignore"):
             typed: np.generic = np.array(value).astype(dtype).flat[0]
-        if dtype.kind != "f" and typed != value:
+        if not is_float(dtype) and typed != value:
             raise ArgumentError(f"the identity of {name} is {value}, which {dtype} cannot hold")
         return typed
 

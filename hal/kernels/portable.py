@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hal.core.dtypes import is_float
 from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.kernel import Kernel
 from hal.core.operator import Body
@@ -73,7 +74,7 @@ def fills(body: Body, inputs: Mapping[str, Tensor]) -> dict[str, np.generic]:
     for name, tensor in inputs.items():
         with np.errstate(all="ignore"):
             fills[f"{name}__fill"] = fill = np.array(body.fill).astype(tensor.dtype).flat[0]
-        if tensor.dtype.kind != "f" and fill != body.fill:
+        if not is_float(tensor.dtype) and fill != body.fill:
             raise ArgumentError(
                 f"fill={body.fill} is not a value of {name}, a {tensor.dtype} tensor"
             )

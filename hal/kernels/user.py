@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from hal.core.dtypes import as_dtype
+from hal.core.dtypes import HALVES, as_dtype
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.integers import as_axis, as_integers
 from hal.core.kernel import Kernel
@@ -272,8 +272,8 @@ def _array(name: str, declared: Any) -> tuple[Any, Shape]:
             f"the shared array {name} needs a type and extents, as in (float, 32, 33)"
         )
     dtype = None if declared[0] is float else as_dtype(declared[0])
-    if dtype == "float16":
-        raise DTypeError(f"the shared array {name} cannot be float16; declare it as float")
+    if dtype in HALVES:
+        raise DTypeError(f"the shared array {name} cannot be {dtype}; declare it as float")
     return dtype, as_integers(declared[1:], f"an extent of {name}", minimum=1)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.core.dtypes import Array, limits
+from hal.core.dtypes import Array, is_float, limits
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
@@ -148,6 +148,6 @@ def _clip(node: OnnxNode) -> Symbol:
         return node.graph.reshape(given, ())
 
     lowest, highest = limits(x.dtype)
-    if node.opset < 11 and x.dtype.kind == "f":  # The attributes' defaults are finite.
+    if node.opset < 11 and is_float(x.dtype):  # The attributes' defaults are finite.
         lowest, highest = -_LARGEST_FLOAT32, _LARGEST_FLOAT32
     return node.apply(Clip(), x, bound(1, "min", lowest), bound(2, "max", highest))

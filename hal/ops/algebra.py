@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.core.dtypes import DType
+from hal.core.dtypes import HALVES, DType, is_float
 from hal.core.errors import ModelError, UnsupportedError
 from hal.core.extent import Extent
 from hal.core.integers import as_axis
@@ -109,7 +109,7 @@ class Expr(Strided):
     @property
     def wide(self) -> Expr:
         """float16 as float32."""
-        return self.astype(np.float32) if self.dtype == np.float16 else self
+        return self.astype(np.float32) if self.dtype in HALVES else self
 
     def known_integer(self) -> int:
         """Its one element, which decides a shape. It may be symbolic."""
@@ -224,8 +224,8 @@ def composition(
             inputs = [x and Expr(node, x) for x in node.inputs[:taken]]
             results = function(node, *(x.wide if x and widens else x for x in inputs))
             outputs = [results] if isinstance(results, Expr) else results
-            if widens and _is_half(node):
-                outputs = [y.astype(np.float16) if y.dtype == np.float32 else y for y in outputs]
+            if widens and (given := _first_float(node)) in HALVES:
+                outputs = [y.astype(given) if y.dtype == np.float32 else y for y in outputs]
             return tuple(y.symbol for y in outputs)
 
         return OnnxRule(op_type, lower, domain)
@@ -233,5 +233,5 @@ def composition(
     return decorate
 
 
-def _is_half(node: OnnxNode) -> bool:
-    return next((x.dtype == np.float16 for x in node.given if x.dtype.kind == "f"), False)
+def _first_float(node: OnnxNode) -> DType:
+    return next((x.dtype for x in node.given if is_float(x.dtype)), np.dtype(np.float32))

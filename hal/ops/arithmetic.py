@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 from hal.core.operator import Body
@@ -52,7 +52,7 @@ class Div(Elementwise):
     roundings = 5  # OpenCL allows 2.5 units in the last place.
 
     def reference(self, x: Array, y: Array) -> Array:
-        return np.asarray(x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y)
+        return np.asarray(x / y if is_float(x.dtype) else (x - np.fmod(x, y)) // y)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,16 +86,16 @@ class Pow(Elementwise):
     def check_dtypes(self, *inputs: Layout) -> None:
         x, y = inputs
         require_dtype(self.name, x, kinds="fiu")
-        require_dtype(self.name, y, kinds="fiu" if x.dtype.kind == "f" else "iu")
+        require_dtype(self.name, y, kinds="fiu" if is_float(x.dtype) else "iu")
 
     def reference(self, x: Array, y: Array) -> Array:
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             return np.asarray(x**y)
         wrapped = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)
         return np.where((y < 0) & (x != 1) & (x != -1), 0, wrapped)
 
     def portable(self, *inputs: Layout) -> Body:
-        if inputs[0].dtype.kind == "f" and inputs[1].dtype.kind != "f":
+        if is_float(inputs[0].dtype) and not is_float(inputs[1].dtype):
             return Body(source=body_source("pow_by_integer"), inputs=self.inputs)
         return super().portable(*inputs)
 
@@ -225,7 +225,7 @@ def _pow(node: OnnxNode) -> Symbol:
     x, y = node.given
     if y.size == 1 and y.ndim <= x.ndim and y.value == 2:
         return node.apply(Mul(), x, x)
-    if x.dtype.kind == "f" or y.dtype.kind != "f":
+    if is_float(x.dtype) or not is_float(y.dtype):
         return node.apply(Pow(), x, y)
     # A float's power may fall just short of a whole number, and would then be cut to the one below.
     whole = node.apply(Pow(), x, cast(node, y, np.int64))

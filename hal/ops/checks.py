@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from hal.core.dtypes import is_float
 from hal.core.errors import DTypeError, ModelError, ShapeError
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.kernels.text import read_source
 
-_KINDS = {"f": "float16, float32 or float64", "i": "signed integers", "iu": "integers", "b": "bool"}
+_KINDS = {"f": "floats", "i": "signed integers", "iu": "integers", "b": "bool"}
 _KINDS["iub"] = "integers or bool"
 
 
@@ -27,7 +28,7 @@ def require_dtype(operator: str, *layouts: Layout, kinds: str = "fiub") -> None:
     if any(layout.dtype != dtype for layout in layouts):
         listed = ", ".join(str(layout.dtype) for layout in layouts)
         raise DTypeError(f"{operator} takes inputs of one dtype, not {listed}")
-    if dtype.kind not in kinds:
+    if ("f" if is_float(dtype) else dtype.kind) not in kinds:
         raise DTypeError(f"{operator} takes {_KINDS.get(kinds, 'numbers')}, not {dtype}")
 
 

@@ -177,7 +177,7 @@ class Conv2d(Operator):
             [wide, (19, 1, 3, 3)],
         )
         # What tensor cores take: runs of 16 bytes of channels.
-        both, aligned = [*single, *half], (2, 48, 9, 11)
+        both, aligned = [*single, *half, "bfloat16"], (2, 48, 9, 11)
         skewed = cls(groups=2, **CASE_GEOMETRIES["all options together"])
         yield Case("aligned, all options together", skewed, [aligned, (10, 24, 3, 2)], dtypes=both)
         yield Case(

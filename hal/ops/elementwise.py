@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array, DType, as_dtype, limits
+from hal.core.dtypes import HALVES, Array, DType, as_dtype, is_float, limits
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout, are_same, broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
@@ -52,7 +52,7 @@ class Elementwise(Operator):
         return inputs[0].dtype
 
     def portable(self, *inputs: Layout) -> Body:
-        source = self.source if inputs[0].dtype.kind == "f" else self.integer_source or self.source
+        source = self.source if is_float(inputs[0].dtype) else self.integer_source or self.source
         scalars = {name: float(getattr(self, name)) for name in self.scalars}
         return Body(source=source, inputs=self.inputs, scalars=scalars)
 
@@ -102,7 +102,7 @@ class Cast(Elementwise):
     def reference(self, x: Array) -> Array:
         to = as_dtype(self.to)
         if not self._saturates(x.dtype):
-            return x if to.kind == "f" else x.astype(to)
+            return x if is_float(to) else x.astype(to)
         low, high = np.array(limits(to), to)
         inside = np.where((x > low) & (x < high), x, 0).astype(to)
         return np.where(x <= low, low, np.where(x >= high, high, inside))
@@ -115,12 +115,13 @@ class Cast(Elementwise):
         return Body(source=source, inputs=self.inputs, scalars={"low": low, "high": high})
 
     def _saturates(self, dtype: DType) -> bool:
-        return dtype.kind == "f" and as_dtype(self.to).kind in "iu"
+        return is_float(dtype) and as_dtype(self.to).kind in "iu"
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("to float16", cls(to="float16"), [CASE_SHAPE])
-        yield Case("to float32", cls(to="float32"), [CASE_SHAPE], dtypes=["float16"])
+        yield Case("to bfloat16", cls(to="bfloat16"), [CASE_SHAPE], dtypes=["float32"])
+        yield Case("to float32", cls(to="float32"), [CASE_SHAPE], dtypes=["float16", "bfloat16"])
         yield Case("to int8", cls(to="int8"), [Uniform(CASE_SHAPE, -200, 200)], dtypes=["float32"])
         yield Case("to bool", cls(to="bool"), [CASE_SHAPE], dtypes=["int64"])
 
@@ -131,7 +132,7 @@ def cast(node: OnnxNode, x: Symbol, dtype: DTypeLike) -> Symbol:
 
 def at_least_single(node: OnnxNode, x: Symbol) -> Symbol:
     """float16 as float32, for a composition whose intermediate results would overflow or drift."""
-    return cast(node, x, np.float32) if x.dtype == np.float16 else x
+    return cast(node, x, np.float32) if x.dtype in HALVES else x
 
 
 def scalar(value: float, like: Symbol) -> Symbol:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.core.case import Case
-from hal.core.dtypes import Array
+from hal.core.dtypes import BFLOAT16, Array, widened
 from hal.core.errors import DTypeError, ModelError, UnsupportedError
 from hal.core.geometry import FilterGeometry
 from hal.core.kernel import Kernel, Passes
@@ -32,13 +32,14 @@ class BitCast(KernelOperator):
     to: DTypeLike
 
     def infer(self, x: Layout) -> Layout:
+        if x.dtype == BFLOAT16:  # The reference could not tell it from float16.
+            raise DTypeError("it cannot read the bits of bfloat16")
         if np.dtype(self.to).itemsize != x.dtype.itemsize:
             raise DTypeError(f"{x.dtype} and {self.to} differ in their number of bits")
         return Layout.dense(x.shape, self.to, x.order)
 
     def reference(self, x: Array) -> Array:
-        stored = x.astype(f"{x.dtype.kind}{np.dtype(self.to).itemsize}").view(self.to)
-        return stored.astype(float) if stored.dtype.kind == "f" else stored
+        return widened(x.astype(f"{x.dtype.kind}{np.dtype(self.to).itemsize}").view(self.to))
 
     def build(self, problem: Problem[Any]) -> Kernel:
         bits = np.dtype(f"u{problem.out.dtype.itemsize}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hal.core.dtypes import is_float
 from hal.core.errors import ShapeError
 from hal.core.integers import as_axis, as_integer
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
@@ -74,7 +75,7 @@ def _mean(node: OnnxNode) -> Symbol:
 @composition("ArgMin")
 def _arg_min(node: OnnxNode, x: Expr) -> Expr:
     axis = as_axis(node.attributes.get("axis", 0), x.ndim)
-    opposite = -x if x.dtype.kind == "f" else x.call("bitwise_invert")
+    opposite = -x if is_float(x.dtype) else x.call("bitwise_invert")
     operator = ArgMax(axis=axis, prefers_last=bool(node.attributes.get("select_last_index")))
     return Expr(node, with_kept_axes(node, opposite.apply(operator).symbol, (axis,)))
 
@@ -104,7 +105,7 @@ def _log_sum_exp(x: Expr, *axes: int) -> Expr:
 def _reducing(op_type: str, formula: Callable[..., Expr], is_real: bool = False) -> OnnxRule:
     def lower(node: OnnxNode) -> Symbol:
         x = Expr(node, node.input(0))
-        wide = x.astype(float) if is_real and x.dtype.kind != "f" else x.wide
+        wide = x.astype(float) if is_real and not is_float(x.dtype) else x.wide
         return reduced(node, lambda axes: formula(wide, *axes).astype(x.dtype).symbol)
 
     return OnnxRule(op_type, lower)
@@ -167,7 +168,7 @@ def _diagonals(node: OnnxNode, shape: tuple[int, ...]) -> Expr:
 
 @composition("Shrink", widens=True)
 def _shrink(node: OnnxNode, x: Expr) -> Expr:
-    real = x if x.dtype.kind == "f" else x.astype(np.float32 if x.dtype.itemsize < 4 else float)
+    real = x if is_float(x.dtype) else x.astype(np.float32 if x.dtype.itemsize < 4 else float)
     edge, bias = float(node.attributes.get("lambd", 0.5)), float(node.attributes.get("bias", 0))
     return where(real < -edge, real + bias, where(real > edge, real - bias, 0)).astype(x.dtype)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array, DType
+from hal.core.dtypes import Array, DType, is_float
 from hal.core.layout import Layout
 from hal.core.operator import Body
 from hal.ops.checks import body_source, require_dtype
@@ -69,9 +69,7 @@ class Function(Elementwise):
 
     def portable(self, *inputs: Layout) -> Body:
         entry = _TABLE[self.function]
-        source = (
-            entry.source if inputs[0].dtype.kind == "f" else entry.integer_source or entry.source
-        )
+        source = entry.source if is_float(inputs[0].dtype) else entry.integer_source or entry.source
         return Body(source=source, inputs=self.inputs)
 
     @classmethod

@@ -165,10 +165,15 @@ def integer_matmul(a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | None) -
         return centred(a, a_zero).astype(np.int32) @ centred(b, b_zero).astype(np.int32)
     if a.shape[-1] != b.shape[0]:
         raise ShapeError(f"it cannot multiply shapes {a.shape} and {b.shape}")
-    (a, zero), rows = _with_one_zero(a, a_zero), math.prod(a.shape[:-1])
-    pixels = a.reshape(1, 1, rows, b.shape[0]).moveaxis(3, 1)
-    sums = pixels.apply(IntegerConv2d(), centred(b, b_zero).mT[:, :, None, None], zero)
-    return sums.moveaxis(1, 3).reshape(*a.shape[:-1], b.shape[1])
+    a, zero = _with_one_zero(a, a_zero)
+    return pointwise(IntegerConv2d(), a, centred(b, b_zero), zero)
+
+
+def pointwise(conv: Operator, a: Expr, matrix: Expr, *others: Expr) -> Expr:
+    """`a @ matrix`, as a convolution of one line of pixels."""
+    pixels = a.reshape(1, 1, math.prod(a.shape[:-1]), matrix.shape[0]).moveaxis(3, 1)
+    sums = pixels.apply(conv, matrix.mT[:, :, None, None], *others)
+    return sums.moveaxis(1, 3).reshape(*a.shape[:-1], matrix.shape[1])
 
 
 def by_row(parameter: Expr) -> Expr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.errors import ShapeError, UnsupportedError
 from hal.core.layout import Layout, broadcast_shapes
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
@@ -49,13 +49,13 @@ class Matmul(Operator):
         yield Case("plain", cls(), [(3, 5), (5, 2)])
         yield Case("a partial last tile", cls(), [(67, 35), (35, 131)])
         yield Case("no rows", cls(), [(0, 5), (5, 2)])
-        single, half = ["float32"], ["float16"]
+        single, halves = ["float32"], ["float16", "bfloat16"]
         yield Case("an empty sum", cls(), [(3, 0), (0, 2)], dtypes=single)
         yield Case("stacks that broadcast", cls(), [(2, 1, 3, 5), (4, 5, 6)], dtypes=single)
         yield Case("a vector", cls(), [(3, 5), (5,)], dtypes=single)
         yield Case("epilogue", cls(), [(7, 9), (9, 70)], dtypes=single, fused=True)
         long = [Uniform(shape, 0.5, 1) for shape in [(3, 4099), (4099, 5)]]
-        yield Case("a long sum, accumulated in float32", cls(), long, dtypes=half)
+        yield Case("a long sum, accumulated in float32", cls(), long, dtypes=halves)
 
 
 @onnx_rule("MatMul")
@@ -75,7 +75,7 @@ def gemm(node: OnnxNode) -> Symbol:
     def scaled(term: Symbol, name: str) -> Symbol:
         if (scale := node.attributes.get(name, 1.0)) == 1:
             return term
-        if term.dtype.kind != "f" and not scale.is_integer():
+        if not is_float(term.dtype) and not scale.is_integer():
             raise UnsupportedError(f"{name}={scale} on {term.dtype} is not supported")
         return node.apply(Mul(), term, scalar(scale, term))
 

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Iterator
+from functools import partial
 
 import hal.ops
 from hal.core.device import Device
@@ -40,21 +41,13 @@ def _has_kernels(operator: type[Operator]) -> bool:
 
 @hookimpl
 def hal_kernels(device: Device) -> Iterator[Candidate]:
+    portable = partial(Candidate, name="portable", priority=0, symbolic=True, takes_bfloat16=True)
     if device.prelude is not None:
         for name, operator in device.registry.operators.items():
             if operator.portable is not Operator.portable:
-                yield Candidate(
-                    operator=name,
-                    name="portable",
-                    priority=0,
-                    fuses=True,
-                    build=build_portable,
-                    symbolic=True,
-                )
+                yield portable(operator=name, fuses=True, build=build_portable)
             elif issubclass(operator, KernelOperator):
-                yield Candidate(
-                    operator=name, name="portable", priority=0, build=_build, symbolic=True
-                )
+                yield portable(operator=name, build=_build)
 
 
 def _build(problem: Problem[KernelOperator]) -> Kernel:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array, DType, limits
+from hal.core.dtypes import Array, DType, is_float, limits
 from hal.core.errors import DTypeError, ShapeError
 from hal.core.integers import as_axis, as_integer, ceil_div
 from hal.core.layout import Layout
@@ -39,14 +39,14 @@ class Quantise(Elementwise):
         return inputs[1].dtype
 
     def reference(self, x: Array, zero: Array) -> Array:
-        low, high = self._range(zero.dtype)
+        low, high = self.range(zero.dtype)
         return np.asarray(np.fmin(np.fmax(np.rint(x) + zero, low), high).astype(zero.dtype))
 
     def portable(self, *inputs: Layout) -> Body:
-        low, high = self._range(inputs[1].dtype)
+        low, high = self.range(inputs[1].dtype)
         return Body(source=self.source, inputs=self.inputs, constants={"low": low, "high": high})
 
-    def _range(self, dtype: DType) -> tuple[int, ...]:
+    def range(self, dtype: DType) -> tuple[int, ...]:
         spare = 8 * dtype.itemsize - (self.bits or 8 * dtype.itemsize)
         return tuple(int(end) >> spare for end in limits(dtype))
 
@@ -125,7 +125,7 @@ def _quantize_linear(node: OnnxNode, x: Expr, scale: Expr, zero: Expr | None = N
     """float16 is divided in float32."""
     stated = node.attributes.get("output_dtype") or onnx.TensorProto.UINT8
     zero = _spread(zero, x) if zero else x.like(0, stored_dtype(stated, "its result"))
-    x = x if x.dtype.kind == "f" else x.astype(np.float32)
+    x = x if is_float(x.dtype) else x.astype(np.float32)
     return quantised(x, _spread(scale, x), zero, NARROW_INTEGERS.get(stated))
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.core.dtypes import Array, DType
+from hal.core.dtypes import Array, DType, finfo
 from hal.core.integers import as_integer
 from hal.core.layout import Layout, Shape
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_dtype
@@ -53,7 +53,7 @@ def _uniform(node: OnnxNode, shape: Shape, dtype: DType, draw: int = 0) -> Expr:
         stream = _mixed(key[0], node.attributes["stream"])
     places = raveled(grid(node, shape), shape).astype(np.uint64) if shape else 0
     bits = _mixed(_mixed(_mixed(stream, key[1]), draw), places)
-    digits = np.finfo(dtype).nmant + 1
+    digits = finfo(np.dtype(dtype)).nmant + 1
     return (bits >> (64 - digits)).astype(np.promote_types(dtype, "f")) * 2.0**-digits
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from hal.core.case import Case, Uniform
-from hal.core.dtypes import Array, compute_type, limits
+from hal.core.dtypes import Array, compute_type, is_float, limits
 from hal.core.errors import ShapeError
 from hal.core.integers import as_axis, as_integers
 from hal.core.layout import Layout
@@ -179,7 +179,7 @@ def _reduce_mean(node: OnnxNode) -> Symbol:
 
 
 def _mean(node: OnnxNode, axes: tuple[int, ...]) -> Symbol:
-    if (x := node.input(0)).dtype.kind == "f":
+    if is_float((x := node.input(0)).dtype):
         return node.apply(ReduceMean(axes=axes), x)
     total = node.apply(ReduceSum(axes=axes), cast(node, x, compute_type([x.dtype])))
     count = scalar(math.prod(x.shape[axis] for axis in axes), total)

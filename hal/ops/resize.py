@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from hal.core.case import Case
-from hal.core.dtypes import Array, compute_type
+from hal.core.dtypes import Array, compute_type, is_float
 from hal.core.errors import ModelError, ShapeError
 from hal.core.expression import deferred, specialized
 from hal.core.extent import computed
@@ -151,7 +151,7 @@ def _by_sizes(node: OnnxNode, extents: Sequence[int]) -> list[Stretch]:
 def _resized(node: OnnxNode, stretches: dict[int, Stretch], transform: str) -> Symbol:
     x, is_nearest = node.input(0), node.choice("mode", "nearest", "linear", "cubic") == "nearest"
     as_extents([one.after for one in stretches.values()], "a new extent", 0)
-    y = x if is_nearest or x.dtype.kind == "f" else cast(node, x, np.result_type(x.dtype, "f"))
+    y = x if is_nearest or is_float(x.dtype) else cast(node, x, np.result_type(x.dtype, "f"))
     inside = np.ones([1] * x.ndim, bool)
     # The last axis comes first, while there is least to gather along it.
     for axis, stretch in sorted(stretches.items(), reverse=True):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hal.core.case import Case
-from hal.core.dtypes import Array, widened
+from hal.core.dtypes import Array, is_float, widened
 from hal.core.layout import Layout
 from hal.core.operator import Body, Operator
 from hal.core.rounding import Rounding
@@ -52,9 +52,9 @@ class WithScalars(Operator):
 
     def _layouts(self, inputs: Sequence[Layout]) -> list[Layout]:
         """A float32 scalar serves float16 tensors too."""
-        floats = [x.dtype for x in inputs if x.dtype.kind == "f"]
+        floats = [x.dtype for x in inputs if is_float(x.dtype)]
         dtypes = [np.dtype(kind_of(x)) for x in self.scalars if x is not None]
-        own = [floats[0] if floats and dtype.kind == "f" else dtype for dtype in dtypes]
+        own = [floats[0] if floats and is_float(dtype) else dtype for dtype in dtypes]
         return self._merged(inputs, [Layout.dense((), dtype) for dtype in own])
 
     def _arrays(self, inputs: Sequence[Array]) -> list[Array]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hal.core.case import Case
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.errors import ShapeError
 from hal.core.integers import as_axis
 from hal.core.kernel import Kernel, Passes
@@ -106,9 +106,7 @@ def _reduced(node: OnnxNode, x: Expr, axis: int, indices: Expr, updates: Expr) -
         for first, added in [(x.wide, updates.wide), ones]
     )
     return (
-        (sums / counts).astype(x.dtype)
-        if x.dtype.kind == "f"
-        else sums.call("floor_divide", counts)
+        (sums / counts).astype(x.dtype) if is_float(x.dtype) else sums.call("floor_divide", counts)
     )
 
 

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from hal.core.dtypes import Array, DType
+from hal.core.dtypes import HALVES, Array, DType, is_float
 from hal.core.expression import memoized
 from hal.core.layout import Layout
 from hal.core.operator import Operator
 from hal.ops.elementwise import Cast
 
 T = TypeVar("T")
-_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_SINGLE = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ def _result(operator: Operator, *inputs: Layout) -> Layout:
 
 def _exact(operator: Operator, inputs: list[Array]) -> Array:
     (result,) = operator.exact(*inputs)
-    is_float = isinstance(operator, Cast) and np.dtype(operator.to).kind == "f"
-    return result.astype(float) if is_float else result
+    gives_floats = isinstance(operator, Cast) and is_float(np.dtype(operator.to))
+    return result.astype(float) if gives_floats else result
 
 
 def at_least_single(layout: Layout) -> Layout:
-    return replace(layout, dtype=_SINGLE) if layout.dtype == _HALF else layout
+    return replace(layout, dtype=_SINGLE) if layout.dtype in HALVES else layout
 
 
 def computed_as(dtype: DType) -> DType:
-    return _SINGLE if dtype == _HALF else dtype
+    return _SINGLE if dtype in HALVES else dtype

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hal.core.device import Device
-from hal.core.dtypes import Array
+from hal.core.dtypes import Array, is_float
 from hal.core.errors import ArgumentError, DTypeError, ShapeError, StateError, UnsupportedError
 from hal.core.layout import Layout
 from hal.core.operator import Operator
@@ -217,5 +217,5 @@ def _stand_in(target: Traced) -> Symbol:
 def _as_tensor(number: Any, beside: Sequence[Symbol]) -> Symbol:
     """For a device whose kernels take no scalars. A float has the dtype of the floats beside it."""
     dtype = np.dtype(kind_of(number))
-    floats = [x.dtype for x in beside if x.dtype.kind == dtype.kind == "f"]
+    floats = [x.dtype for x in beside if is_float(x.dtype) and is_float(dtype)]
     return table((), floats[0] if floats else dtype, np.asarray, as_number(number))

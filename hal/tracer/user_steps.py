@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-import numpy as np
-
 from hal.core.dispatch import SelfBuilt
-from hal.core.dtypes import DType
+from hal.core.dtypes import HALVES, DType, is_float
 from hal.core.errors import UnsupportedError
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
@@ -76,10 +74,10 @@ def as_elementwise(kernel: UserKernel, binding: Binding) -> Operator | None:
     is_local = not any(
         word == "#" or word.endswith(("_shape", "_value", "_rank")) for word in words
     )
-    has_floats = any(dtype.kind == "f" for dtype in dtypes)
+    has_floats = any(is_float(dtype) for dtype in dtypes)
     if not (is_plain and is_local and has_floats and binding.device.prelude):
         return None
-    if out.dtype == np.float16 and out.dtype not in dtypes:
+    if out.dtype in HALVES and out.dtype not in dtypes:
         return None
     operator = _UserElementwise(
         body=replace(kernel.body, source=f'#line 1 "body"\n{kernel.body.source}'),

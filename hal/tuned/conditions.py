@@ -3,6 +3,7 @@
 from typing import Any
 
 from hal.core.device import Device
+from hal.core.dtypes import is_float
 from hal.core.problem import Problem
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
@@ -21,7 +22,7 @@ def needs_elements(problem: Problem[Any]) -> str | None:
 
 
 def needs_float_matrices(problem: Problem[Matmul]) -> str | None:
-    if problem.out.dtype.kind != "f" or min(tensor.ndim for tensor in problem.inputs) < 2:
+    if not is_float(problem.out.dtype) or min(tensor.ndim for tensor in problem.inputs) < 2:
         return "the operands are not matrices of floats"
     return needs_elements(problem)
 

@@ -1,8 +1,4 @@
-"""An integer convolution's tensors, as instructions for dot products take them.
-
-Those multiply the four bytes or the two halves of a 32-bit word by another's, and add them up. So
-with neighbouring channels in one word, a kernel for floats needs only another multiply-add.
-"""
+"""An integer convolution's tensors, in words."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,8 +22,9 @@ from hal.kernels.text import read_source
 from hal.ops.integer_products import BYTES, IntegerConv2d
 from hal.tuned.operands import pack_depthwise
 from hal.tuned.packing import packed_once
+from hal.tuned.words import WORD, as_words, lies_in_words, pack_words
 
-_WORD, _HALF_WORD = np.dtype(np.int32), np.dtype(np.int16)
+_HALF_WORD = np.dtype(np.int16)
 
 
 class IntegerOperands(NamedTuple):
@@ -61,15 +58,14 @@ def bind_integer_conv2d(
     has_bytes = byte is not None and x.dtype.itemsize == w.dtype.itemsize == 1
     part = byte if byte is not None and has_bytes else _HALF_WORD
     words, staging = _in_words(problem, geometry, part)
-    form = (problem.operator.groups, panel, part)
-    packed, packing = packed_once(w, form, partial(_packing, problem, *form))
+    packed, packing = pack_words(w, problem.operator.groups, panel, 4 // part.itemsize)
     inputs, setup, correction = {"x": words, "packed": packed}, [*staging, *packing], ""
     if has_bytes:
         inputs["totals"], summing = packed_once(w, "totals", partial(_summing, problem))
         zero_point = f"zero_load(hal_args->zero.data) + {_shift(x.dtype, part)}"
         correction = f"- (hal_uint32)({zero_point}) * totals_get(&hal_args->totals, hal_point + 1)"
         setup += summing
-    binding, source = _finishing(problem, inputs, _WORD, correction)
+    binding, source = _finishing(problem, inputs, WORD, correction)
     unpadded = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
     return IntegerOperands(binding, "#define PAIRS\n" * (not has_bytes) + source, setup, unpadded)
 
@@ -83,14 +79,13 @@ def _in_words(
     problem: Problem[IntegerConv2d], geometry: FilterGeometry, part: DType
 ) -> tuple[Tensor, list[Kernel]]:
     (x, w, zero, *_), groups = problem.inputs, problem.operator.groups
-    per_word, pixels = 4 // part.itemsize, x.transpose(0, 2, 3, 1)
-    is_aligned = pixels.layout.is_contiguous and not w.shape[1] % per_word and not x.offset % 4
-    if x.dtype == part and is_aligned and not any(geometry.pad_before + geometry.pad_after):
-        return _as_words(pixels), []
+    per_word, is_padded = 4 // part.itemsize, any(geometry.pad_before + geometry.pad_after)
+    if x.dtype == part and lies_in_words(x, w.shape[1]) and not is_padded:
+        return as_words(x), []
     size = [n + sum(sides) for n, sides in zip(x.shape[2:], geometry.padding, strict=True)]
     shape = (len(x), *size, groups, ceil_div(w.shape[1], per_word) * per_word)
     (staged,) = problem.scratch(Layout.dense(shape, part))
-    words = _as_words(staged.reshape(*shape[:3], -1))
+    words = as_words(staged.reshape(*shape[:3], -1).transpose(0, 3, 1, 2))
     if is_ragged := bool(w.shape[1] % per_word):  # As in a first layer, whose rows are its runs.
         staged = words.transpose(0, 2, 3, 1).reshape(*shape[:4], -1)
     body = Body(
@@ -107,33 +102,12 @@ def _in_words(
     return words, [bind_body(body, [x, zero], [staged])]
 
 
-def _as_words(pixels: Tensor) -> Tensor:
-    *others, channels = pixels.shape
-    per_word = 4 // pixels.dtype.itemsize
-    layout = Layout.dense((*others, channels // per_word), _WORD)
-    moved = replace(layout, offset=pixels.layout.offset // per_word)
-    return pixels.with_layout(moved).transpose(0, 3, 1, 2)
-
-
-def _packing(problem: Problem[IntegerConv2d], groups: int, panel: int, part: DType) -> Kernel:
-    w, per_word = problem.inputs[1], 4 // part.itemsize
-    filters, channels, *size = w.shape
-    shape = (groups, ceil_div(filters // groups, panel), *size, ceil_div(channels, per_word), panel)
-    body = Body(
-        source=read_source("hal.tuned", "source/pack_integers.c"),
-        index=("group", "panel", "i", "j", "word", "lane"),
-        inputs=("w",),
-        constants={"per_word": per_word},
-    )
-    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(shape, _WORD))])
-
-
 def _summing(problem: Problem[IntegerConv2d]) -> Kernel:
     w = problem.inputs[1]
     body = Body(
         source=read_source("hal.tuned", "source/sum_filters.c"), index=("filter",), inputs=("w",)
     )
-    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(len(w), _WORD))])
+    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(len(w), WORD))])
 
 
 def _finishing(

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from hal.core.errors import UnsupportedError
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
 from hal.core.problem import Problem, Stage
@@ -11,6 +14,7 @@ from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d, ReshapeWeights
 from hal.ops.linear import Matmul
 from hal.tuned.packing import pack_panels
+from hal.tuned.words import as_words, lies_in_words, pack_words
 
 _ALIGNED_CHANNELS = 16  # A cache line of floats.
 
@@ -43,6 +47,15 @@ def pack_conv2d(problem: Problem[Conv2d], panel: int, parts: int = 1) -> Operand
     filters = filters_by_group(problem, parts).transpose(0, 3, 4, 2, 1)
     packed, packing = pack_panels(filters, panel, outer=1)
     return Operands({"x": problem.inputs[0], "packed": packed}, packing)
+
+
+def pair_conv2d(problem: Problem[Conv2d], panel: int) -> Operands:
+    """As `pack_conv2d`, but each float32 holds the bits of two neighbouring channels."""
+    (x, w, *_), word = problem.inputs, np.dtype(np.float32)
+    if x.dtype.itemsize != 2 or not lies_in_words(x, w.shape[1]):
+        raise UnsupportedError("its channels are not last, in aligned pairs of 16 bits")
+    packed, packing = pack_words(w, problem.operator.groups, panel, 2, word)
+    return Operands({"x": as_words(x, word), "packed": packed}, packing)
 
 
 def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:

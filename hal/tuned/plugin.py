@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from hal.core.device import Device
 from hal.core.problem import Candidate
@@ -17,12 +18,16 @@ def hal_kernels(device: Device) -> Iterator[Candidate]:
     yield Candidate(
         operator="conv2d", name="columns", algorithm="im2col", priority=-1, build=columns.conv2d
     )
-    yield Candidate(operator=Subgraph.name, name="delegate", build=composites.by_delegate)
+    composite = partial(Candidate, takes_bfloat16=True)
+    yield composite(operator=Subgraph.name, name="delegate", build=composites.by_delegate)
     if device.prelude is None:
         for name in (ElementwiseFusion.name, RowFusion.name):
-            yield Candidate(operator=name, name="terms", priority=-1, build=composites.term_by_term)
+            yield composite(operator=name, name="terms", priority=-1, build=composites.term_by_term)
     else:
-        yield from (replace(candidate, symbolic=True) for candidate in _compiled(device))
+        yield from (
+            replace(candidate, symbolic=True, takes_bfloat16=True)
+            for candidate in _compiled(device)
+        )
 
 
 def _compiled(device: Device) -> Iterator[Candidate]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hal.core.dtypes import is_float
 from hal.core.tensor import Tensor
 from hal.ops.fused_source import FusedSource
 from hal.ops.fusion import RowFusion
@@ -196,8 +197,8 @@ class RowWriter:
                 yield f"{name}_set(&args.{name}, point, {self.source.value(k)});"
 
     def _is_carried(self, k: int) -> bool:
-        is_float = self.source.layouts[k].dtype.kind == "f"
-        return self._carries and is_float and self._reductions[k].traits["is_sum"]
+        has_floats = is_float(self.source.layouts[k].dtype)
+        return self._carries and has_floats and self._reductions[k].traits["is_sum"]
 
     def _point(self, *, of_row: bool) -> str:
         def coordinate(axis: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hal.core.commands import CommandList
 from hal.core.device import Device
-from hal.core.dtypes import Array
+from hal.core.dtypes import BFLOAT16, Array, DType
 from hal.core.errors import BoundsError, HalError, OutOfMemoryError, StateError
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout
@@ -108,12 +108,22 @@ def _scalars_of_every_width_arrive(device: Device) -> None:
 
 @_contract("prelude", _a_portable_kernel_runs)
 def _float16_converts_exactly(device: Device) -> None:
-    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    _check_conversions(device, np.dtype(np.float16))
+
+
+@_contract("prelude", _a_portable_kernel_runs)
+def _bfloat16_converts_exactly(device: Device) -> None:
+    _check_conversions(device, BFLOAT16)
+
+
+def _check_conversions(device: Device, half: DType) -> None:
+    every = np.arange(1 << 16, dtype=np.uint16).view(half).reshape(256, 256)
     with np.errstate(all="ignore"):
-        ties = (every.astype(np.float32) + np.nextafter(every, np.inf).astype(np.float32)) / 2
+        following = np.nextafter(every, half.type(np.inf))
+        ties = ((every.astype(float) + following.astype(float)) / 2).astype(np.float32)
         pairs: list[tuple[Array, Array]] = [
             (every, every.astype(np.float32)),
-            (ties, ties.astype(np.float16)),
+            (ties, ties.astype(half)),
         ]
     for source, expected in pairs:
         out = device.empty(source.shape, expected.dtype)

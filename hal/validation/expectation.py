@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from hal.core.dtypes import Array, widened
+from hal.core.dtypes import Array, finfo, is_float, widened
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
 from hal.core.symbol import Storage, Symbol
@@ -127,13 +127,13 @@ def _evaluated(steps: Sequence[Step], inputs: Values) -> Values:
     for step in steps:
         results = step.operator.exact(*(values[x] for x in step.inputs))
         for output, result in zip(step.outputs, results, strict=True):
-            values[output] = np.asarray(result, float if output.dtype.kind == "f" else output.dtype)
+            values[output] = np.asarray(result, float if is_float(output.dtype) else output.dtype)
     return values
 
 
 def _own_tolerances(step: Step, exact: Values, reach: int) -> Iterator[tuple[Symbol, Array]]:
     for position, output in enumerate(step.outputs):
-        if output.dtype.kind == "f" and not step.operator.is_exact:
+        if is_float(output.dtype) and not step.operator.is_exact:
             rounding = Rounding(exact[output], output.dtype, position)
             computed = step.operator.tolerance(rounding, *(widened(exact[x]) for x in step.inputs))
             if reach and step.operator.makes_images and output.size:
@@ -159,7 +159,7 @@ def _disturbed(
     """
     value, mixed = exact[result], np.random.default_rng(0).choice([-1, 1], error.shape)
     variants = [value + signs * error for signs in (1, -1, mixed)]
-    if (overflows := np.abs(value) + error > np.finfo(result.dtype).max).any():
+    if (overflows := np.abs(value) + error > float(finfo(result.dtype).max)).any():
         variants.append(np.where(overflows, value * np.inf, value))
     for variant in variants:
         start = exact.copy()

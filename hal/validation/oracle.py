@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.core.dtypes import Array, DType, as_array, as_dtype, compute_type, widened
+from hal.core.dtypes import Array, DType, as_array, as_dtype, compute_type, is_float, widened
 from hal.core.errors import ShapeError
 from hal.core.layout import Layout
 from hal.core.rounding import Rounding
@@ -29,10 +29,10 @@ class Oracle:
         self._reference, self._outputs = reference, outputs
         self._arguments = {name: _widened(value) for name, value in arguments.items()}
         arrays = [x for x in arguments.values() if isinstance(x, np.ndarray)]
-        self._floats = [x.dtype for x in arrays if x.dtype.kind == "f"]
+        self._floats = [x.dtype for x in arrays if is_float(x.dtype)]
         results = self._call(*map(copy.copy, self._arguments.values()))
         usual = [
-            self._floats[0] if self._floats and y.dtype.kind == "f" else y.dtype for y in results
+            self._floats[0] if self._floats and is_float(y.dtype) else y.dtype for y in results
         ]
         self.layouts = [
             Layout.dense(y.shape, as_dtype(dtypes.get(name, dtype)))
@@ -44,11 +44,13 @@ class Oracle:
         """`tolerance` is a fraction of an output's largest value, in place of a measure."""
         measured, expected = functools.cache(self._errors), []
         for position, (exact, layout) in enumerate(zip(self._exact, self.layouts, strict=True)):
-            is_float = layout.dtype.kind == "f"
-            real = layout.dtype if is_float else compute_type([*self._floats, np.dtype(np.float32)])
+            has_floats = is_float(layout.dtype)
+            real = (
+                layout.dtype if has_floats else compute_type([*self._floats, np.dtype(np.float32)])
+            )
             rounding = Rounding(np.asarray(exact, float), real)
             error = measured(real)[position] if tolerance is None else tolerance * rounding.largest
-            total = rounding.in_total(error) if is_float else np.broadcast_to(error, exact.shape)
+            total = rounding.in_total(error) if has_floats else np.broadcast_to(error, exact.shape)
             expected.append(Expectation(exact, total))
         return expected
 
@@ -72,7 +74,7 @@ class Oracle:
         """Floats stay unrounded. An integer output takes a value as C's assignment does."""
         with np.errstate(invalid="ignore"):
             return [
-                y.astype(float if layout.dtype.kind == "f" else layout.dtype)
+                y.astype(float if is_float(layout.dtype) else layout.dtype)
                 for y, layout in zip(results, self.layouts, strict=True)
             ]
 

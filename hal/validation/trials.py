@@ -12,7 +12,7 @@ import numpy as np
 from hal.core import dispatch
 from hal.core.case import Case, Uniform
 from hal.core.device import Device
-from hal.core.dtypes import DTYPES, FLOATS, Array, DType, as_dtype
+from hal.core.dtypes import BFLOAT16, DTYPES, FLOATS, Array, DType, as_dtype, is_float
 from hal.core.errors import DTypeError
 from hal.core.kernel import Kernel
 from hal.core.layout import Layout, Shape
@@ -64,7 +64,7 @@ class Trial:
         arrays = [_sample(random, one, self.dtype) for one in self.case.inputs]
         # Weights stay finite: libraries differ on whether padding times infinity is NaN.
         for array in arrays[: None if operator.is_elementwise else 1]:
-            if self.is_special and array.dtype in FLOATS:
+            if self.is_special and is_float(array.dtype):
                 places = random.permutation(array.size)[: len(_SPECIAL_VALUES)]
                 array.flat[places] = _SPECIAL_VALUES[: len(places)]
 
@@ -112,6 +112,8 @@ def _trials(case: Case, *, is_portable: bool, full: bool) -> Iterator[Trial]:
         for number, dtype in enumerate(others, start=turn):
             arrangements = ["dense", "channels-last"] if dtype in FLOATS else []
             pairs += [(dtype, one) for one in (*arrangements, strided[number % 3])]
+        if BFLOAT16.name in (case.dtypes or ()):  # A plugin's operator need not know it.
+            pairs += [(BFLOAT16, one) for one in ("dense", "channels-last", strided[turn % 3])]
     else:
         # A portable body cannot tell one layout from another. Any other kernel may.
         usual = ["channels-last"] if is_portable else ["channels-last", "dense"]
@@ -122,7 +124,7 @@ def _trials(case: Case, *, is_portable: bool, full: bool) -> Iterator[Trial]:
             pairs.append((choice[turn % len(choice)], strided[turn % 2]))
     for number, (dtype, arrangement) in enumerate(pairs):
         yield Trial(case, dtype, arrangement)
-        if dtype in FLOATS and (full or not number):
+        if is_float(dtype) and (full or not number):
             yield Trial(case, dtype, arrangement, is_special=True)
 
 
@@ -161,7 +163,7 @@ def _sample(random: np.random.Generator, spec: Shape | Uniform | Array, dtype: D
         return spec.copy()
     if isinstance(spec, Uniform):
         return np.array(random.uniform(spec.low, spec.high, spec.shape), dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.array(random.standard_normal(spec), dtype)
     if dtype.kind == "b":
         return np.array(random.random(spec) < 0.5)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.core.device import Device
-from hal.core.dtypes import Array, as_array, as_dtype
+from hal.core.dtypes import Array, as_array, as_dtype, is_float
 from hal.core.errors import ArgumentError, BoundsError, StateError
 from hal.core.kernel import Kernel
 from hal.core.tensor import Tensor
@@ -73,7 +73,7 @@ def validate_kernel(
         expected=lambda: expected,
         outliers=outliers,
         initial=initial,
-        is_repeatable=not atomic or all(y.dtype.kind != "f" for y in oracle.layouts),
+        is_repeatable=not atomic or all(not is_float(y.dtype) for y in oracle.layouts),
     )
 
     def named(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[str, Any]:

@@ -56,6 +56,10 @@ static float as_number(word bits) { return (c_float_bits){.bits = bits}.number; 
 
 static double times(word a, word b) {
   if (!IS_HALF) return (double)as_number(a & 0xffffe000) * as_number(b & 0xffffe000);
+  if (IS_BFLOAT16) {
+    return (double)as_number(a << 16) * as_number(b << 16) +
+           (double)as_number(a & 0xffff0000) * as_number(b & 0xffff0000);
+  }
   const hal_uint16 halves[] = {a, b, a >> 16, b >> 16};
   return (double)hal_load_half(halves) * hal_load_half(halves + 1) +
          (double)hal_load_half(halves + 2) * hal_load_half(halves + 3);

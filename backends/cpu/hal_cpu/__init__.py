@@ -18,7 +18,7 @@ def hal_backends() -> Iterable[Backend]:
 @hookimpl
 def hal_kernels(device: hal.Device) -> Iterable[Candidate]:
     ours = CANDIDATES if isinstance(device, CpuDevice) else ()
-    return [replace(candidate, symbolic=True) for candidate in ours]
+    return [replace(candidate, symbolic=True, takes_bfloat16=True) for candidate in ours]
 
 
 @hookimpl

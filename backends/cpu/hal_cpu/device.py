@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 import hal
 from hal.backend import (
+    BFLOAT16,
     C_PRELUDE,
+    DTYPES,
     Backend,
     HostDevice,
     Launch,
@@ -15,7 +17,14 @@ from hal.backend import (
     read_source,
 )
 from hal_cpu.compiler import Compiler
-from hal_cpu.processor import Vectors, cache_size, dot_byte, processor_name, thread_count
+from hal_cpu.processor import (
+    Vectors,
+    cache_size,
+    dot_byte,
+    dots_bfloat16,
+    processor_name,
+    thread_count,
+)
 from hal_cpu.runtime import Template, ThreadPool
 
 
@@ -25,7 +34,8 @@ class CpuBackend(Backend):
 
     def devices(self) -> list[hal.DeviceInfo]:
         self._compiler = Compiler.find()
-        return [hal.DeviceInfo(backend=self.name, name=processor_name(), memory=host_memory())]
+        name, dtypes = processor_name(), (*DTYPES, BFLOAT16)
+        return [hal.DeviceInfo(backend=self.name, name=name, memory=host_memory(), dtypes=dtypes)]
 
     def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
         return CpuDevice(info, registry, self._compiler, thread_count())
@@ -40,7 +50,7 @@ class CpuDevice(HostDevice):
     ) -> None:
         super().__init__(info, registry)
         self.vectors, self.level2_bytes = Vectors.of(compiler), cache_size(2)
-        self.dot_byte = dot_byte(compiler)
+        self.dot_byte, self.prefers_bfloat16 = dot_byte(compiler), dots_bfloat16(compiler)
         # The last level also holds the weights, and serves other programs.
         self.cache_bytes = threads * self.level2_bytes + cache_size(3) // 8
         self.threads = self.optimal_thread_count = threads

@@ -4,6 +4,7 @@ from typing import Any
 
 import hal
 from hal.backend import (
+    BFLOAT16,
     Binding,
     Conv2d,
     FilterGeometry,
@@ -13,9 +14,11 @@ from hal.backend import (
     bind_attention,
     compute_type,
     fixed_columns,
+    needs_elements,
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
+    pair_conv2d,
     with_bias_fused,
 )
 from hal_cpu.sharing import share_pixels, share_product
@@ -69,15 +72,15 @@ def attention(problem: Problem[Any]) -> hal.Kernel:
     )
 
 
-def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
-    (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
+def conv2d(problem: Problem[Conv2d], *, in_pairs: bool = False) -> hal.Kernel:
+    w, out, cpu = problem.inputs[1], problem.out, cpu_of(problem.out)
     geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
     per_group = out.shape[1] // groups
     tiling = Tiling.choose(cpu, out.dtype, per_group)
-    operands, packing = pack_conv2d(problem, tiling.panel)
-    fetch = _way_to_fetch(x, w.shape[1], geometry, tiling)
+    operands, packing = (pair_conv2d if in_pairs else pack_conv2d)(problem, tiling.panel)
+    fetch = _way_to_fetch(operands["x"], operands["x"].shape[1] // groups, geometry, tiling)
     scalars, constants = geometry.split_arguments(*["stride"] * (fetch == "by_entry"))
-    headers = ["patches.h", "pixels.h", "tile.h", "gemm.h"]
+    headers = [*["bfloat16.h"] * in_pairs, "patches.h", "pixels.h", "tile.h", "gemm.h"]
     return SourceKernel(
         tuned_source(cpu, "conv2d", headers, {**tiling.defines, "FETCH": fetch}),
         Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
@@ -86,6 +89,10 @@ def conv2d(problem: Problem[Conv2d]) -> hal.Kernel:
         loops=lambda part: share_pixels(cpu.threads, part),
         setup=packing,
     )
+
+
+def needs_bfloat16(problem: Problem[Conv2d]) -> str | None:
+    return needs_elements(problem) if problem.out.dtype == BFLOAT16 else "it is not bfloat16"
 
 
 def _way_to_fetch(x: hal.Tensor, channels: int, geometry: FilterGeometry, tiling: Tiling) -> str:

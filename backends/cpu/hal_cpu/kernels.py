@@ -1,5 +1,7 @@
 """The tuned kernels that the `cpu` device offers."""
 
+from functools import partial
+
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
 from hal_cpu import gemm, movement, quantised, reduction, winograd
 
@@ -33,6 +35,16 @@ CANDIDATES = (
         algorithm="im2col",
         build=gemm.conv2d,
         declines=needs_elements,
+        fuses=True,
+    ),
+    Candidate(
+        operator="conv2d",
+        name="pairs",
+        algorithm="im2col",
+        priority=101,
+        build=partial(gemm.conv2d, in_pairs=True),
+        declines=gemm.needs_bfloat16,
+        suits=lambda problem: problem.device.prefers_bfloat16,
         fuses=True,
     ),
     Candidate(

@@ -56,6 +56,11 @@ def dot_byte(compiler: Compiler) -> DType | None:
     return np.dtype(np.int8) if compiler.defines("__ARM_FEATURE_DOTPROD") else None
 
 
+def dots_bfloat16(compiler: Compiler) -> bool:
+    """Whether one instruction multiplies pairs of them. Beside AMX, it is no faster than floats."""
+    return compiler.defines("__AVX512BF16__") and not compiler.defines("__AMX_BF16__")
+
+
 def cache_size(level: Literal[2, 3]) -> int:
     """In bytes. If the system does not tell, it is a usual one."""
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):

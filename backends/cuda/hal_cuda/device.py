@@ -63,7 +63,7 @@ class CudaDevice(hal.Device):
     """Its native buffers are `cupy.cuda.MemoryPointer`s."""
 
     prelude = nvrtc.PRELUDE
-    prefers_channels_last = True
+    prefers_channels_last = prefers_bfloat16 = True
     optimal_thread_count = 4
 
     def __init__(self, info: hal.DeviceInfo, registry: Registry) -> None:

@@ -10,7 +10,7 @@ import cupy
 from cupy.cuda import runtime
 
 import hal
-from hal.backend import DTYPES, Driver
+from hal.backend import BFLOAT16, DTYPES, Driver
 from hal_cuda import nvrtc
 
 _OUT_OF_MEMORY = 2  # In the runtime's numbering and in the driver's.
@@ -84,7 +84,7 @@ def list_devices() -> list[hal.DeviceInfo]:
             index=index,
             name=card["name"].decode(),
             memory=card["totalGlobalMem"],
-            dtypes=() if nvrtc.obstacle(_architecture(card)) else DTYPES,
+            dtypes=() if nvrtc.obstacle(_architecture(card)) else (*DTYPES, BFLOAT16),
             is_gpu=True,
         )
         for index, card in enumerate(cards)

@@ -9,6 +9,7 @@ import numpy as np
 
 import hal
 from hal.backend import (
+    BFLOAT16,
     Candidate,
     Conv2d,
     GemmScheme,
@@ -54,6 +55,7 @@ class TensorCores:
                 build=self._whole,
                 declines=_declines,
                 fuses=True,
+                takes_bfloat16=True,
             ),
             Candidate(
                 operator="conv2d",
@@ -64,6 +66,7 @@ class TensorCores:
                 declines=_declines,
                 suits=lambda problem: needs_parts(problem, _count(problem, _TILES[-1])),
                 fuses=True,
+                takes_bfloat16=True,
             ),
         ]
 
@@ -92,7 +95,8 @@ class TensorCores:
             panel_bytes=4 * filters,
             group_size=128,
             defines={
-                "IS_HALF": int(problem.out.dtype == np.float16),
+                "IS_HALF": int(problem.out.dtype.itemsize == 2),
+                "IS_BFLOAT16": int(problem.out.dtype == BFLOAT16),
                 "IS_SPLIT": int(_needs_three_products(problem)),
                 "STAGES": _STAGES,
                 "HAL_SHARED_BYTES": _STAGES * (rows + filters) * _LINE_BYTES,

@@ -40,6 +40,7 @@ class OpenClDevice(hal.Device):
         if "cl_khr_int64_base_atomics" in native.extensions.split():
             self.prelude = read_source("hal_opencl", "source/prelude.h", "source/atomics64.h")
         self.largest_buffer = native.max_mem_alloc_size
+        self.prefers_bfloat16 = info.is_gpu  # It halves what goes through memory.
         self._uses_vectors = _uses_vectors(info)
         self.work_groups = WorkGroups(
             max_size=min(native.max_work_group_size, native.max_work_item_sizes[0]),
@@ -121,7 +122,10 @@ class OpenClDevice(hal.Device):
             group_size=1,
             defines={"VECTOR_BYTES": vector_bytes},
         )
-        return [replace(one, symbolic=True) for one in scheme.candidates(priority=100)]
+        return [
+            replace(one, symbolic=True, takes_bfloat16=True)
+            for one in scheme.candidates(priority=100)
+        ]
 
 
 def _uses_vectors(info: hal.DeviceInfo) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 import hal
-from hal.backend import DTYPES, Driver
+from hal.backend import BFLOAT16, DTYPES, Driver
 from hal_opencl import pocl
 
 # Not OUT_OF_RESOURCES, by which drivers also report a kernel's fault.
@@ -63,7 +63,7 @@ def obstacle(native: cl.Device) -> str | None:
 def describe(index: int, native: cl.Device) -> hal.DeviceInfo:
     # float16 is only loaded and stored, which needs no extension.
     has_double = "cl_khr_fp64" in native.extensions.split()
-    dtypes = tuple(dtype for dtype in DTYPES if has_double or dtype != np.float64)
+    dtypes = tuple(dtype for dtype in (*DTYPES, BFLOAT16) if has_double or dtype != np.float64)
     return hal.DeviceInfo(
         backend="opencl",
         index=index,

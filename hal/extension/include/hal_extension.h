@@ -37,6 +37,7 @@ enum {
   HAL_UINT32 = 10,
   HAL_UINT64 = 11,
   HAL_BOOL = 12,
+  HAL_BFLOAT16 = 13,
 };
 
 typedef struct hal_tensor {

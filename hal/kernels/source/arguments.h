@@ -15,10 +15,29 @@ typedef struct {
   hal_axis axes[HAL_WINDOW_RANK];
 } hal_window;
 
+typedef union {
+  hal_uint32 bits;
+  float number;
+} hal_word;
+
+// bfloat16 is the upper half of a float.
+HAL_FUNCTION float hal_from_bfloat16(hal_uint32 bits) {
+  const hal_word word = {bits << 16};
+  return word.number;
+}
+
+HAL_FUNCTION hal_uint16 hal_to_bfloat16(float value) {
+  hal_word word;
+  word.number = value;
+  return (value != value ? 0x7fc00000u : word.bits + 0x7fff + (word.bits >> 16 & 1)) >> 16;
+}
+
 #define HAL_LOAD_PLAIN(element) (*(element))
 #define HAL_LOAD_HALF(element) hal_load_half(element)
+#define HAL_LOAD_BFLOAT16(element) hal_from_bfloat16(*(element))
 #define HAL_STORE_PLAIN(element, value) (*(element) = (value))
 #define HAL_STORE_HALF(element, value) hal_store_half(element, value)
+#define HAL_STORE_BFLOAT16(element, value) (*(element) = hal_to_bfloat16(value))
 
 // One comparison, which a compiler should expect to hold.
 #define HAL_IS_BELOW(index, extent) ((hal_unsigned_index)(index) < (hal_unsigned_index)(extent))

@@ -32,7 +32,9 @@ HAL_FUNCTION void load_blocks(word* to, int place) {
                : "memory");
 }
 
-#if IS_HALF
+#if IS_BFLOAT16
+#define MULTIPLY "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+#elif IS_HALF
 #define MULTIPLY "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 #else
 #define MULTIPLY "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
