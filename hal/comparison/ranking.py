@@ -53,7 +53,9 @@ def rank(
     floats = Executor(replace(original, precision="float32", keep_float32=()), device)
     ours = Executor(lowered, device, always_rounds=True)
     exact = {**feeds, **floats.values(feeds, _names(original.nodes))}
-    rounded = dict(_counterparts(lowered, ours, feeds, exact))
+    rounded = dict(
+        _counterparts(lowered, _integer_forms(original, lowered, exact), ours, feeds, exact)
+    )
     if not rounded.keys() - feeds.keys():
         raise ArgumentError(
             "the two models share no name of a tensor; give the file's own original"
@@ -102,11 +104,14 @@ class _Integers(NamedTuple):
 
 
 def _counterparts(
-    model: Model, executor: Executor, feeds: Mapping[str, Array], exact: Mapping[str, Array]
+    model: Model,
+    forms: Mapping[str, _Integers],
+    executor: Executor,
+    feeds: Mapping[str, Array],
+    exact: Mapping[str, Array],
 ) -> Iterator[tuple[str, Array]]:
     """What the next layers read in place of each float tensor, where the model has that."""
-    names, forms = _names(model.nodes), _integer_forms(model, exact)
-    wanted = [name for name in names if name in exact] + [form.q for form in forms.values()]
+    wanted = [x for x in _names(model.nodes) if x in exact] + [form.q for form in forms.values()]
     values = {**feeds, **executor.values(feeds, list(dict.fromkeys(wanted)))}
     for name, like in exact.items():
         y = values.get(name)
@@ -117,7 +122,7 @@ def _counterparts(
             yield name, y.astype(like.dtype)
 
 
-def _integer_forms(model: Model, tensors: Iterable[str]) -> dict[str, _Integers]:
+def _integer_forms(original: Model, model: Model, tensors: Iterable[str]) -> dict[str, _Integers]:
     """Of tensors that are only quantised, or that ONNX Runtime's quantiser has renamed."""
     readers, made = defaultdict[str, list[Node]](list), set(_names(model.nodes))
     for node in every_node(model.nodes):
@@ -129,6 +134,10 @@ def _integer_forms(model: Model, tensors: Iterable[str]) -> dict[str, _Integers]
             forms[name] = _Integers(readers[name][0].outputs[0], *readers[name][0].inputs[1:])
         elif name not in made and f"{name}_quantized" in made:
             forms[name] = _Integers(*(f"{name}_{x}" for x in ("quantized", "scale", "zero_point")))
+    for node in every_node(original.nodes):  # It leaves these to the rounding of their input.
+        x, y = (*node.inputs, "")[0], node.outputs[0]
+        if node.kind in ("Relu", "Clip") and x in forms and y not in forms and y not in made:
+            forms[y] = forms.pop(x)
     return {
         name: form
         for name, form in forms.items()

@@ -5,7 +5,7 @@ import pytest
 
 import hal
 from arrays import assert_close, sample
-from models import model, node, onnx_runtime
+from models import from_text, model, node, onnx_runtime
 
 NODES = [
     node("Conv", "x w", "a", pads=[1] * 4),
@@ -53,8 +53,48 @@ def test_tf32_is_a_permission_for_convolutions(device, network):
     assert [one.precision for one in operators if one.name == "conv2d"] == ["tf32", "tf32"]
 
 
+DENSE = """(float[2, N, 16] x) => (float[2, N, 16] y) {
+    ["first"] a = MatMul(x, w)
+    b = Relu(a)
+    y = MatMul(b, w)
+}"""
+
+
+@pytest.fixture
+def dense(random):
+    return from_text(DENSE, {"w": sample(random, (16, 16))}), {"x": sample(random, (2, 5, 16))}
+
+
+def products(function, feeds):
+    return [
+        step.outputs[0].dtype.name if step.operator.precision == "float32" else "tf32"
+        for step in steps(function, feeds)
+        if step.operator.name == "conv2d"
+    ]
+
+
+@pytest.mark.parametrize("precision", ["tf32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["first", "a"])
+def test_products_with_weights_are_lowered_unless_they_are_kept(dense, precision, name):
+    proto, feeds = dense
+    function = hal.load(proto, "reference", precision=precision, keep_float32=[name])
+    assert products(function, feeds) == ["float32", precision]
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("gains", [False, True])
+def test_bfloat16_is_used_where_the_device_gains_by_it(device, dense, gains, monkeypatch):
+    monkeypatch.setattr(device, "prefers_bfloat16", gains)
+    proto, feeds = dense
+    function = hal.load(proto, device, precision="bfloat16")
+    y = function.evaluate(feeds)["y"]
+    assert y.dtype == np.float32
+    assert_close(y, onnx_runtime(proto, feeds)["y"], 2**-7 if gains else None)
+    assert products(function, feeds) == ["bfloat16"] * 2 * gains
+
+
 def test_unknown_precision_is_refused_with_the_known_ones(network):
-    with pytest.raises(hal.ArgumentError, match="float32, tf32, float16, not 'half'"):
+    with pytest.raises(hal.ArgumentError, match="float32, tf32, float16, bfloat16, not 'half'"):
         hal.load(network[0], "reference", precision="half")
     x = hal.device("reference").empty((1, 1, 1, 1))
     with pytest.raises(hal.ArgumentError, match=r'"float32" or "tf32", not .float16'):

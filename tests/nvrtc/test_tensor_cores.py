@@ -63,7 +63,12 @@ def convolved(device, x, w, *bias, shape=SKEWED, **options):
 
 @pytest.mark.parametrize(
     ("dtype", "precision", "tolerance"),
-    [("float32", "float32", 1e-6), ("float32", "tf32", 5e-4), ("float16", "float32", None)],
+    [
+        ("float32", "float32", 1e-6),
+        ("float32", "tf32", 5e-4),
+        ("float16", "float32", None),
+        ("bfloat16", "float32", 2**-8),
+    ],
 )
 @pytest.mark.parametrize(
     ("units", "groups", "filters", "name"),
@@ -76,7 +81,7 @@ def convolved(device, x, w, *bias, shape=SKEWED, **options):
 )
 def test_equals_pytorch(random, dtype, precision, tolerance, units, groups, filters, name):
     shapes = (2, 48 * groups, 17, 8), (filters, 48, 3, 2), (filters,)
-    arrays = [sample(random, one, dtype) for one in shapes]
+    arrays = [sample(random, one).astype(dtype) for one in shapes]
     kernel = convolved(Imitation(units), *arrays, groups=groups, precision=precision)
     assert kernel.name == f"conv2d.{name}"
     assert_close(kernel.outputs[0], SKEWED.convolve(*arrays, groups=groups), tolerance)

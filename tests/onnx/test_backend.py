@@ -32,6 +32,7 @@ REFUSED = {
         "adagrad|adam|momentum": "ai.onnx.preview.training",
         "ai_onnx_ml": "ai.onnx.ml",
         "flexattention(?!.*expanded)": "FlexAttention",
+        "dequantizepacked": "DequantizePacked",
         "image_decoder": "ImageDecoder",
     }.items()
     for name in named(pattern)
