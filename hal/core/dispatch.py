@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hal.core.dtypes import BFLOAT16
 from hal.core.errors import ArgumentError, UnsupportedError
 from hal.core.guard import Guard
 from hal.core.kernel import Idle, Kernel, Passes
@@ -62,7 +63,7 @@ def build_first(problem: Problem[Operator], candidates: Iterable[Candidate]) -> 
     name, reasons = problem.operator.name, []
     for candidate in candidates:
         try:
-            if (reason := candidate.reason_against(problem)) is None:
+            if (reason := _reason_against(candidate, problem)) is None:
                 kernel = _build_with(candidate, problem)
                 kernel.name = f"{name}.{candidate.name}"
                 kernel.border_size = problem.operator.border(*problem.layouts)
@@ -73,6 +74,12 @@ def build_first(problem: Problem[Operator], candidates: Iterable[Candidate]) -> 
             reason = str(error)
         reasons.append(f"; {candidate.name} declines: {reason}")
     raise UnsupportedError(f"{problem.device.info.spec} has no kernel for {name}{''.join(reasons)}")
+
+
+def _reason_against(candidate: Candidate, problem: Problem[Operator]) -> str | None:
+    tensors = () if candidate.takes_bfloat16 else (*problem.inputs, *problem.outputs)
+    has_bfloat16 = any(x.dtype == BFLOAT16 for x in tensors)
+    return "it does not take bfloat16" if has_bfloat16 else candidate.declines(problem)
 
 
 def _build_with(candidate: Candidate, problem: Problem[Operator]) -> Kernel:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from hal.core.case import Case
-from hal.core.dtypes import BFLOAT16, is_float
+from hal.core.dtypes import is_float
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.layout import Layout, Strided
 from hal.core.operator import Operator
@@ -111,11 +111,6 @@ class Candidate:
     """
     takes_bfloat16: bool = False
     """If not, it declines every problem with such a tensor."""
-
-    def reason_against(self, problem: Problem[Any]) -> str | None:
-        tensors = () if self.takes_bfloat16 else (*problem.inputs, *problem.outputs)
-        has_bfloat16 = any(x.dtype == BFLOAT16 for x in tensors)
-        return "it does not take bfloat16" if has_bfloat16 else self.declines(problem)
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

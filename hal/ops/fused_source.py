@@ -16,6 +16,8 @@ from hal.kernels.epilogue import returning_to
 from hal.kernels.names import in_scope_of
 from hal.ops.terms import Composite
 
+_NEVER_WRAPPING = ("hal_quantise", "hal_dequantise")  # Their bytes may be held in int32.
+
 
 class FusedSource:
     """Each value is a variable of its own type, and each term has its own `real`."""
@@ -29,12 +31,21 @@ class FusedSource:
         self.constants: dict[str, int | tuple[int, ...]] = {}
         """Those of the terms so far, which the source reads as variables."""
         self._labels = itertools.count()
+        self._narrow = {
+            k
+            for number, term in self.terms.items()
+            if term.operator.name not in _NEVER_WRAPPING
+            for k in (number, *term.arguments)
+        }
 
     def value(self, number: int) -> str:
         return f"hal_v{number}"
 
     def type(self, number: int) -> str:
-        return C_TYPES[self.layouts[number].dtype].value
+        """Beside a byte, a compiler would take the floats in short vectors."""
+        dtype = self.layouts[number].dtype
+        is_wide = dtype.kind in "iu" and dtype.itemsize == 1 and number not in self._narrow
+        return "hal_int32" if is_wide else C_TYPES[dtype].value
 
     def declared(self, number: int, expression: str) -> str:
         return f"const {self.type(number)} {self.value(number)} = {expression};"

@@ -141,7 +141,7 @@ def _finishing(
             if name not in runs
         ),
         *(local(binding, name) for name in (*body.scalars, *body.constants)),
-        f"out_value {body.outputs[0]};\n{body.source}\nreturn {body.outputs[0]}; }}",
+        f"{wide} {body.outputs[0]};\n{body.source}\nreturn {body.outputs[0]}; }}",
     ]
     return binding, in_scope_of(body, *lines)
 

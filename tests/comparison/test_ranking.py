@@ -68,7 +68,7 @@ def test_keeping_the_worst_node_in_float32_removes_its_error(capsys, device, pre
     cancelling()
     command = f"m.onnx --precision {precision} --device {device.info.spec}"
     before, after = ranked(capsys, command), ranked(capsys, f"{command} --keep-float32 second")
-    assert [one["nodes"] for one in before["layers"]][0] == ["second"]
+    assert before["layers"][0]["nodes"] == ["second"]
     assert sorted(one["nodes"] for one in after["layers"]) == [["first"], ["y"]]
     assert after["outputs"]["y"] < before["outputs"]["y"] / 10
 

@@ -8,6 +8,7 @@ from ml_dtypes import bfloat16
 import hal
 from arrays import arranged, assert_close, sample
 from hal.cli import main
+from hal.core.dispatch import build_first
 from models import from_text
 
 ROUNDING = 2**-8
@@ -44,12 +45,20 @@ def test_files_and_recordings_keep_it(network, tmp_path, monkeypatch):
     x, weights = network
     onnx.save(from_text(NETWORK, weights), "m.onnx")
     np.save("x.npy", x.astype("f"))
-    assert main("run m.onnx --input x.npy --output y.npy --device reference".split()) == 0
+    assert (
+        main(["run", "m.onnx", "--input", "x.npy", "--output", "y.npy", "--device", "reference"])
+        == 0
+    )
     expected = hal.load("m.onnx", "reference").evaluate({"x": x})["y"]
     np.testing.assert_array_equal(np.load("y.npy").view(bfloat16), expected)
     np.save("x.npy", x)
-    assert main("compare m.onnx --input x.npy --save run.npz --device reference".split()) == 0
-    assert main("compare m.onnx --against run.npz --device cpu".split()) == 0
+    assert (
+        main(
+            ["compare", "m.onnx", "--input", "x.npy", "--save", "run.npz", "--device", "reference"]
+        )
+        == 0
+    )
+    assert main(["compare", "m.onnx", "--against", "run.npz", "--device", "cpu"]) == 0
 
 
 def test_arithmetic_keeps_it_and_sums_in_float32(device):
@@ -84,4 +93,5 @@ def test_a_plugins_kernel_is_not_handed_it():
     x = cpu.empty(3, bfloat16)
     problem = hal.backend.Problem(cpu.registry.operators["relu"](), (x,), (x,))
     candidate = hal.backend.Candidate(operator="relu", name="old", build=None)
-    assert candidate.reason_against(problem) == "it does not take bfloat16"
+    with pytest.raises(hal.UnsupportedError, match="old declines: it does not take bfloat16"):
+        build_first(problem, [candidate])

@@ -90,8 +90,8 @@ def both(device, call, inputs, outputs, attributes):
     )
     if stated:
         proto.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", stated))
-    ours = hal.load(proto, device).evaluate(feeds)["y"]
-    assert ours.dtype == (theirs := onnx_runtime(proto, feeds)["y"]).dtype
+    ours, theirs = hal.load(proto, device).evaluate(feeds)["y"], onnx_runtime(proto, feeds)["y"]
+    assert ours.dtype == theirs.dtype
     return ours, theirs
 
 
