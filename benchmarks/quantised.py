@@ -1,4 +1,4 @@
-"""Models of 8 and 4 bits, beside ONNX Runtime and OpenVINO on the same files."""
+"""Models of 16, 8 and 4 bits, beside ONNX Runtime and OpenVINO on the same files."""
 
 from collections.abc import Callable, Iterator
 
@@ -31,3 +31,10 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     readers = {name: reading(run) for name, run in loaded.items()}
     yield Contest(f"minilm-dynamic, {len(sentences)} lengths", readers, _TOLERANCE)
     yield from deployed.generating("smollm2-4bit", device, setting, _TOLERANCE)
+
+    halved = {"resnet50": feeds, "distilbert-dynamo": zoo.tokens(1, 128)}
+    for name, own in halved.items() if device.prefers_bfloat16 else ():
+        loaded = runtimes(
+            zoo.model(name, setting.folder), device, setting.threads, own, bfloat16=True
+        )
+        yield once(f"{name}, bfloat16", loaded, own, 0.05)

@@ -15,14 +15,19 @@ Evaluate = Callable[[zoo.Feeds], list[Array]]
 
 
 def runtimes(
-    path: Path, device: hal.Device, threads: int, fixed: zoo.Feeds | None = None
+    path: Path,
+    device: hal.Device,
+    threads: int,
+    fixed: zoo.Feeds | None = None,
+    *,
+    bfloat16: bool = False,
 ) -> dict[str, Evaluate]:
-    """OpenVINO is told the shapes of `fixed`."""
-    function = hal.load(path, device)
+    """OpenVINO is told the shapes of `fixed`. ONNX Runtime has no mode for bfloat16."""
+    function = hal.load(path, device, precision="bfloat16" if bfloat16 else "float32")
     return {
         OURS: lambda feeds: list(function.evaluate(feeds).values()),
         "ONNX Runtime": _onnx_runtime(path, threads),
-        **_openvino(path, threads, fixed),
+        **_openvino(path, threads, fixed, "bf16" if bfloat16 else "f32"),
     }
 
 
@@ -39,12 +44,14 @@ def _onnx_runtime(path: Path, threads: int) -> Evaluate:
     return lambda feeds: session.run(None, feeds)
 
 
-def _openvino(path: Path, threads: int, fixed: zoo.Feeds | None) -> dict[str, Evaluate]:
+def _openvino(
+    path: Path, threads: int, fixed: zoo.Feeds | None, precision: str
+) -> dict[str, Evaluate]:
     """It is left out if it cannot load the model."""
     import openvino  # A GPU machine need not have it.
 
     core = openvino.Core()
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     try:
         model = core.read_model(path)
         if fixed:

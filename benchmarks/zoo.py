@@ -141,12 +141,15 @@ def _static(name: str, path: Path) -> None:
     """In the QDQ form with a scale for each filter, and otherwise with the quantiser's defaults."""
     from onnxruntime import quantization
 
-    from benchmarks import networks
-
     samples = iter(photographs("astronaut", "chelsea", "coffee"))
     reader = SimpleNamespace(get_next=lambda: next(samples, None))
-    original = networks.exported(name, path.parent)
-    quantization.quantize_static(original, path, reader, per_channel=True)
+    quantization.quantize_static(model(name, path.parent), path, reader, per_channel=True)
+
+
+def _classifier(name: str, path: Path) -> None:
+    from benchmarks import networks
+
+    onnx.save(onnx.load(networks.exported(name, path.parent / "exported")), path)
 
 
 def _minilm(file: str, path: Path) -> None:
@@ -173,6 +176,8 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "silero": _silero,
     "piper": _piper,
     "smollm2": _smollm2,
+    "resnet50": partial(_classifier, "resnet50"),
+    "mobilenetv2": partial(_classifier, "mobilenetv2"),
     "resnet50-qdq": partial(_static, "resnet50"),
     "mobilenetv2-qdq": partial(_static, "mobilenetv2"),
     "minilm": partial(_minilm, "model"),

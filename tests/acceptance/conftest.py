@@ -1,7 +1,9 @@
 """Real networks, exported once. Their weights come from the Hugging Face Hub."""
 
 import functools
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,3 +29,20 @@ def exported(checkout, tmp_path_factory, pytestconfig):
         return folder
 
     return export
+
+
+@pytest.fixture(scope="session")
+def zoo(checkout):
+    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/zoo.py"))
+
+
+@pytest.fixture(scope="session")
+def fetched(checkout, tmp_path_factory, pytestconfig):
+    folder = (pytestconfig.getoption("networks") or tmp_path_factory.getbasetemp()) / "zoo"
+
+    def fetch(name):
+        done = run_python(checkout, "-m", "benchmarks.zoo", folder, "--only", name)
+        assert done.returncode == 0, done.stderr
+        return str(folder / f"{name}.onnx")
+
+    return fetch

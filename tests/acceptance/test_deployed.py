@@ -1,10 +1,8 @@
 """Transformers, speech and a language model against ONNX Runtime, and their examples."""
 
 import itertools
-import runpy
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -13,7 +11,6 @@ import scipy.signal
 from huggingface_hub import hf_hub_download
 
 import hal
-from processes import run_python
 from programs import example
 
 SIZES = {
@@ -25,23 +22,6 @@ SIZES = {
     "whisper-encoder": ("spectrogram", (1,), (2,)),
     "piper": ("phonemes", (40,), (91,)),
 }
-
-
-@pytest.fixture(scope="session")
-def zoo(checkout):
-    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/zoo.py"))
-
-
-@pytest.fixture(scope="session")
-def fetched(checkout, tmp_path_factory, pytestconfig):
-    folder = (pytestconfig.getoption("networks") or tmp_path_factory.getbasetemp()) / "zoo"
-
-    def fetch(name):
-        done = run_python(checkout, "-m", "benchmarks.zoo", folder, "--only", name)
-        assert done.returncode == 0, done.stderr
-        return str(folder / f"{name}.onnx")
-
-    return fetch
 
 
 def assert_agrees(ours, theirs):

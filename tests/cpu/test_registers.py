@@ -3,6 +3,7 @@
 import platform
 import re
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,14 +20,19 @@ _STACK = r"(\(%rsp\)|-\d+\(%rbp\))"
 VECTOR_ON_THE_STACK = re.compile(rf"%[yz]mm.*{_STACK}|{_STACK}.*%[yz]mm|\bq\d+, \[(sp|x29)")
 
 
-def inner_loop(compiler, vectors, tiling):
+def inner_loop(compiler, vectors, tiling, real="float", headers=(), **others):
     """The assembly of the micro-kernel's longest run of multiply-adds between jumps."""
-    defines = {"VECTOR_BYTES": vectors.nbytes, **tiling.defines, "min(a, b)": "(a < b ? a : b)"}
+    defines = {
+        "VECTOR_BYTES": vectors.nbytes,
+        **tiling.defines,
+        "min(a, b)": "(a < b ? a : b)",
+        **others,
+    }
     source = [
         *(f"#define {name} {value}" for name, value in defines.items()),
         C_PRELUDE,
-        "typedef float real; typedef hal_int64 hal_index;",
-        read_source("hal_cpu", "source/vector.h", "source/tile.h"),
+        f"typedef {real} real; typedef hal_int64 hal_index;",
+        read_source("hal_cpu", "source/vector.h", *headers, "source/tile.h"),
         "void* kept = multiply_tile;",
     ]
     text = C_COMPILER.run([*compiler.command, "-S", "-o", "-", "-x", "c", "-"], "\n".join(source))
@@ -34,7 +40,16 @@ def inner_loop(compiler, vectors, tiling):
 
 
 def multiply_adds(assembly):
-    return len(re.findall(r"\b(vfmadd\w+|fmla)\b", assembly))
+    return len(re.findall(r"\b(vfmadd\w+|fmla|vpdp\w+|vpmaddwd|vdpbf16ps|sdot)\b", assembly))
+
+
+def found(monkeypatch, program, flags):
+    needed = [program, "aarch64-linux-gnu-gcc"] if "aarch64" in flags else [program]
+    if not all(map(shutil.which, needed)):
+        pytest.skip(f"needs {' and '.join(needed)}")
+    monkeypatch.setenv("CC", program)
+    monkeypatch.setenv("HAL_CFLAGS", flags)
+    return Compiler.find()
 
 
 @pytest.mark.parametrize(
@@ -49,12 +64,7 @@ def multiply_adds(assembly):
     ],
 )
 def test_the_micro_kernel_spills_no_sum(monkeypatch, program, flags, most_sums):
-    needed = [program, "aarch64-linux-gnu-gcc"] if "aarch64" in flags else [program]
-    if not all(map(shutil.which, needed)):
-        pytest.skip(f"needs {' and '.join(needed)}")
-    monkeypatch.setenv("CC", program)
-    monkeypatch.setenv("HAL_CFLAGS", flags)
-    compiler = Compiler.find()
+    compiler = found(monkeypatch, program, flags)
     cpu = SimpleNamespace(vectors=Vectors.of(compiler), level2_bytes=1 << 20)
     tilings = {Tiling.choose(cpu, np.dtype("float32"), columns) for columns in range(1, 400)}
     assert max(one.tile_rows * one.tile_vectors for one in tilings) == most_sums
@@ -62,3 +72,26 @@ def test_the_micro_kernel_spills_no_sum(monkeypatch, program, flags, most_sums):
         loop = inner_loop(compiler, cpu.vectors, tiling)
         assert multiply_adds(loop) == tiling.tile_rows * tiling.tile_vectors, tiling
         assert not VECTOR_ON_THE_STACK.search(loop), tiling
+
+
+@pytest.mark.parametrize(
+    ("program", "flags", "instruction"),
+    [
+        ("gcc", "-march=cooperlake", "vdpbf16ps"),
+        ("clang", "-march=cooperlake", "vdpbf16ps"),
+        ("gcc", "-march=cascadelake", "vpdpbusd"),
+        ("clang", "-march=alderlake", "vpdpbusd"),
+        ("gcc", "-march=znver2", "vpmaddwd"),
+        ("aarch64-linux-gnu-gcc", "-mcpu=neoverse-n1", "sdot"),
+    ],
+)
+def test_words_take_one_instruction_for_each_sum(monkeypatch, program, flags, instruction):
+    compiler, has_pairs = found(monkeypatch, program, flags), instruction == "vpmaddwd"
+    vectors = Vectors.of(compiler)
+    cpu = SimpleNamespace(vectors=replace(vectors, spare=vectors.spare + has_pairs), level2_bytes=1)
+    tiling = Tiling.choose(cpu, np.dtype("float32"), 256)
+    real, header = ("float", "bfloat16") if "bf16" in instruction else ("hal_int32", "dot")
+    pairs = {"PAIRS": 1} if has_pairs else {}
+    loop = inner_loop(compiler, vectors, tiling, real, [f"source/{header}.h"], **pairs)
+    assert loop.count(instruction) == tiling.tile_rows * tiling.tile_vectors
+    assert not VECTOR_ON_THE_STACK.search(loop)
