@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
