@@ -177,6 +177,7 @@ def test_function_with_graphs_is_pickled():
 
 def test_endless_loop_is_interrupted(device):
     function = hal.load(from_text(ENDLESS), device)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         function.evaluate({"x": 1})
