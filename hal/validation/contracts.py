@@ -215,7 +215,7 @@ def _a_recording_replays_on_new_data(device: Device) -> None:
 
 
 FOR_KERNELS = (_live_blocks_are_distinct, _scalars_of_every_width_arrive)
-FOR_FLOAT16 = (*FOR_KERNELS, _float16_converts_exactly)
+FOR_DTYPES = {np.dtype(np.float16): _float16_converts_exactly, BFLOAT16: _bfloat16_converts_exactly}
 """What the operators' cases need."""
 
 

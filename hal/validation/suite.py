@@ -10,7 +10,7 @@ from hal.core.integers import as_integer
 from hal.kernels.signature import as_names
 from hal.plugin import selection
 from hal.terminal.progress import tracked
-from hal.validation.contracts import CONTRACTS, FOR_FLOAT16, FOR_KERNELS, Contract
+from hal.validation.contracts import CONTRACTS, FOR_DTYPES, FOR_KERNELS, Contract
 from hal.validation.outcomes import SKIPPED, Check, Fault, Validation, require
 from hal.validation.trials import trials_of
 
@@ -64,7 +64,9 @@ class Suite:
                             subject,
                             str(trial),
                             partial(trial.check, device, candidate, seed),
-                            among_these(FOR_FLOAT16 if trial.has_float16 else FOR_KERNELS),
+                            among_these(
+                                [*FOR_KERNELS, *(FOR_DTYPES[x] for x in FOR_DTYPES if trial.has(x))]
+                            ),
                             trial.has_work,
                         )
                         for trial in trials_of(known[name], candidate, full=self.full)

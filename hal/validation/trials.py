@@ -48,10 +48,9 @@ class Trial:
     def has_work(self) -> bool:
         return any(y.size for y in _output_layouts(self.case, self.dtype))
 
-    @property
-    def has_float16(self) -> bool:
+    def has(self, dtype: DType) -> bool:
         layouts = [*_input_layouts(self.case, self.dtype), *_output_layouts(self.case, self.dtype)]
-        return any(one.dtype == np.float16 for one in layouts)
+        return any(one.dtype == dtype for one in layouts)
 
     def check(self, device: Device, candidate: Candidate, seed: int) -> None:
         # A portable body cannot tell what is aligned. Any other kernel may, or may need it.
@@ -92,7 +91,9 @@ class Trial:
 
 def trials_of(operator: type[Operator], candidate: Candidate, *, full: bool) -> Iterator[Trial]:
     for case in (*operator.cases(), *candidate.cases):
-        yield from _trials(case, is_portable=_is_portable(candidate), full=full)
+        for trial in _trials(case, is_portable=_is_portable(candidate), full=full):
+            if candidate.takes_bfloat16 or not trial.has(BFLOAT16):
+                yield trial
 
 
 def _is_portable(candidate: Candidate) -> bool:

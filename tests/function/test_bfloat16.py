@@ -46,11 +46,11 @@ def test_files_and_recordings_keep_it(network, tmp_path, monkeypatch):
     onnx.save(from_text(NETWORK, weights), "m.onnx")
     np.save("x.npy", x.astype("f"))
     assert (
-        main(["run", "m.onnx", "--input", "x.npy", "--output", "y.npy", "--device", "reference"])
+        main(["run", "m.onnx", "--input", "x.npy", "--output", "y.npz", "--device", "reference"])
         == 0
     )
     expected = hal.load("m.onnx", "reference").evaluate({"x": x})["y"]
-    np.testing.assert_array_equal(np.load("y.npy").view(bfloat16), expected)
+    np.testing.assert_array_equal(np.load("y.npz")["y"].view(bfloat16), expected)
     np.save("x.npy", x)
     assert (
         main(

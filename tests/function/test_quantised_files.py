@@ -41,7 +41,7 @@ def test_activations_stay_in_bytes_from_layer_to_layer(tmp_path):
     function = hal.load(save(tmp_path, "qdq")[1], "cpu")
     with function._executor.acquire(FEEDS) as plan:
         images = [y for step in plan.graph.steps for y in step.outputs if y.size > 4 * 32]
-    assert [y.dtype for y in images] == [np.uint8] * 5
+    assert [y.dtype for y in images] == [np.uint8] * 5 + [np.float32]  # For the mean.
 
 
 @pytest.mark.slow_on_pocl
@@ -54,7 +54,7 @@ def test_integer_operators_give_the_references_bits(compiling_device, tmp_path):
 
 
 @pytest.mark.slow_on_pocl
-@pytest.mark.parametrize("form", ["qdq", "dynamic"])
+@pytest.mark.parametrize("form", ["qdq", pytest.param("dynamic", marks=pytest.mark.slow)])
 def test_devices_agree_on_each_node(compiling_device, tmp_path, form):
     comparison = hal.compare(save(tmp_path, form)[1], ["reference", compiling_device], FEEDS)
     assert comparison, comparison

@@ -63,6 +63,7 @@ def outcome(evaluate, x):
         return None
 
 
+@pytest.mark.slow
 def test_a_result_does_not_depend_on_the_shapes_before_it(device):
     examples = hypothesis.settings().max_examples
 

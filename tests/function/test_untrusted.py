@@ -104,7 +104,8 @@ def test_no_attribute_that_is_text_gets_past_its_rule():
     for case in tensor_cases():
         first, *others = case.model.graph.node
         for name in (one.name for one in first.attribute if one.type in (one.STRING, one.STRINGS)):
-            if others or first.domain or "image" in case.name or (first.op_type, name) in checked:
+            is_refused = first.domain or first.op_type in ("ImageDecoder", "DequantizePacked")
+            if others or is_refused or (first.op_type, name) in checked:
                 continue
             proto = copy.deepcopy(case.model)
             (own,) = (one for one in proto.graph.node[0].attribute if one.name == name)

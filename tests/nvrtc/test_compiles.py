@@ -21,6 +21,7 @@ ARCHITECTURES = [
     *(pytest.param(old, marks=pytest.mark.slow) for old in ("sm_75", "sm_80")),
     "sm_90",
 ]
+USUAL = ["float32", "float16", "float32", "bfloat16"]
 
 
 class Unrun(Program):
@@ -51,9 +52,13 @@ def compiler(request):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["float16", "float32", pytest.param("float64", marks=pytest.mark.slow)]
+    ("name", "inputs", "options", "dtype"),
+    [  # Each case takes float32, or else one of the halves.
+        pytest.param(*case, dtype, marks=[pytest.mark.slow] * (dtype != USUAL[number % 4]))
+        for number, case in enumerate(CASES)
+        for dtype in ("bfloat16", "float16", "float32", "float64")
+    ],
 )
-@pytest.mark.parametrize(("name", "inputs", "options"), CASES)
 def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     tensors = list(map(compiler.tensor, arrays_for(inputs, dtype)))
     names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
@@ -65,7 +70,8 @@ def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
 
 @pytest.mark.parametrize("pixels", [3, 40])
 @pytest.mark.parametrize(
-    ("dtype", "precision"), [("float16", "float32"), ("float32", "tf32"), ("float32", "float32")]
+    ("dtype", "precision"),
+    [("float16", "float32"), ("bfloat16", "float32"), ("float32", "tf32"), ("float32", "float32")],
 )
 def test_tensor_core_kernels_compile(compiler, dtype, precision, pixels):
     if compiler.info.name < "sm_80":

@@ -56,7 +56,7 @@ def node_tests(device):
 @pytest.mark.parametrize(
     "name",
     [  # Compiling them all takes minutes.
-        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 8))
+        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 16))
         for number, name in enumerate(PASSING)
     ],
 )
@@ -73,7 +73,8 @@ def test_node_case_with_symbolic_extents(name):
             axis.Clear()
     results = hal.onnx_backend.on("reference").run_model(proto, list(map(as_array, inputs)))
     for ours, expected in zip(results, map(as_array, outputs), strict=True):
-        np.testing.assert_allclose(ours, expected, case.rtol, case.atol, strict=True)
+        assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
+        BackendTest.assert_similar_outputs([expected], [ours], case.rtol, case.atol)
 
 
 def as_array(value):

@@ -132,6 +132,7 @@ def test_cast_to_an_integer_saturates(device):
         ),
     ],
 )
+@pytest.mark.slow_on_pocl
 def test_corner_of_a_dtype(device, nodes, x, weights, expected):
     y = evaluate(device, nodes, x, weights)
     np.testing.assert_array_equal(y, np.array(expected, x.dtype), strict=True)

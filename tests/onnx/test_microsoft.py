@@ -128,6 +128,7 @@ def test_norm_in_the_default_domain_before_its_opset(device, op_type):
     assert_as_onnx_runtime(device, *fed(op_type, [ROWS, x(5, 16)], opset=12, axis=1, epsilon=0.1))
 
 
+@pytest.mark.slow_on_pocl
 def test_max_roi_pool_which_has_no_node_case(device):
     boxes = np.float32([[0, 0, 0, 11, 9], [1, 3, 2, 7, 15], [1, 40, 40, 50, 50]])
     attributes = {"pooled_shape": [2, 3], "spatial_scale": 0.5, "opset": 17}

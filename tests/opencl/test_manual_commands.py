@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 from PIL import Image
 
 from hal.cli.demo_network import INPUT_SHAPE, build_network
@@ -29,6 +30,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("model.onnx", "resnet18.onnx"):
         onnx.save(build_network(), name)
+    quantize_dynamic("resnet18.onnx", "resnet18-qdq.onnx")
     onnx.save(model([node("Sub", "left right")], {"left": [3], "right": [3]}), "matcher.onnx")
     for name, shape in {"photo": INPUT_SHAPE, "a": 3, "b": 3}.items():
         np.save(name, np.ones(shape))

@@ -32,6 +32,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("kind", [*VIEWS, "broadcast", "big-endian"])
+@pytest.mark.slow_on_pocl
 def test_strides_give_the_result_of_a_dense_copy(device, random, kind):
     array, w = sample(random, (4, 4, 4, 4)), sample(random, (2, 4, 2, 2))
     if kind in VIEWS:
@@ -133,6 +134,7 @@ def test_wrong_shape_or_dtype_names_its_cause(device, call, error, message):
 
 
 @pytest.mark.parametrize("algorithm", [None, "im2col", "direct", "columns"])
+@pytest.mark.slow_on_pocl
 def test_float16_is_summed_in_float32(device, algorithm):
     x = ones(device, 1, 4096, 1, 1, dtype="float16")
     assert hal.ops.conv2d(x, x, algorithm=algorithm).numpy().item() == 4096

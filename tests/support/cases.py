@@ -76,7 +76,7 @@ def arrays_for(inputs, dtype):
         if isinstance(one, Uniform):
             return random.uniform(one.low, one.high, one.shape).astype(dtype)
         if isinstance(one, tuple):
-            return sample(random, one, dtype)
+            return sample(random, one, float).astype(dtype)
         return one.astype(dtype) if one.dtype.kind == "f" else one
 
     return list(map(array, inputs))

@@ -35,7 +35,7 @@ def test_what_depends_on_a_fault_is_skipped_and_the_rest_is_checked():
     )
     skipped = [one for one in validation.outcomes if "windows: an axis may be long" in one.detail]
     assert [(one.subject, one.verdict) for one in skipped] == [("queues", "unsupported")] * 5
-    assert validation.count("passed", "prelude") == 3
+    assert validation.count("passed", "prelude") == 4
     assert validation.count("passed", "tanh.portable") > 0
 
 
