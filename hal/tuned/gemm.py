@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+
+import numpy as np
 
 from hal.core.dtypes import DType, compute_type
 from hal.core.integers import ceil_div
@@ -19,9 +21,11 @@ from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
+from hal.ops.integer_products import IntegerConv2d
 from hal.ops.linear import Matmul
 from hal.tuned import winograd_passes
 from hal.tuned.conditions import allows_unproven, needs_elements, needs_float_matrices
+from hal.tuned.integers import bind_integer_conv2d
 from hal.tuned.operands import (
     Operands,
     fixed_columns,
@@ -51,9 +55,22 @@ class GemmScheme:
     """How often that may be halved, for a product whose columns fit the half."""
     group_size: int
     defines: dict[str, int] = field(default_factory=dict)
+    takes_integers: bool = False
+    """Whether `source` uses `MULTIPLY_ADD(sum, a, b)` where that is defined."""
 
     def candidates(self, priority: int) -> list[Candidate]:
+        integers = Candidate(
+            operator=IntegerConv2d.name,
+            name=self.name,
+            priority=priority,
+            build=self._in_integers,
+            declines=needs_elements,
+            suits=lambda one: (
+                allows_unproven(one.device) and one.out.shape[1] > one.operator.groups
+            ),
+        )
         return [
+            *[integers] * self.takes_integers,
             Candidate(
                 operator="matmul",
                 name=self.name,
@@ -94,6 +111,15 @@ class GemmScheme:
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
         operands = pack_conv2d(problem, self._filter_panel(problem))
         return self.convolve(problem, operands, problem.out, with_bias_fused(problem))
+
+    def _in_integers(self, problem: Problem[IntegerConv2d]) -> Kernel:
+        panel = self._panel(np.dtype("f"), problem.out.shape[1] // problem.operator.groups)
+        binding, shared, setup, geometry = bind_integer_conv2d(problem, panel, np.dtype(np.uint8))
+        binding = replace(
+            binding, scalars={**binding.scalars, **geometry.arguments}, may_narrow=True
+        )
+        words = read_source("hal.tuned", "source/integer_product.h")
+        return self._implicit_gemm(binding, setup, (), f"{shared}\n{words}")
 
     def _winograd(self, method: Winograd, problem: Problem[Conv2d]) -> Kernel:
         return winograd_passes.conv2d(method, self._multiply, self._filter_panel(problem), problem)
@@ -136,9 +162,17 @@ class GemmScheme:
         epilogue: Sequence[Stage] = (),
     ) -> Kernel:
         """The kernel that fills `out` from factors with the shapes that `pack_conv2d` gives."""
-        groups, *_, panel = factors.inputs["packed"].shape
-        per_group = out.shape[1] // groups
         scalars = problem.operator.geometry(problem.inputs[1].shape).arguments
+        binding = Binding(
+            inputs=factors.inputs, outputs={"out": out}, scalars=scalars, may_narrow=True
+        )
+        return self._implicit_gemm(binding, factors.packing, epilogue)
+
+    def _implicit_gemm(
+        self, binding: Binding, setup: Sequence[Kernel], epilogue: Sequence[Stage], before: str = ""
+    ) -> Kernel:
+        (groups, *_, panel), out = binding.inputs["packed"].shape, binding.outputs["out"]
+        per_group = out.shape[1] // groups
 
         def loops(part: Window) -> Window:
             images, filters, rows, columns = part
@@ -148,12 +182,12 @@ class GemmScheme:
             return self._grid(part, taken, panels, _points([images, rows, columns]))
 
         return SourceKernel(
-            self._source("conv2d.h", panel),
-            Binding(inputs=factors.inputs, outputs={"out": out}, scalars=scalars, may_narrow=True),
+            self._source("conv2d.h", panel, before),
+            binding,
             epilogue=epilogue,
             window=Window.over(out.shape, (1, panel if groups == 1 else per_group, 1, 1)),
             loops=loops,
-            setup=factors.packing,
+            setup=setup,
         )
 
     def _panel(self, dtype: DType, columns: int | None) -> int:
@@ -170,10 +204,10 @@ class GemmScheme:
         tiles = Axis(0, ceil_div(rows, self.tile_rows))
         return Window(*bounds, matrices, panels, tiles, Axis(0, self.group_size))
 
-    def _source(self, operand: str, panel: int) -> Source:
+    def _source(self, operand: str, panel: int, before: str = "") -> Source:
         headers = read_source("hal.tuned", "source/product.h", f"source/{operand}")
         defines = {"TILE_ROWS": self.tile_rows, "PANEL": panel, **self.defines}
-        return Source(f"{headers}\n{self.source}", "product", defines, self.group_size)
+        return Source(f"{before}\n{headers}\n{self.source}", "product", defines, self.group_size)
 
 
 def _points(axes: Sequence[Axis]) -> int:
@@ -186,6 +220,7 @@ TILED = GemmScheme(
     tile_rows=64,
     panel_bytes=256,
     group_size=128,
+    takes_integers=True,
 )
 TILED_LOCAL_BYTES = 16 * (68 * 8 + 256) + 64 * 256  # Both slabs and the results, in float64.
 

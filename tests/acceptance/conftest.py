@@ -17,18 +17,20 @@ def checkout():
 
 @pytest.fixture(scope="session")
 def exported(checkout, tmp_path_factory, pytestconfig):
-    """The folder with an exporter's three networks and photo.npy."""
+    """The folder with an exporter's network and photo.npy."""
 
     @functools.cache
-    def export(exporter):
+    def export(exporter, name):
         if ready := pytestconfig.getoption("networks"):
             return ready / exporter
         folder = tmp_path_factory.mktemp(exporter)
-        done = run_python(checkout, "-m", "benchmarks.networks", folder, "--exporter", exporter)
+        done = run_python(
+            checkout, "-m", "benchmarks.networks", folder, "--exporter", exporter, "--only", name
+        )
         assert done.returncode == 0, done.stderr
         return folder
 
-    return export
+    return lambda exporter, name="resnet18": export(exporter, name)
 
 
 @pytest.fixture(scope="session")

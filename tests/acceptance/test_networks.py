@@ -25,9 +25,12 @@ def top_five(logits):
 @pytest.mark.parametrize(
     "exporter", ["dynamo", pytest.param("torchscript", marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "resnet18")) for x in NETWORKS]
+)
 def test_network_agrees_with_onnx_runtime(device, exported, name, exporter):
-    path, cat = exported(exporter) / f"{name}.onnx", np.load(exported(exporter) / "photo.npy")
+    folder = exported(exporter, name)
+    path, cat = folder / f"{name}.onnx", np.load(folder / "photo.npy")
     function, session = hal.load(path, device), onnxruntime.InferenceSession(path)
     for images in (cat, np.concatenate([cat, cat[..., ::-1], -cat])):
         ours = function.evaluate({"image": images})["logits"]
@@ -57,7 +60,7 @@ def test_photographs_are_classified_with_the_imagenet_preset(compiling_device, e
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_compare_raises_no_alarm(compiling_device, exported, name):
-    folder = exported("dynamo")
+    folder = exported("dynamo", name)
     baseline = "reference" if compiling_device.info.backend == "cpu" else "cpu"
     inputs = {"image": np.load(folder / "photo.npy")}
     comparison = hal.compare(folder / f"{name}.onnx", [baseline, compiling_device], inputs)

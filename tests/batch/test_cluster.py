@@ -37,6 +37,7 @@ def loaders(model):
     return sorted(map(int, Path(f"{model}.loads").read_text().split()))
 
 
+@pytest.mark.slow
 def test_cluster_gives_the_local_results_though_a_worker_dies(
     client, tmp_path, monkeypatch, capsys
 ):

@@ -23,6 +23,7 @@ def command(line):
     return run_python(Path.cwd(), "-m", "hal", *shlex.split(line))
 
 
+@pytest.mark.slow_on_pocl
 def test_a_device_agrees_with_the_reference(compiling_device, network):
     comparison = hal.compare(network, ["reference", compiling_device])
     assert comparison

@@ -34,6 +34,7 @@ def compiler(folder, script):
     return path
 
 
+@pytest.mark.slow
 def test_eight_processes_race_and_then_every_file_is_cut_in_half(run):
     with ThreadPoolExecutor(8) as threads:
         files = set.union(*threads.map(lambda _: run(), range(8)))

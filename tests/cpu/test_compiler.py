@@ -64,6 +64,7 @@ def test_cache_key_has_the_compilers_version_and_the_processors_features(tmp_pat
         pytest.param(Vectors(16, 16), "-mno-avx", id="SSE"),
     ],
 )
+@pytest.mark.slow
 def test_one_source_serves_every_vector_width(monkeypatch, random, vectors, x86_flags, dtype):
     if platform.machine() == "x86_64":
         monkeypatch.setenv("HAL_CFLAGS", f"{os.environ.get('HAL_CFLAGS', '')} {x86_flags}")

@@ -28,6 +28,7 @@ def report_of(folder, script, *arguments):
 
 
 @linux_only
+@pytest.mark.slow
 def test_model_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     errors = report_of(tmp_path, "hostile.py", "cpu")
     missed = {

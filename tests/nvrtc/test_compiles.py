@@ -10,6 +10,7 @@ import hal
 from cases import CASES, arrays_for, every_kernel
 from hal.backend import HostDevice, Program
 from hal.cli.demo_network import INPUT_SHAPE, build_network
+from hal.core.dtypes import ALL_DTYPES
 from hal.ops import functions
 from hal_cuda import nvrtc
 from hal_cuda.device import WORK_GROUPS
@@ -47,7 +48,7 @@ class CompilingDevice(HostDevice):
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def compiler(request):
-    info = hal.DeviceInfo(backend="cuda", name=request.param, memory=1 << 30)
+    info = hal.DeviceInfo(backend="cuda", name=request.param, memory=1 << 30, dtypes=ALL_DTYPES)
     return CompilingDevice(info, hal.device("reference").registry)
 
 
@@ -65,7 +66,8 @@ def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     others = {"hal_attention": "groups", "hal_row_fusion": "loops", "hal_subgraph": "delegate"}
     plainest = others.get(name, "portable")
     assert f"{name}.{plainest}" in names
-    assert (f"{name}.tiled" in names) == (name in ("conv2d", "matmul", "reshape_weights"))
+    tiled = ("conv2d", "hal_integer_conv2d", "matmul", "reshape_weights")
+    assert (f"{name}.tiled" in names) == (name in tiled)
 
 
 @pytest.mark.parametrize("pixels", [3, 40])

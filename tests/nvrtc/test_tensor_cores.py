@@ -13,6 +13,7 @@ import hal
 from arrays import arranged, assert_close, sample
 from filters import Filter
 from hal.backend import C_PRELUDE, HostDevice, Program, WorkGroups
+from hal.core.dtypes import ALL_DTYPES
 from hal_cpu.compiler import Compiler
 from hal_cuda.tensor_cores import TensorCores, are_asked_for
 
@@ -40,7 +41,7 @@ class Imitation(HostDevice):
 
     def __init__(self, units):
         super().__init__(
-            hal.DeviceInfo(backend="imitation", name="", memory=1 << 30),
+            hal.DeviceInfo(backend="imitation", name="", memory=1 << 30, dtypes=ALL_DTYPES),
             hal.device("reference").registry,
         )
         self.work_groups = WorkGroups(max_size=128, local_bytes=0, units=units)

@@ -45,6 +45,7 @@ def signal(values):
         ("MaxPool", [NAN, 1, 1, NAN, -INF, -INF], None, HALVING, [NAN, NAN, -INF]),
     ],
 )
+@pytest.mark.slow_on_pocl
 def test_known_value(device, op_type, x, w, attributes, expected):
     nodes = [node(op_type, "x w" if w else "x", **attributes)]
     y = evaluate(device, nodes, signal(x), w and {"w": signal(w)})

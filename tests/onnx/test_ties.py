@@ -33,6 +33,7 @@ def test_arg_max_takes_the_lower_index(device, last, expected):
         ("none", None),
     ],
 )
+@pytest.mark.slow_on_pocl
 def test_scatter_may_name_a_cell_many_times(device, random, op_type, reduction, function):
     x, places = np.arange(6, dtype="f"), random.integers(-5, 5, 300)
     updates, expected = random.uniform(0.9, 1.1, 300).astype("f"), x.copy()

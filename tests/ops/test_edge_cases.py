@@ -152,6 +152,7 @@ def test_nan_and_infinity_reach_only_the_pixels_that_read_them(device, random, g
 
 @pytest.mark.parametrize("shape", [(3, 40, 9, 11), (1, 600, 3, 200), (80, 8, 1, 1), (2, 8, 40, 1)])
 @pytest.mark.parametrize("arrangement", ["dense", "channels_last"])
+@pytest.mark.slow_on_pocl
 def test_pointwise_convolution_in_every_split(device, random, shape, arrangement):
     x, w = sample(random, shape), sample(random, (70, shape[1], 1, 1))
     exact = np.einsum("nchw,mc->nmhw", x.astype(float), w[:, :, 0, 0])

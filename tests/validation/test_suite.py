@@ -24,6 +24,15 @@ def with_planted(tmp_path):
 
 
 @pytest.mark.slow_on_pocl
+def test_products_of_every_type_conform(compiling_device):
+    validation = hal.validate(
+        compiling_device, operators=["hal_integer_conv2d", "hal_packed_matmul", "matmul"]
+    )
+    assert validation, validation.failures
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.slow
 def test_a_device_conforms(device):
     validation = hal.validate(device)
     assert validation
@@ -120,6 +129,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("tpu", 2, "the device 'tpu' is not present"),
     ],
 )
+@pytest.mark.slow
 def test_one_line_makes_a_pytest_suite(tmp_path, with_planted, spec, status, printed):
     line = f"test_all = hal.Suite({spec!r}, operators=['conv2d'])"
     (tmp_path / "test_mine.py").write_text(f"import hal\n{line}\n")

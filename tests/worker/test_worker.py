@@ -199,6 +199,7 @@ def test_forked_child_does_not_wait_for_its_parents_worker(tmp_path):
 
 
 @pytest.mark.slow_on_pocl
+@pytest.mark.slow
 def test_prefetch_example_classifies_in_order_and_reports_a_bad_image(compiling_device, tmp_path):
     brightest = [node("GlobalAveragePool", "x", "mean"), node("Flatten", "mean")]
     onnx.save(model(brightest, {"x": ["batch", 3, 224, 224]}), tmp_path / "colour.onnx")

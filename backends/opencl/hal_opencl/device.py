@@ -121,6 +121,7 @@ class OpenClDevice(hal.Device):
             halvings=halvings,
             group_size=1,
             defines={"VECTOR_BYTES": vector_bytes},
+            takes_integers=True,
         )
         return [
             replace(one, symbolic=True, takes_bfloat16=True)

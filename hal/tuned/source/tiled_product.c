@@ -13,6 +13,10 @@ enum {
   B_EACH = SLAB * PANEL / HAL_GROUP_SIZE,
 };
 
+#ifndef MULTIPLY_ADD
+#define MULTIPLY_ADD(sum, a, b) sum = fma(a, b, sum)
+#endif
+
 HAL_GROUP_KERNEL(product) {
   // The four spare columns spread a slab's stores over the banks, and keep rows aligned.
   HAL_LOCAL real a_slab[SLAB][TILE_ROWS + 4] __attribute__((aligned(16)));
@@ -49,8 +53,8 @@ HAL_GROUP_KERNEL(product) {
       HAL_UNROLL for (int step = 0; step < SLAB; ++step) {
         HAL_UNROLL for (int i = 0; i < ROWS_EACH; ++i) {
           HAL_UNROLL for (int j = 0; j < COLUMNS_EACH; ++j) {
-            sums[i][j] = fma(a_slab[step][down * ROWS_EACH + i],
-                             b_slab[step * PANEL + across * COLUMNS_EACH + j], sums[i][j]);
+            MULTIPLY_ADD(sums[i][j], a_slab[step][down * ROWS_EACH + i],
+                         b_slab[step * PANEL + across * COLUMNS_EACH + j]);
           }
         }
       }

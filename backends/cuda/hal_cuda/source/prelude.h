@@ -19,6 +19,11 @@ typedef unsigned long long hal_uint64;
 #define HAL_UNROLL _Pragma("unroll")
 #define HAL_INDEPENDENT
 
+// Adds the products of four unsigned bytes with four signed ones.
+#if __CUDA_ARCH__ >= 610
+#define HAL_DP4A(sum, a, b) asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
+#endif
+
 // A launch reads the bound back, and takes it for the size of a block.
 #define HAL_PARAMETER(number) , void* hal_buffer##number
 #define HAL_BOUNDED_KERNEL(name, threads)                     \

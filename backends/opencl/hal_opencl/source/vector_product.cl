@@ -5,6 +5,10 @@
 enum { LANES = VECTOR_BYTES / sizeof(real), TILE_VECTORS = PANEL / LANES };
 typedef real vector __attribute__((ext_vector_type(LANES)));
 
+#ifndef MULTIPLY_ADD
+#define MULTIPLY_ADD(sum, a, b) sum += a * b
+#endif
+
 HAL_GROUP_KERNEL(product) {
 #pragma OPENCL FP_CONTRACT ON
   const hal_arguments args = HAL_ARGUMENTS;
@@ -29,7 +33,7 @@ HAL_GROUP_KERNEL(product) {
       HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
         const real element = factor_load(&args, offsets[i] + channel * tile.channel_stride);
         const real a = present[i] ? element : 0;
-        HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) sums[i][j] += a * b[j];
+        HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) MULTIPLY_ADD(sums[i][j], a, b[j]);
       }
     }
   }
