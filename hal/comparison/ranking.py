@@ -49,7 +49,7 @@ class Ranking:
 def rank(
     original: Model, lowered: Model, device: Device, feeds: Mapping[str, Array], *, progress: bool
 ) -> Ranking:
-    """The original runs twice, node by node: on its own tensors, and on those of `lowered`."""
+    """Both run whole. Then the original's nodes run one by one, on the tensors of `lowered`."""
     floats = Executor(replace(original, precision="float32", keep_float32=()), device)
     ours = Executor(lowered, device, always_rounds=True)
     exact = {**feeds, **floats.values(feeds, _names(original.nodes))}

@@ -2,18 +2,21 @@
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from hal.core.dtypes import HALVES, Array
 from hal.core.expression import is_concrete, memoized
 from hal.core.layout import CHANNELS_LAST, Layout
+from hal.core.onnx_rule import OnnxNode, Tracer
 from hal.core.operator import Operator
 from hal.core.symbol import Symbol, formula_for, table
 from hal.graph import limits
 from hal.graph.constants import Constants
 from hal.graph.graph import Origin, Step
 from hal.graph.shape_arithmetic import fold_integers
+from hal.ops.algebra import Expr
 from hal.ops.elementwise import Cast, Copy
 from hal.ops.filters import Sliding
 from hal.ops.reduction import COMBINING
@@ -37,6 +40,10 @@ class GraphBuilder:
         if type(operator) in COMBINING and inputs[0].size == layouts[0].size != 0:
             operator = Copy()  # Which can be fused.
         return self._fold_or_add(operator, inputs, layouts)
+
+    def expr(self, x: Symbol) -> Expr:
+        """For a rewrite in the notation of compositions."""
+        return Expr(OnnxNode(0, {}, (), cast(Tracer, self)), x)
 
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         layout = x.layout.reshaped(shape)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError
 from hal.core.expression import is_concrete
 from hal.core.layout import Layout
-from hal.core.onnx_rule import OnnxNode
 from hal.core.operator import Operator
 from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Storage, Symbol
@@ -51,7 +50,9 @@ def in_integers(
     return replace(graph, steps=list(_dequantising_late(graph))).pruned()
 
 
-def _unrounded(graph: Graph, builder: Any, mixed: MixedPrecision, site: Site) -> Symbol | None:
+def _unrounded(
+    graph: Graph, builder: GraphBuilder, mixed: MixedPrecision, site: Site
+) -> Symbol | None:
     """A kept node's result is only clipped. That may be all that is left of an activation."""
 
     def maker(x: Symbol, kind: type[Operator]) -> Step | None:
@@ -64,14 +65,10 @@ def _unrounded(graph: Graph, builder: Any, mixed: MixedPrecision, site: Site) ->
     node = graph.producers.get(division.inputs[0].storage, rounding)
     if not mixed.keeps(node) and not mixed.keeps(rounding):
         return None
-    x, zero, scale = (_expr(builder, one) for one in (division.inputs[0], *site.inputs[1:]))
+    x, zero, scale = map(builder.expr, (division.inputs[0], *site.inputs[1:]))
     ends = cast(Quantise, rounding.operator).range(zero.dtype)
     low, high = (dequantised(zero.like(end), scale, zero) for end in ends)
     return x.astype(scale.dtype).maximum(low).minimum(high).symbol
-
-
-def _expr(builder: Any, x: Symbol) -> Expr:
-    return Expr(OnnxNode(0, {}, (), builder), x)
 
 
 def _unsigned(graph: Graph, constants: Constants) -> Graph:
@@ -116,7 +113,7 @@ class _Quantised(NamedTuple):
 @dataclass(frozen=True)
 class _Rewriter:
     graph: Graph
-    builder: Any
+    builder: GraphBuilder
     constants: Constants
 
     def __call__(self, site: Site) -> Symbol | None:
@@ -142,7 +139,7 @@ class _Rewriter:
         sums = x.q.apply(IntegerConv2d(**options), centred(w.q, w.zero), x.zero)
         scale = x.scale * (w.scale[:, 0] if w.scale.ndim else w.scale)
         return total(
-            [sums.astype(np.float32) * scale, *(self._expr(b)[:, None, None] for b in bias)]
+            [sums.astype(np.float32) * scale, *(self.builder.expr(b)[:, None, None] for b in bias)]
         )
 
     def _multiplied(self, left: Symbol, right: Symbol) -> Expr | None:
@@ -167,10 +164,10 @@ class _Rewriter:
         """A value that has been computed is no more exact than the scale's reciprocal."""
         if type(before.operator) is not Div or not _is_usual(before.inputs[1]):
             return None
-        x, scale = map(self._expr, before.inputs)
+        x, scale = map(self.builder.expr, before.inputs)
         if x.symbol.storage not in self.graph.producers:
             return None
-        return (x * (1 / scale)).apply(quantise, self._expr(zero))
+        return (x * (1 / scale)).apply(quantise, self.builder.expr(zero))
 
     def _source(self, x: Symbol, axis: int | None = None) -> _Quantised | None:
         """The 8-bit tensor that `x` is a view of, with one scale, or else one along `axis`."""
@@ -193,7 +190,9 @@ class _Rewriter:
         viewed = replace(x.layout, dtype=q.dtype, offset=q.layout.offset + x.layout.offset)
         zero, scale = (self._along(one, whole, x.layout, axis) for one in parameters)
         return (
-            _Quantised(self._expr(q.with_layout(viewed)), zero, scale) if zero and scale else None
+            _Quantised(self.builder.expr(q.with_layout(viewed)), zero, scale)
+            if zero and scale
+            else None
         )
 
     def _along(
@@ -201,17 +200,14 @@ class _Rewriter:
     ) -> Expr | None:
         """Scales or zero points of `whole`, so that they broadcast to a view of it."""
         if parameter.size == 1:
-            return self._expr(parameter).reshape()
+            return self.builder.expr(parameter).reshape()
         if axis is None or view.offset or view.size != whole.size or not view.is_dense:
             return None
         own = whole.ndim - parameter.ndim
         run = (whole.shape[own], whole.element_strides[own])
         if parameter.size != run[0] or run != (view.shape[axis], view.element_strides[axis]):
             return None
-        return self._expr(parameter).reshape(run[0], *[1] * (view.ndim - 1 - axis))
-
-    def _expr(self, x: Symbol) -> Expr:
-        return _expr(self.builder, x)
+        return self.builder.expr(parameter).reshape(run[0], *[1] * (view.ndim - 1 - axis))
 
 
 def _is_usual(scale: Symbol) -> bool:

@@ -2,20 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from hal.core.dtypes import DType, Precision
 from hal.core.layout import Layout
-from hal.core.onnx_rule import OnnxNode
 from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Storage, Symbol
 from hal.graph.builder import GraphBuilder
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph, Step
 from hal.graph.rewriting import rewritten
-from hal.ops.algebra import Expr
 from hal.ops.arithmetic import Exp, Mul, Pow
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast
@@ -50,11 +47,11 @@ def lower_precision(
     return _Halver(constants, mixed).rewrite(graph)
 
 
-def _as_convolution(builder: Any, site: Site) -> Symbol | None:
+def _as_convolution(builder: GraphBuilder, site: Site) -> Symbol | None:
     """A product with weights. One of two activations, as in attention, has the wider range."""
     if type(site.operator) is not Matmul:
         return None
-    a, b = (Expr(OnnxNode(0, {}, (), builder), x) for x in site.inputs)
+    a, b = map(builder.expr, site.inputs)
     is_layer = b.dtype == _SINGLE and b.ndim == 2 and b.symbol.storage.is_constant
     return pointwise(Conv2d(), a, b).symbol if is_layer else None
 

@@ -114,10 +114,8 @@ class GemmScheme:
 
     def _in_integers(self, problem: Problem[IntegerConv2d]) -> Kernel:
         panel = self._panel(np.dtype("f"), problem.out.shape[1] // problem.operator.groups)
-        binding, shared, setup, geometry = bind_integer_conv2d(problem, panel, np.dtype(np.uint8))
-        binding = replace(
-            binding, scalars={**binding.scalars, **geometry.arguments}, may_narrow=True
-        )
+        binding, shared, setup, _ = bind_integer_conv2d(problem, panel, np.dtype(np.uint8))
+        binding = replace(binding, may_narrow=True)
         words = read_source("hal.tuned", "source/integer_product.h")
         return self._implicit_gemm(binding, setup, (), f"{shared}\n{words}")
 

@@ -34,6 +34,7 @@ class IntegerOperands(NamedTuple):
 
     That is also given the elements of those operands that are bytes with channels last, which
     `HAL_BYTE_OPERANDS(EACH)` lists with their first axes. So it has only lanes of 32 bits.
+    `hal_store_result(&args, point, sum)` reads those itself, and stores the result.
     """
     setup: list[Kernel]
     geometry: FilterGeometry
@@ -52,7 +53,7 @@ def bind_integer_conv2d(
     geometry = problem.operator.geometry(w.shape)
     if panel is None:
         inputs, setup = pack_depthwise(problem)
-        binding, source = _finishing(problem, inputs, np.dtype(np.float32), "")
+        binding, source = _finishing(problem, inputs, geometry, np.dtype(np.float32), "")
         return IntegerOperands(binding, source, setup, geometry)
 
     has_bytes = byte is not None and x.dtype.itemsize == w.dtype.itemsize == 1
@@ -65,8 +66,8 @@ def bind_integer_conv2d(
         zero_point = f"zero_load(hal_args->zero.data) + {_shift(x.dtype, part)}"
         correction = f"- (hal_uint32)({zero_point}) * totals_get(&hal_args->totals, hal_point + 1)"
         setup += summing
-    binding, source = _finishing(problem, inputs, WORD, correction)
     unpadded = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
+    binding, source = _finishing(problem, inputs, unpadded, WORD, correction)
     return IntegerOperands(binding, "#define PAIRS\n" * (not has_bytes) + source, setup, unpadded)
 
 
@@ -111,7 +112,11 @@ def _summing(problem: Problem[IntegerConv2d]) -> Kernel:
 
 
 def _finishing(
-    problem: Problem[IntegerConv2d], inputs: dict[str, Tensor], real: DType, correction: str
+    problem: Problem[IntegerConv2d],
+    inputs: dict[str, Tensor],
+    geometry: FilterGeometry,
+    real: DType,
+    correction: str,
 ) -> tuple[Binding, str]:
     (_, _, zero, *others), out = problem.inputs, problem.out
     body = problem.operator.finishing(*problem.layouts)
@@ -122,7 +127,7 @@ def _finishing(
     binding = Binding(
         inputs={**inputs, "zero": zero, **operands},
         outputs={"out": out},
-        scalars=body.scalars,
+        scalars={**body.scalars, **geometry.arguments},
         constants=body.constants,
         computes_in=real,
     )
@@ -142,6 +147,10 @@ def _finishing(
         ),
         *(local(binding, name) for name in (*body.scalars, *body.constants)),
         f"{wide} {body.outputs[0]};\n{body.source}\nreturn {body.outputs[0]}; }}",
+        "#define HAL_BYTE_AT(x, axis) , x##_get(&hal_args->x, hal_point + axis)",
+        f"HAL_FUNCTION void hal_store_result({POINT_PARAMETERS}, hal_int32 hal_sum) {{",
+        "out_set(&hal_args->out, hal_point,",
+        "hal_result(hal_args, hal_point, hal_sum HAL_BYTE_OPERANDS(HAL_BYTE_AT))); }",
     ]
     return binding, in_scope_of(body, *lines)
 

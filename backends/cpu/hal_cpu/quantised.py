@@ -39,7 +39,7 @@ def _conv2d(problem: Problem[Any]) -> hal.Kernel:
     defines = {**tiling.defines, "FETCH": "in_place" if geometry.size == (1, 1) else "unpadded"}
     return SourceKernel(
         tuned_source(cpu, "conv2d", headers, defines, shared),
-        replace(binding, scalars={**binding.scalars, **geometry.arguments}),
+        binding,
         window=hal.Window.over(out.shape, (1, tiling.panel if groups == 1 else per_group, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),
         setup=setup,
@@ -51,7 +51,7 @@ def _depthwise(problem: Problem[Any]) -> hal.Kernel:
     binding, shared, setup, geometry = bind_integer_conv2d(problem, None)
     return SourceKernel(
         tuned_source(cpu, "depthwise", _PIXELS, depthwise_defines(geometry), shared),
-        replace(binding, scalars={**binding.scalars, **geometry.arguments}),
+        binding,
         window=hal.Window.over(out.shape, (1, CHANNEL_STEP, 1, 1)),
         loops=lambda part: share_pixels(cpu.threads, part),
         setup=setup,

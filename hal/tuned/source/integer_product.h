@@ -10,6 +10,4 @@
   sum += TIMES(a, b, 0) + TIMES(a, b, 8) + TIMES(a, b, 16) + TIMES(a, b, 24)
 #endif
 
-#define ONE_BYTE(x, axis) , x##_get(&args->x, point + axis)
-#define hal_finish(args, point, sum) \
-  out_set(&args->out, point, hal_result(args, point, sum HAL_BYTE_OPERANDS(ONE_BYTE)))
+#define hal_finish hal_store_result

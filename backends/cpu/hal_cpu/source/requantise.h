@@ -9,7 +9,6 @@ typedef union {
   hal_int32 each[LANES];
 } both_ways;
 
-#define ONE_BYTE(x, axis) , x##_get(&args->x, point + axis)
 #define LANE_OF(x, axis) , x##_lanes.each[lane]
 #define WIDENED(x, axis)        \
   const both_ways x##_lanes = { \
@@ -57,7 +56,7 @@ HAL_FUNCTION void finish_pixel(const hal_arguments* args, hal_index* point, hal_
     if (count >= LANES) {
       finish_vector(args, point, sums + k);
     } else {
-      out_set(&args->out, point, hal_result(args, point, sums[k] HAL_BYTE_OPERANDS(ONE_BYTE)));
+      hal_store_result(args, point, sums[k]);
     }
   }
 }
