@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hal.core.commands import CommandList
 from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.guard import Guard, blaming
+from hal.core.queue import Queue
 from hal.function.compiling import Compiled
 from hal.function.executor import Executor
 from hal.function.random_inputs import completed, making_up
@@ -48,7 +50,9 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
 
     def watch(plan: Plan, compiled: Compiled) -> None:
         if plan.token not in medians:
-            rows = [_kernel_seconds(plan) for _ in range(rounds)]
+            pairs = zip(plan.kernels, plan.graph.steps, strict=True)
+            lists = [CommandList([kernel], plan.queue, [step.label]) for kernel, step in pairs]
+            rows = [_kernel_seconds(lists, plan.queue) for _ in range(rounds)]
             medians[plan.token] = np.median(rows, axis=0).tolist()
         steps = zip(plan.executable.graph.steps, plan.graph.steps, plan.kernels, strict=True)
         for (own, part, kernel), seconds in zip(steps, medians[plan.token], strict=True):
@@ -77,11 +81,10 @@ def _evaluation_seconds(executor: Executor, feeds: Mapping[str, Array]) -> float
     return time.perf_counter() - start
 
 
-def _kernel_seconds(plan: Plan) -> list[float]:
+def _kernel_seconds(lists: list[CommandList], queue: Queue) -> list[float]:
     """All run in order, so that each finds the caches as the one before leaves them."""
-    events = [plan.queue.record()]
-    for step, kernel in zip(plan.graph.steps, plan.kernels, strict=True):
-        with blaming(step.label):
-            kernel.run(queue=plan.queue)
-        events.append(plan.queue.record())
+    events = [queue.record()]
+    for commands in lists:
+        commands.replay()
+        events.append(queue.record())
     return [end.seconds_since(start) for start, end in itertools.pairwise(events)]

@@ -104,7 +104,8 @@ class HardSwish(_Gate):
 
 
 class Gelu(_Gate):
-    name, source = "gelu", "out = x / 2 * erfc(-gain * x);"
+    # With `erfc`, the tail would be subnormal, and the next product many times slower on Intel.
+    name, source = "gelu", "out = x / 2 * (1 + erf(gain * x));"
     scalars, gain = ("gain",), math.sqrt(0.5)
     roundings = 40  # OpenCL allows erfc 16 units in the last place.
 

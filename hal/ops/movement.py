@@ -161,7 +161,8 @@ def check_indices(
     """With `wraps` they may count from the end."""
 
     def verify(values: Array) -> None:
-        low, end = -shape[axis] * wraps, shape[axis]
+        end = int(shape[axis])
+        low = -end * wraps
         if values.size and not low <= values.min().item() <= values.max().item() < end:
             outside = values[(values < low) | (values >= end)]
             raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")

@@ -44,7 +44,9 @@ class Quantise(Elementwise):
 
     def portable(self, *inputs: Layout) -> Body:
         low, high = self.range(inputs[1].dtype)
-        return Body(source=self.source, inputs=self.inputs, constants={"low": low, "high": high})
+        # With constant bounds, GCC makes branches of the clamp, and masks of the branches.
+        bounds = {"low": float(low), "high": float(high)}
+        return Body(source=self.source, inputs=self.inputs, scalars=bounds)
 
     def range(self, dtype: DType) -> tuple[int, ...]:
         spare = 8 * dtype.itemsize - (self.bits or 8 * dtype.itemsize)

@@ -43,7 +43,7 @@ class IntegerOperands(NamedTuple):
 def bind_integer_conv2d(
     problem: Problem[IntegerConv2d], panel: int | None, byte: DType | None = None
 ) -> IntegerOperands:
-    """`x` and `packed` as from `pack_conv2d`, but in words, with channels last and no padding.
+    """`x` and `packed` as from `pack_conv2d`, but in words, and with no padding.
 
     A word has four channels if the weights are int8, and the device multiplies those by `byte`.
     Otherwise it has two, and `PAIRS` is defined. Without a `panel` the convolution is depthwise:
@@ -84,11 +84,16 @@ def _in_words(
     if x.dtype == part and lies_in_words(x, w.shape[1]) and not is_padded:
         return as_words(x), []
     size = [n + sum(sides) for n, sides in zip(x.shape[2:], geometry.padding, strict=True)]
-    shape = (len(x), *size, groups, ceil_div(w.shape[1], per_word) * per_word)
-    (staged,) = problem.scratch(Layout.dense(shape, part))
-    words = as_words(staged.reshape(*shape[:3], -1).transpose(0, 3, 1, 2))
-    if is_ragged := bool(w.shape[1] % per_word):  # As in a first layer, whose rows are its runs.
-        staged = words.transpose(0, 2, 3, 1).reshape(*shape[:4], -1)
+    shape, pixels = (len(x), *size, groups, ceil_div(w.shape[1], per_word)), x.transpose(0, 2, 3, 1)
+    if is_ragged := bool(w.shape[1] % per_word):  # As in a first layer. Its words lie in planes.
+        (planes,) = problem.scratch(Layout.dense((len(x), *shape[3:], *size), WORD))
+        staged, words = planes.transpose(0, 3, 4, 1, 2), planes.reshape(len(x), -1, *size)
+    else:
+        (staged,) = problem.scratch(Layout.dense((*shape[:4], w.shape[1]), part))
+        words = as_words(staged.reshape(*shape[:3], -1).transpose(0, 3, 1, 2))
+        if not is_padded and pixels.layout.is_contiguous:  # A whole row is one run.
+            x = pixels.reshape(*shape[:2], 1, -1).transpose(0, 3, 1, 2)
+            staged = staged.reshape(*shape[:2], 1, 1, -1)
     body = Body(
         source=read_source("hal.tuned", "source/stage_integers.c"),
         index=("image", "row", "column", "group", "place"),

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x8
 
 _STACK = r"(\(%rsp\)|-\d+\(%rbp\))"
 VECTOR_ON_THE_STACK = re.compile(rf"%[yz]mm.*{_STACK}|{_STACK}.*%[yz]mm|\bq\d+, \[(sp|x29)")
+MOVE = re.compile(r"vmovaps\s+%[yz]mm\d+, %[yz]mm")
 
 
 def inner_loop(compiler, vectors, tiling, real="float", headers=(), **others):
@@ -72,6 +73,7 @@ def test_the_micro_kernel_spills_no_sum(monkeypatch, program, flags, most_sums):
         loop = inner_loop(compiler, cpu.vectors, tiling)
         assert multiply_adds(loop) == tiling.tile_rows * tiling.tile_vectors, tiling
         assert not VECTOR_ON_THE_STACK.search(loop), tiling
+        assert len(MOVE.findall(loop)) <= 2, tiling
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,18 @@
 // across lanes, and keys and values are the left operands of gemm.h, which reads them in place.
 // Each query keeps its highest score so far, and its sums under that score.
 
-enum { KEYS = 2 * BLOCK_ROWS, WHOLE_DEPTH = (DEPTH + LANES - 1) / LANES * LANES };
+enum { KEYS = 2 * BLOCK_ROWS, AHEAD = 6, WHOLE_DEPTH = (DEPTH + LANES - 1) / LANES * LANES };
+
+typedef struct {
+  real queries[WHOLE_DEPTH * PANEL] ALIGNED, sums[WIDTH * PANEL], highest[PANEL], total[PANEL];
+} query_panel;
+
+enum { PANELS = 1 + (128 << 10) / sizeof(query_panel) };
 
 typedef struct {
   workspace multiplying;
-  real queries[WHOLE_DEPTH * PANEL] ALIGNED, weights[KEYS * PANEL], sums[WIDTH * PANEL];
-  real highest[PANEL], kept[PANEL], total[PANEL];
+  query_panel panels[PANELS];
+  real weights[KEYS * PANEL] ALIGNED, kept[PANEL];
 } attending;
 _Static_assert(sizeof(attending) <= SCRATCH_BYTES, "");
 
@@ -15,6 +21,7 @@ struct job {
   const hal_arguments* args;
   attending* work;
   hal_index corner[out_rank];  // The matrix in the stack, its first query and its first key.
+  query_panel* own;
   bool is_scoring;
   hal_index block_row;
 };
@@ -72,7 +79,7 @@ HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows,
       }
     } else {
       VECTORISED for (int j = 0; j < PANEL; ++j) {
-        work->sums[i * PANEL + j] = work->sums[i * PANEL + j] * work->kept[j] + sums[j];
+        job->own->sums[i * PANEL + j] = job->own->sums[i * PANEL + j] * work->kept[j] + sums[j];
       }
     }
   }
@@ -81,68 +88,84 @@ HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows,
 HAL_FUNCTION const void* later_results(const job* job, hal_index rows) { return 0; }
 
 // Turns a block's scores into weights.
-HAL_FUNCTION void weigh(attending* work, hal_index keys) {
+HAL_FUNCTION void weigh(attending* work, query_panel* own, hal_index keys) {
   real most[PANEL], added[PANEL] = {0};
-  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = work->highest[j];
+  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = own->highest[j];
   for (const real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
     VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] =
         row[j] > most[j] ? row[j] : most[j];
   }
   VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) {
-    work->kept[j] = decay(work->highest[j] - shift_for(most[j]));
-    work->highest[j] = most[j];
+    work->kept[j] = decay(own->highest[j] - shift_for(most[j]));
+    own->highest[j] = most[j];
     most[j] = shift_for(most[j]);
   }
   for (real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
     VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) added[j] += row[j] =
         decay(row[j] - most[j]);
   }
-  VECTORISED for (int j = 0; j < PANEL; ++j) work->total[j] =
-      work->total[j] * work->kept[j] + added[j];
+  VECTORISED for (int j = 0; j < PANEL; ++j) own->total[j] =
+      own->total[j] * work->kept[j] + added[j];
 }
 
-HAL_FUNCTION void attend_panel(job* job, hal_index queries) {
-  const hal_arguments* args = job->args;
-  attending* work = job->work;
-  const hal_index keys = args->k.shape[KEY], first = job->corner[QUERY];
-  if (queries < PANEL) {
-    for (int k = 0; k < DEPTH * PANEL; ++k) work->queries[k] = 0;
-    for (int k = 0; k < KEYS * PANEL; ++k) work->weights[k] = 0;
-  }
-  for (int k = 0; k < WIDTH * PANEL; ++k) work->sums[k] = 0;
-  for (int j = 0; j < PANEL; ++j) work->highest[j] = -INFINITY, work->total[j] = 0;
+HAL_FUNCTION void begin_panel(const job* job, query_panel* own, hal_index first,
+                              hal_index queries) {
+  for (int k = 0; k < DEPTH * PANEL && queries < PANEL; ++k) own->queries[k] = 0;
+  for (int k = 0; k < WIDTH * PANEL; ++k) own->sums[k] = 0;
+  for (int j = 0; j < PANEL; ++j) own->highest[j] = -INFINITY, own->total[j] = 0;
   for (hal_index j = 0; j < queries; ++j) {
     for (int d = 0; d < DEPTH; ++d) {
       POINT(job, first + j, d);
-      work->queries[d * PANEL + j] = q_get(&args->q, point);
+      own->queries[d * PANEL + j] = q_get(&job->args->q, point);
     }
   }
+}
 
-  for (hal_index done = 0, count; done < keys; done += count) {
-    count = next_piece(keys - done, KEYS);
-    job->corner[KEY] = done, job->is_scoring = true;
-    multiply(job, count, 0, queries, work->queries, DEPTH);
-    weigh(work, count);
-    job->is_scoring = false;
-    multiply(job, WIDTH, 0, PANEL, work->weights, count);
-  }
-
+HAL_FUNCTION void end_panel(const job* job, query_panel* own, hal_index first, hal_index queries) {
   for (int e = 0; e < WIDTH; ++e) {
-    real* sums = work->sums + e * PANEL;
-    VECTORISED for (int j = 0; j < PANEL; ++j) sums[j] = hal_mean(sums[j], work->total[j]);
+    real* sums = own->sums + e * PANEL;
+    VECTORISED for (int j = 0; j < PANEL; ++j) sums[j] = hal_mean(sums[j], own->total[j]);
   }
   for (hal_index j = 0; j < queries; ++j) {
     VECTORISED for (int e = 0; e < WIDTH; ++e) {
       POINT(job, first + j, e);
-      hal_finish(args, point, work->sums[e * PANEL + j]);
+      hal_finish(job->args, point, own->sums[e * PANEL + j]);
     }
   }
 }
 
+#define EACH_PANEL(own, first)                               \
+  for (hal_index first = start; first < end; first += PANEL) \
+    for (query_panel* own = work->panels + (first - start) / PANEL; own; own = 0)
+
+// A block of keys meets all of these queries while it is in cache.
+HAL_FUNCTION void attend_panels(job* job, hal_index start, hal_index end) {
+  attending* work = job->work;
+  EACH_PANEL(own, first) begin_panel(job, own, first, min(end - first, PANEL));
+  for (hal_index done = 0, keys = job->args->k.shape[KEY], count; done < keys; done += count) {
+    count = next_piece(keys - done, KEYS);
+    EACH_PANEL(own, first) {
+      for (int k = 0; k < count * PANEL && end - first < PANEL; ++k) work->weights[k] = 0;
+      job->own = own, job->corner[QUERY] = first, job->corner[KEY] = done, job->is_scoring = true;
+      multiply(job, count, 0, min(end - first, PANEL), own->queries, DEPTH);
+      weigh(work, own, count);
+      job->is_scoring = false;
+      multiply(job, WIDTH, 0, PANEL, work->weights, count);
+    }
+  }
+  EACH_PANEL(own, first) end_panel(job, own, first, min(end - first, PANEL));
+}
+
+#define PREFETCH(x, row, column)                                    \
+  do {                                                              \
+    POINT(job, row, column);                                        \
+    __builtin_prefetch(args->x.data + x##_offset(&args->x, point)); \
+  } while (0)
+
 // One query would leave a panel's other lanes idle, so here the features lie along the vectors.
 HAL_FUNCTION void attend_alone(job* job, hal_index query) {
   const hal_arguments* args = job->args;
-  real *const own = job->work->queries, *const lanes = job->work->weights;
+  real *const own = job->work->panels->queries, *const lanes = job->work->weights;
   real sums[WIDTH] = {0}, weights[KEYS], highest = -INFINITY, total = 0;
   for (int d = 0; d < DEPTH; ++d) {
     POINT(job, query, d);
@@ -152,6 +175,9 @@ HAL_FUNCTION void attend_alone(job* job, hal_index query) {
   for (hal_index done = 0, keys = args->k.shape[KEY]; done < keys; done += KEYS) {
     const hal_index count = min(keys - done, KEYS);
     for (hal_index i = 0; i < count; ++i) {
+      // A cache's heads are interleaved, and a processor does not foresee such strides.
+      for (int d = 0; d < DEPTH; d += 64 / sizeof(k_element)) PREFETCH(k, d, done + i + AHEAD);
+      for (int e = 0; e < WIDTH; e += 64 / sizeof(v_element)) PREFETCH(v, done + i, e);
       VECTORISED_IN_REGISTERS for (int lane = 0; lane < LANES; ++lane) {
         real sum = 0;
         UNROLLED (part, WHOLE_DEPTH / LANES) {
@@ -194,17 +220,13 @@ HAL_FUNCTION void attend_alone(job* job, hal_index query) {
 HAL_KERNEL(attention) {
   const hal_arguments args = HAL_ARGUMENTS;
   const hal_axis rows = HAL_WINDOW.axes[QUERY];
+  const hal_index left = (rows.end - rows.start) % PANEL;
+  const hal_index end = rows.end - (left > PANEL / 8 ? 0 : left);  // Of those that go in panels.
   for (hal_index matrix = 0; matrix < count_leading(&HAL_WINDOW, QUERY); ++matrix) {
     job job = {&args, hal_scratch()};
     find_leading(job.corner, &HAL_WINDOW, QUERY, matrix);
-    for (hal_index first = rows.start; first < rows.end; first += PANEL) {
-      const hal_index queries = min(rows.end - first, PANEL);
-      job.corner[QUERY] = first;
-      if (queries > PANEL / 8) {
-        attend_panel(&job, queries);
-      } else {
-        for (hal_index j = 0; j < queries; ++j) attend_alone(&job, first + j);
-      }
-    }
+    for (hal_index first = rows.start; first < end; first += PANELS * PANEL)
+      attend_panels(&job, first, min(first + PANELS * PANEL, end));
+    for (hal_index query = end; query < rows.end; ++query) attend_alone(&job, query);
   }
 }

@@ -28,9 +28,9 @@ HAL_FUNCTION void in_place(const job* job, hal_index count, hal_index start, hal
   for (hal_index i = 0; i < count; ++i) {
     const pixel at = job->pixels[i];
     a->rows[i] = (const real*)image_at(job, at) + at.row * args->stride[0] * args->x.stride[2] +
-                 at.column * args->stride[1] * args->x.stride[3] + start;
+                 at.column * args->stride[1] * args->x.stride[3] + start * args->x.stride[1];
   }
-  space_offsets(a, depth, 1);
+  space_offsets(a, depth, args->x.stride[1]);
 }
 
 HAL_FUNCTION bool meets_padding(const job* job, hal_index count) {
@@ -59,7 +59,8 @@ HAL_FUNCTION void by_offset(const job* job, hal_index count, patch_place place, 
     const hal_index tap =
         place.i * args->dilation[0] * stride[2] + place.j * args->dilation[1] * stride[3];
     run = min(job->channels - place.channel, depth - done);
-    for (hal_index k = 0; k < run; ++k) a->offsets[done + k] = tap + place.channel + k;
+    for (hal_index k = 0; k < run; ++k)
+      a->offsets[done + k] = tap + (place.channel + k) * stride[1];
     advance(args, &place, run, job->channels);
   }
 }

@@ -27,19 +27,23 @@ HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const
     UNROLLED (j, TILE_VECTORS)
       sums[i][j] = from ? ((const vector*)(from + i * PANEL))[j] : (vector){0};
   }
-  for (const hal_index* end = offsets + depth; offsets < end; ++offsets, b += PANEL) {
+  // With a way around the loop, GCC would move the sums between registers at each step.
+  const hal_index* const end = offsets + depth;
+  do {
     UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
     upcoming += pace;
     EACH_ROW (i, height) {
       UNROLLED (j, TILE_VECTORS) MULTIPLY_ADD(sums[i][j], rows[i][*offsets], ((const vector*)b)[j]);
     }
-  }
+    b += PANEL;
+  } while (++offsets < end);
   EACH_ROW (i, height) {
     UNROLLED (j, TILE_VECTORS) ((vector*)(to + i * PANEL))[j] = sums[i][j];
   }
 }
 
-// to = from + a * b, where a null `from` is zero. Each step prefetches `pace` bytes of `upcoming`.
+// to = from + a * b, where a null `from` is zero and `depth` is not. Each step prefetches `pace`
+// bytes of `upcoming`.
 FUSING void multiply_tile(int height, const real* const* rows, const hal_index* offsets,
                           const real* b, hal_index depth, const real* from, real* to,
                           const char* upcoming, hal_index pace) {
