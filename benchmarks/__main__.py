@@ -9,7 +9,7 @@ from pathlib import Path
 import hal
 from benchmarks import measuring, report
 from benchmarks.results import Setting
-from hal_cpu.processor import thread_count
+from hal.core.processors import thread_count
 
 
 def main() -> None:

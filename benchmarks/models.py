@@ -10,7 +10,7 @@ from benchmarks import networks, paddle, peers
 from benchmarks.results import OURS, Setting
 from benchmarks.timing import Contest
 from hal.core.dtypes import Array, Precision
-from hal.function.executor import layouts_of
+from hal.function.instances import layouts_of
 from hal.graph.constants import Constants
 from hal.importer.importing import import_model
 from hal.importer.tracing import trace

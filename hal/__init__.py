@@ -1,9 +1,10 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
-from hal import array, backend, onnx_backend, ops
-from hal.batch.arrays import map_model
-from hal.comparison.compare import Comparison, compare
-from hal.comparison.measurement import Measurement
+import atexit
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
 from hal.core.block import Block
 from hal.core.device import Device, DeviceInfo
 from hal.core.dtypes import Precision
@@ -33,29 +34,58 @@ from hal.core.pool import MemoryStats
 from hal.core.queue import Event, Queue
 from hal.core.tensor import Tensor
 from hal.core.window import Axis, Window
-from hal.extension.abi import get_include
-from hal.extension.build import build_extension
-from hal.function.function import Function, load
+from hal.function.function import Function
 from hal.importer.field import Field, FieldType
-from hal.importer.file import ModelSource
-from hal.kernels.native import NativeKernel, native_kernel
-from hal.kernels.user import (
-    PortableKernel,
-    group_kernel,
-    portable_kernel,
-    reduction_kernel,
-    scan_kernel,
-)
-from hal.plugin.selection import DeviceSpec, device, devices
-from hal.pytorch import torch_operator
-from hal.tracer.jit import jit
-from hal.validation.outcomes import Check, Outcome, Validation, Verdict
-from hal.validation.suite import Suite, validate
-from hal.validation.user import validate_kernel
-from hal.worker.cancel import CancelEvent
-from hal.worker.context import WorkerContext, WorkerLog
-from hal.worker.shutdown import shutdown
-from hal.worker.worker import Worker
+from hal.loading import load
+
+if TYPE_CHECKING:
+    from hal import array, backend, onnx_backend, ops
+    from hal.batch.arrays import map_model
+    from hal.comparison.compare import Comparison, compare
+    from hal.comparison.measurement import Measurement
+    from hal.extension.abi import get_include
+    from hal.extension.build import build_extension
+    from hal.importer.file import ModelSource
+    from hal.kernels.native import NativeKernel, native_kernel
+    from hal.kernels.user import (
+        PortableKernel,
+        group_kernel,
+        portable_kernel,
+        reduction_kernel,
+        scan_kernel,
+    )
+    from hal.plugin.selection import DeviceSpec, device, devices
+    from hal.pytorch import torch_operator
+    from hal.tracer.jit import jit
+    from hal.validation.outcomes import Check, Outcome, Validation, Verdict
+    from hal.validation.suite import Suite, validate
+    from hal.validation.user import validate_kernel
+    from hal.worker.cancel import CancelEvent
+    from hal.worker.context import WorkerContext, WorkerLog
+    from hal.worker.shutdown import shutdown
+    from hal.worker.worker import Worker
+
+# These are imported at first use, so that a compiled model starts without them.
+_LATER = {
+    "batch.arrays": "map_model",
+    "comparison.compare": "Comparison compare",
+    "comparison.measurement": "Measurement",
+    "extension.abi": "get_include",
+    "extension.build": "build_extension",
+    "importer.file": "ModelSource",
+    "kernels.native": "NativeKernel native_kernel",
+    "kernels.user": "PortableKernel group_kernel portable_kernel reduction_kernel scan_kernel",
+    "plugin.selection": "DeviceSpec device devices",
+    "pytorch": "torch_operator",
+    "tracer.jit": "jit",
+    "validation.outcomes": "Check Outcome Validation Verdict",
+    "validation.suite": "Suite validate",
+    "validation.user": "validate_kernel",
+    "worker.cancel": "CancelEvent",
+    "worker.context": "WorkerContext WorkerLog",
+    "worker.shutdown": "shutdown",
+    "worker.worker": "Worker",
+}
 
 __version__ = "0.1.0"
 
@@ -131,3 +161,25 @@ __all__ = [
     "validate",
     "validate_kernel",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'hal' has no attribute {name!r}")
+        for module, names in _LATER.items():
+            if name in names.split():
+                found = getattr(importlib.import_module(f"hal.{module}"), name)
+                return globals().setdefault(name, found)
+        return importlib.import_module(f"hal.{name}")
+
+
+@atexit.register
+def _at_exit() -> None:
+    if "hal.plugin.selection" in sys.modules:  # Workers and extensions need a device.
+        importlib.import_module("hal.worker.shutdown").at_exit()
+
+
+def __dir__() -> list[str]:
+    return list({*globals(), *__all__})

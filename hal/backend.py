@@ -14,12 +14,16 @@ from hal.core.onnx_rule import OnnxNode, OnnxRule, Tracer, onnx_rule
 from hal.core.operator import Body, Operator, Scalar
 from hal.core.pool import Allocation
 from hal.core.problem import Candidate, Problem, Stage
+from hal.core.processors import THREADS
 from hal.core.program import Arguments, Launch, Program, Replay
 from hal.core.queue import BlockingQueue
 from hal.core.registry import Registry
 from hal.core.rewrite import Delegate, Rewrite, Site
 from hal.core.rounding import Rounding
+from hal.core.splitting import share_pixels, share_product
 from hal.core.symbol import Symbol
+from hal.core.target import Target
+from hal.core.thread_pool import ThreadPool
 from hal.extension.native import NativeExtension
 from hal.kernels.binder import Binding
 from hal.kernels.cache import cached_build
@@ -65,6 +69,7 @@ __all__ = [
     "C_PRELUDE",
     "DTYPES",
     "FLOATS",
+    "THREADS",
     "WINOGRAD",
     "Allocation",
     "Arguments",
@@ -112,6 +117,8 @@ __all__ = [
     "Stage",
     "Subgraph",
     "Symbol",
+    "Target",
+    "ThreadPool",
     "Tracer",
     "Uniform",
     "View",
@@ -144,6 +151,8 @@ __all__ = [
     "packed_once",
     "pair_conv2d",
     "read_source",
+    "share_pixels",
+    "share_product",
     "sum_parts",
     "with_bias_fused",
 ]

@@ -11,8 +11,9 @@ from hal.core.dtypes import as_array, as_dtype
 from hal.core.errors import ArgumentError, DeviceError, UnsupportedError
 from hal.core.onnx_rule import NARROW_INTEGERS
 from hal.function.executor import Executor
-from hal.function.function import Function, load
+from hal.function.function import Function
 from hal.importer.importing import import_model
+from hal.loading import load
 from hal.plugin import selection
 
 __all__ = [

@@ -10,6 +10,7 @@ from hal.core.dtypes import Precision
 from hal.core.errors import ModelError
 from hal.core.locks import Lock
 from hal.function.function import Function
+from hal.function.imported import Imported
 from hal.importer.digest import digest
 from hal.importer.importing import import_model
 from hal.importer.model import Model
@@ -60,7 +61,7 @@ class ResidentModel:
                 f"{self.path} is not the model that this work was planned with: "
                 f"it has changed since, or the worker has another file at that path"
             )
-        return Function(model, device, {})
+        return Function(Imported(model, device), {})
 
 
 def _fingerprint(model: Model) -> Hashable:

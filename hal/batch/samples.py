@@ -11,8 +11,8 @@ from hal.core.layout import Layout, Shape
 from hal.function.executor import Executor
 from hal.function.function import Function
 from hal.importer.field import Field
+from hal.importer.interface import UndecidedError
 from hal.importer.model import Model
-from hal.importer.tracing import UndecidedError
 from hal.plugin import selection
 
 DEFAULT_BATCH_SIZE = 8

@@ -9,12 +9,13 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from hal.cli.demo_network import INPUT_SHAPE, build_network
-from hal.cli.output import finite, print_json, print_table, working
+from hal.cli.output import finite, print_json, print_table
 from hal.core.device import DeviceInfo
 from hal.core.dtypes import Array
 from hal.core.errors import DeviceError, HalError
-from hal.function.function import load
+from hal.loading import load
 from hal.plugin.selection import machine
+from hal.terminal.status import working
 from hal.terminal.text import quoted
 
 _TOLERANCE = 1e-4  # Of the largest score.

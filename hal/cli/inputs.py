@@ -18,6 +18,7 @@ from hal.files.reading import read_arrays
 from hal.files.writing import archive_key
 from hal.importer.field import Field
 from hal.importer.importing import import_model
+from hal.importer.interface import Interface
 from hal.importer.model import Model
 
 
@@ -63,7 +64,7 @@ class InputFile(NamedTuple):
 class Inputs:
     """What a command's `--input` arguments give a model. Nothing is read until it is asked for."""
 
-    def __init__(self, arguments: argparse.Namespace, model: Model) -> None:
+    def __init__(self, arguments: argparse.Namespace, model: Interface) -> None:
         self._model = model
         self._required = [field.name for field in model.inputs]
         self._fields = model.feedable

@@ -13,12 +13,14 @@ from hal.cli.plan_listing import joined, listing, print_listing
 from hal.core.device import Device
 from hal.core.errors import HalError
 from hal.function.compiling import Compiled
-from hal.function.executor import Executor, Feeds
+from hal.function.executor import Executor
+from hal.function.instances import Feeds
 from hal.function.random_inputs import MissingInputError, completed, making_up
 from hal.function.unsupported import unsupported
-from hal.importer.field import field_of
+from hal.importer.declared import field_of
 from hal.importer.file import ModelFile
 from hal.importer.importing import import_model
+from hal.importer.skimming import is_in_another_file
 from hal.importer.unfolding import unfold
 from hal.plugin import selection
 from hal.runtime.plan import Plan
@@ -43,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "opsets": {str(domain or "ai.onnx"): n for domain, n in file.opsets.items()},
         "file_bytes": arguments.model.stat().st_size,
         "parameters": sum(math.prod(max(n, 0) for n in one.dims) for one in weights),
-        "external_tensors": sum(map(onnx.external_data_helper.uses_external_data, weights)),
+        "external_tensors": sum(map(is_in_another_file, weights)),
         "inputs": [_described(value) for value in graph.input if value.name not in stored],
         "outputs": list(map(_described, graph.output)),
         "operators": [one._asdict() for one in unfold(file, rules).usage(rules)],

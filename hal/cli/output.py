@@ -4,7 +4,6 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from rich.console import Console
@@ -46,8 +45,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     if not console.is_terminal:
         console.width = 10_000  # A row stays one line for whatever reads it.
     console.print(table)
-
-
-def working(message: str) -> AbstractContextManager[object]:
-    """A spinner, on a terminal alone."""
-    return Console(stderr=True).status(Text(plain(message)))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from hal.batch.folder import Result
 from hal.batch.stamps import Resumption
-from hal.cli.output import say, working
+from hal.cli.output import say
 from hal.files.writing import check_apart, check_writable, make_folder, with_ending, write_arrays
+from hal.terminal.status import working
 
 
 def prepare_folder(

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hal.batch.stamps import Resumption
-from hal.cli.output import say, working
+from hal.cli.output import say
 from hal.core.errors import ArgumentError, FileError
 from hal.files.reading import reading
 from hal.files.writing import inherit, open_stream, replaceable, replacing, with_ending, writing
+from hal.terminal.status import working
 
 
 @contextmanager

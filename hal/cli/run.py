@@ -7,14 +7,20 @@ from typing import Any
 
 from hal.batch.samples import DEFAULT_BATCH_SIZE
 from hal.cli.inputs import Inputs, add_model_arguments, add_precision_arguments, model_of
-from hal.cli.output import print_json, print_table, working
+from hal.cli.output import print_json, print_table
 from hal.cli.run_folder import run_folder
 from hal.cli.summaries import DEFAULT_TOP, Ranking, are_scores, number_text, summarise, top_text
+from hal.compiled.container import is_compiled
+from hal.compiled.function import StoredModel
 from hal.core.errors import ArgumentError
 from hal.core.layout import Layout
 from hal.files.writing import check_destinations, write_arrays
 from hal.function.function import Function
+from hal.function.imported import Imported
+from hal.importer.interface import Interface
+from hal.importer.model import Model
 from hal.plugin import selection
+from hal.terminal.status import working
 from hal.terminal.text import plain
 
 
@@ -51,14 +57,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     ranking = Ranking.of(arguments.top, arguments.labels)
     with working(f"Loading {arguments.model}"):
-        # A cluster's workers open the device, so this machine need not have it.
-        device = selection.device(arguments.device if arguments.scheduler is None else "reference")
-        model = model_of(arguments, device)
-        inputs, function = Inputs(arguments, model), Function(model, device, {})
+        model, function = _loaded(arguments)
+        inputs = Inputs(arguments, model)
     if inputs.folders:
+        if not isinstance(model, Model):
+            raise ArgumentError("a folder of images needs the .onnx file, and not a compiled model")
         return run_folder(arguments, model, function, inputs, ranking)
     _run_once(arguments, function, inputs, ranking)
     return 0
+
+
+def _loaded(arguments: argparse.Namespace) -> tuple[Interface, Function]:
+    if path := is_compiled(arguments.model):
+        stored = StoredModel(path, arguments.device).at(arguments.precision, arguments.keep_float32)
+        return stored.model, Function(stored, {})
+    # A cluster's workers open the device, so this machine need not have it.
+    device = selection.device(arguments.device if arguments.scheduler is None else "reference")
+    return (model := model_of(arguments, device)), Function(Imported(model, device), {})
 
 
 def _run_once(

@@ -19,7 +19,7 @@ from hal.core.layout import Layout
 from hal.core.symbol import Symbol
 from hal.function.compiling import Compiled
 from hal.function.executor import Executor
-from hal.function.signature import Shaped
+from hal.function.instances import Shaped
 from hal.importer.model import Model
 from hal.runtime.plan import Plan
 from hal.terminal.progress import tracked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -16,8 +17,14 @@ if TYPE_CHECKING:
     from hal.core.layout import Index
     from hal.core.tensor import Tensor
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""`hal.array` fills it."""
+
+class _Functions(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        importlib.import_module("hal.array")  # That fills it.
+        return dict(self)[name]
+
+
+FUNCTIONS = _Functions()
 
 Axes: TypeAlias = int | Sequence[int] | None
 _Binary: TypeAlias = Callable[[Any, Any], "Tensor"]

@@ -31,6 +31,7 @@ from hal.core.problem import Candidate, Problem
 from hal.core.program import Launch, Program, Replay, TableLaunch, note_failure
 from hal.core.queue import BlockingQueue, Queue
 from hal.core.registry import Registry
+from hal.core.target import Target
 from hal.core.tensor import Tensor
 from hal.core.trace import current_trace
 
@@ -177,6 +178,15 @@ class Device(ABC):
         """
         return None
 
+    def targets(self, names: Sequence[str]) -> Sequence[Target]:
+        """For `hal compile`, the best first. With no names, the one for this device.
+
+        With no targets, a compiled model holds source, which `compile` gets when it is loaded.
+        """
+        if names:
+            raise UnsupportedError(f"{self.info.spec} compiles only for itself, and has no targets")
+        return ()
+
     def uploader(self, tensor: Tensor, queue: Queue) -> Callable[[Array], None]:
         """A function that writes host arrays to a contiguous tensor, before later work on `queue`.
 
@@ -227,7 +237,7 @@ class Device(ABC):
     def new_block(self, nbytes: int) -> Block:
         """Uninitialized memory from the pool."""
         nbytes = specialized(as_integer(nbytes, "nbytes", minimum=0))
-        return Block(self.__pool.allocate(nbytes), 0, nbytes)
+        return _whole(self.__pool.allocate(nbytes), nbytes)
 
     def allocator(self, nbytes: int) -> Callable[[], Allocation]:
         """A quick source of buffers that work on the default queue will be the first to write."""
@@ -235,7 +245,7 @@ class Device(ABC):
 
     def borrow_block(self, handle: Any, nbytes: int) -> Block:
         """A block over a native buffer from elsewhere, which `handle` must keep alive."""
-        return Block(self.__pool.borrow(handle), 0, as_integer(nbytes, "nbytes", minimum=0))
+        return _whole(self.__pool.borrow(handle), as_integer(nbytes, "nbytes", minimum=0))
 
     def empty(
         self,
@@ -310,7 +320,8 @@ class Device(ABC):
                 compiling = self.__compiling[key]
             with compiling, Guard(self.info.spec):
                 if key not in self.__programs:
-                    self.__programs[key] = self.compile(f"{self.prelude}\n{source}", entry)
+                    program = self.compile(whole := f"{self.prelude}\n{source}", entry)
+                    program.text, self.__programs[key] = (whole, entry), program
         return self.__programs[key]
 
     @property
@@ -333,3 +344,8 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<Device {self.info.spec}: {self.info.name}>"
+
+
+def _whole(allocation: Allocation, nbytes: int) -> Block:
+    allocation.nbytes = nbytes
+    return Block(allocation, 0, nbytes)

@@ -41,7 +41,7 @@ _remembered = functools.lru_cache(maxsize=4096)
 
 def extent_of(value: Any) -> int:
     """The integer that a formula gives. One that is known already stays as it is."""
-    return _polynomial({(value,): 1}) if isinstance(value, Formula) else cast(int, value)
+    return polynomial({(value,): 1}) if isinstance(value, Formula) else cast(int, value)
 
 
 def computed(function: Callable[..., int], *arguments: Hashable) -> int:
@@ -56,7 +56,7 @@ def _terms(value: int) -> _Terms:
     return value.terms if isinstance(value, Extent) else {(): value}
 
 
-def _polynomial(terms: _Terms) -> int:
+def polynomial(terms: _Terms) -> int:
     terms = {factors: scale for factors, scale in terms.items() if scale}
     if not any(terms):
         return terms.get((), 0)
@@ -69,7 +69,7 @@ def _add(a: int, b: int, sign: int = 1) -> int:
     total.update({factors: sign * scale for factors, scale in _terms(b).items()})
     if len(total) > _MOST_TERMS:
         return computed(operator.add if sign > 0 else operator.sub, a, b)
-    return _polynomial(total)
+    return polynomial(total)
 
 
 def _subtract(a: int, b: int) -> int:
@@ -84,7 +84,7 @@ def _multiply(a: int, b: int) -> int:
             product[tuple(sorted(ours + theirs, key=lambda one: one.serial))] += scale * other
     if len(product) > _MOST_TERMS or max(map(len, product)) > _MOST_FACTORS:
         return computed(operator.mul, a, b)
-    return _polynomial(product)
+    return polynomial(product)
 
 
 @_remembered
@@ -99,7 +99,7 @@ def _split(a: int, b: int) -> tuple[int, int]:
     for factors, coefficient in _terms(a).items():
         if Counter(divisor) <= Counter(factors) and not (coefficient % scale and factors):
             quotient[tuple((Counter(factors) - Counter(divisor)).elements())] = coefficient // scale
-    whole = _polynomial(quotient)
+    whole = polynomial(quotient)
     return whole, _subtract(a, _multiply(whole, b))
 
 
@@ -148,7 +148,7 @@ def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> tuple[Any
     constant, divisor = terms.pop((), 0), math.gcd(*terms.values())
     leading = max(terms, key=lambda factors: (len(factors), [one.serial for one in factors]))
     scale = divisor if terms[leading] > 0 else -divisor
-    subject = _polynomial({factors: own // scale for factors, own in terms.items()})
+    subject = polynomial({factors: own // scale for factors, own in terms.items()})
     if not is_less:
         return not constant % scale and formula(relation, subject, -constant // scale), True
     bound = -(constant // divisor) if scale > 0 else constant // divisor + 1

@@ -329,3 +329,8 @@ def _resolve_shape(wanted: Sequence[int], current: Shape) -> Shape:
     if math.prod(shape) != size or any(n < 0 for n in shape) or list(wanted).count(-1) > 1:
         raise ShapeError(f"shape {current} cannot be reshaped to {tuple(wanted)}")
     return shape
+
+
+def cache_layout(shape: Shape, dtype: DType, axis: int) -> Layout:
+    """Of a tensor that grows along `axis` by gaining elements at its end."""
+    return Layout.dense(shape, dtype, [axis, *(k for k in range(len(shape)) if k != axis)])

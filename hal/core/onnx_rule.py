@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-import onnx
 
 from hal.core.dtypes import Array, DType, as_dtype
 from hal.core.errors import DTypeError, ModelError, UnsupportedError
@@ -16,13 +15,8 @@ from hal.core.symbol import Symbol, integers_in
 
 _LONGEST_LIST = 1024  # Unless it has a value for each output.
 
-NARROW_INTEGERS = {
-    number: bits
-    for name, number in onnx.TensorProto.DataType.items()
-    for bits in (2, 4)
-    if name in (f"INT{bits}", f"UINT{bits}")
-}
-"""The bits of each element type that has fewer than 8."""
+NARROW_INTEGERS = {21: 4, 22: 4, 25: 2, 26: 2}
+"""The bits of each element type that has fewer than 8: UINT4, INT4, UINT2 and INT2."""
 
 
 class Tracer(Protocol):
@@ -126,6 +120,8 @@ def onnx_rule(op_type: str, *, domain: str = "") -> Callable[[Lowering], OnnxRul
 
 
 def onnx_dtype(element_type: int, owner: str) -> DType:
+    import onnx  # A compiled model runs without it.
+
     if not element_type or element_type not in onnx.TensorProto.DataType.values():
         raise ModelError(f'"{owner}" has no valid element type')
     try:
@@ -138,7 +134,5 @@ def onnx_dtype(element_type: int, owner: str) -> DType:
 def stored_dtype(element_type: int, owner: str) -> DType:
     """As `onnx_dtype`, but a narrow integer is held in a byte."""
     if element_type in NARROW_INTEGERS:
-        return np.dtype(
-            np.uint8 if "U" in onnx.TensorProto.DataType.Name(element_type) else np.int8
-        )
+        return np.dtype(np.uint8 if element_type % 2 else np.int8)
     return onnx_dtype(element_type, owner)

@@ -45,6 +45,8 @@ class _Buffer:
 class Allocation:
     """One buffer while it is in use. It returns to the pool with the last reference to this."""
 
+    nbytes = 0
+    """Those that its first block has."""
     initialized = False
     writable = True
     frozen = False

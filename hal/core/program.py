@@ -33,6 +33,9 @@ class BoundArguments(Arguments):
 class Program(ABC):
     """One compiled entry point, from `Device.compile`. Any thread may launch it."""
 
+    text: tuple[str, str] | None = None
+    """Its complete source and its entry point, which `Device.program` notes."""
+
     @abstractmethod
     def launch(self, window: Window, arguments: Arguments, queue: Queue) -> None:
         """Enqueue the entry point over a window, which is never empty.

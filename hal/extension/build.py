@@ -10,7 +10,7 @@ from hal.files.writing import check_destinations, replacing
 from hal.kernels.tools import C_COMPILER, Tool
 from hal.plugin.selection import machine
 
-_CXX_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), "`apt install g++`")
+_CXX_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), "`apt install g++`", "c++")
 _NVCC = Tool("CUDA compiler", "CUDACXX", ("nvcc",), "it comes with the CUDA Toolkit")
 
 # As in hal's own kernels, a product and a sum fuse only where the source asks.

@@ -49,8 +49,11 @@ class Compiler:
     fallback: Fallback | None = None
     keeps_plain: bool = False
 
-    def compile(self, entry: Entry, signature: Signature) -> Compiled:
-        with Assuming(signature.sizes) as assumed:
+    def compile(
+        self, entry: Entry, signature: Signature, asked: Assuming | None = None
+    ) -> Compiled:
+        """`asked` gets the guards, even if the model refuses these sizes."""
+        with asked or Assuming(signature.sizes) as assumed:
             arrivals, start = signature.arrivals(entry.caches), entry.continuation
             caches = [x for _, x in tensors_in({name: arrivals[name] for name in entry.caches})]
             slots = {**entry.slots, **{x.storage: BORROWED + k for k, x in enumerate(caches)}}

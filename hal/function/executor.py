@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -15,26 +15,22 @@ from hal.core.errors import ModelError
 from hal.core.guard import Guard, blaming
 from hal.core.layout import Layout
 from hal.core.locks import Lock
-from hal.core.spare_queues import return_with, take_queue
 from hal.core.symbol import Symbol
-from hal.core.tensor import Tensor
 from hal.function import host_nodes
 from hal.function.compiling import Compiled, Compiler, Entry
 from hal.function.host_nodes import HostValue
-from hal.function.signature import Shaped, Signature
+from hal.function.instances import Feeds, Instances, Only, Shaped, shapes_key
+from hal.function.signature import Signature
 from hal.graph.constants import Constants
+from hal.graph.precision import MixedPrecision
 from hal.importer.model import InnerGraph, Model, every_node
 from hal.importer.segments import Continuation, Held, item_name
-from hal.importer.tracing import UndecidedError
 from hal.runtime.fallback import Fallback
 from hal.runtime.instance import Instance
 from hal.runtime.memory import BORROWED
 from hal.runtime.plan import Plan
 
 T = TypeVar("T")
-Feeds: TypeAlias = Mapping[str, Array | Tensor]
-Only: TypeAlias = tuple[str, ...] | None
-"""The tensors to compute in place of the model's outputs."""
 Watcher: TypeAlias = Callable[[Plan, Compiled], None]
 """Sees each plan of an evaluation once it has started, and may run its kernels again."""
 
@@ -63,16 +59,14 @@ class Executor:
         keeps_plain: bool = False,
         always_rounds: bool = False,
     ) -> None:
-        mixed = model.mixed_precision
-        if mixed.precision == "bfloat16" and not (always_rounds or device.prefers_bfloat16):
-            mixed = replace(mixed, precision="float32")
         self._model, self._device, self.constants = model, device, Constants(device)
+        mixed = model.mixed_precision if always_rounds else precision_on(device, model)
         self._compiler = Compiler(self.constants, mixed, fallback, keeps_plain)
         self._whole = Entry(Continuation.of(model), caches=caches or {})
         self._partial: OrderedDict[tuple[str, ...], Entry] = OrderedDict()
         self._compiled: OrderedDict[tuple[Any, ...], Compiled] = OrderedDict()
         self._kept, self._bodies = _KEPT, _count_graphs(model)
-        self._idle: list[Instance] = []
+        self._instances = Instances(device)
         self._listing, self._compiling, self._guard = Lock(), Lock(), Guard(device.info.spec)
 
     def results(self, inputs: Mapping[str, Shaped], only: Only = None) -> dict[str, Layout]:
@@ -85,7 +79,7 @@ class Executor:
     @contextmanager
     def acquire(self, feeds: Feeds) -> Iterator[Plan]:
         """The first plan of an evaluation, not yet started."""
-        with self._instance() as instance:
+        with self._instances.taken() as instance:
             yield self._first(instance, self._whole, feeds, None).plan
 
     @contextmanager
@@ -93,7 +87,7 @@ class Executor:
         self, feeds: Feeds, only: Only = None, watcher: Watcher | None = None
     ) -> Iterator[Plan]:
         """The last plan, started. Its outputs lack any tensor that was not computed."""
-        with self._instance() as instance:
+        with self._instances.taken() as instance:
             yield self._run(instance, self._entry(only), feeds, only, watcher, {}).plan
 
     def values(self, feeds: Feeds, names: Sequence[str]) -> dict[str, Array]:
@@ -129,7 +123,7 @@ class Executor:
                     feeds = host_nodes.run(
                         node, exports, call, describe, self.constants, only or ()
                     )
-                seen: Hashable = _shapes(feeds)
+                seen: Hashable = shapes_key(feeds)
                 signature = functools.partial(Signature.of, feeds, {}, is_symbolic, plan.sizes)
             else:
                 (answer,), feeds = exports.values(), {}
@@ -148,7 +142,7 @@ class Executor:
         feeds: Mapping[str, HostValue],
     ) -> dict[str, HostValue]:
         held: dict[str, Any] = {}
-        with self._instance() as instance:
+        with self._instances.taken() as instance:
             return _exports(self._run(instance, bodies[body], feeds, only, watcher, held), held)
 
     def _describe(
@@ -159,7 +153,7 @@ class Executor:
     def _results(self, entry: Entry, inputs: Mapping[str, Any], only: Only) -> dict[str, Layout]:
         signature = self._signature(inputs)
         if (compiled := self._executable(entry, signature, only)).following:
-            raise UndecidedError(compiled.segment)
+            raise compiled.segment.undecided()
         outputs = compiled.executable.graph.outputs
         return {name: signature.sizes.concrete(y.layout) for name, y in outputs.items()}
 
@@ -172,7 +166,7 @@ class Executor:
         for number, name in enumerate(entry.caches):
             instance.borrow(BORROWED + number, feeds[name].block)
         signature = functools.partial(self._signature, feeds)
-        return self._bound(instance, entry, (only, entry, _shapes(feeds)), signature)
+        return self._bound(instance, entry, (only, entry, shapes_key(feeds)), signature)
 
     def _bound(
         self,
@@ -187,23 +181,6 @@ class Executor:
             self._keep(instance.plans, key, bound)
         instance.plans.move_to_end(key)
         return bound
-
-    @contextmanager
-    def _instance(self) -> Iterator[Instance]:
-        instance = self._take_instance()
-        try:
-            with self._guard:
-                yield instance
-        finally:
-            with self._guard:
-                instance.queue.synchronize()
-            self._idle.append(instance)
-
-    def _take_instance(self) -> Instance:
-        with suppress(IndexError):
-            return self._idle.pop()
-        return_with(instance := Instance(take_queue(self._device)), instance.queue)
-        return instance
 
     def _entry(self, only: Only) -> Entry:
         if only is None:
@@ -259,15 +236,10 @@ class Executor:
                 )
 
 
-def layouts_of(feeds: Mapping[str, Shaped]) -> dict[str, Layout]:
-    return {name: Layout.dense(feed.shape, feed.dtype) for name, feed in feeds.items()}
-
-
-def _shapes(feeds: Mapping[str, Any]) -> Hashable:
-    return frozenset(
-        (name, type(x)) if x is None or type(x) is list else (name, x.shape, x.dtype.num)
-        for name, x in feeds.items()
-    )
+def precision_on(device: Device, model: Model) -> MixedPrecision:
+    mixed = model.mixed_precision
+    is_in_vain = mixed.precision == "bfloat16" and not device.prefers_bfloat16
+    return replace(mixed, precision="float32") if is_in_vain else mixed
 
 
 def _exports(bound: _Bound, held: Mapping[str, Any]) -> dict[str, Any]:

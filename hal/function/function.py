@@ -3,33 +3,43 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from hal.core import random_keys
 from hal.core.closing import Closeable, while_open
 from hal.core.device import Device
-from hal.core.dtypes import Array, Precision
-from hal.core.errors import ArgumentError, StateError, allocating
+from hal.core.dtypes import Array
+from hal.core.errors import ArgumentError, StateError, UnsupportedError, allocating
 from hal.core.layout import Layout
 from hal.core.problem import check_tensors
 from hal.core.tensor import Tensor
 from hal.function.buffers import Buffers, read_fields, writable_fields
-from hal.function.executor import Executor, Feeds, layouts_of
+from hal.function.instances import Evaluator, Feeds, layouts_of
 from hal.function.state import State
 from hal.importer.field import Field
-from hal.importer.file import ModelSource
-from hal.importer.importing import import_model
-from hal.importer.model import Model
-from hal.importer.pickling import PackedModel
-from hal.importer.tracing import UndecidedError
-from hal.ops import random
-from hal.plugin import selection
-from hal.runtime.fallback import Fallback
+from hal.importer.interface import Interface, UndecidedError
 from hal.runtime.plan import Plan
 
 T = TypeVar("T")
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+class Supplier(Protocol):
+    """Where a function's executables come from. It can be pickled."""
+
+    takes_tensors: bool
+    placement: dict[str, str]
+
+    @property
+    def model(self) -> Interface: ...
+
+    @property
+    def device(self) -> Device: ...
+
+    def executor(self, model: Any, caches: Mapping[str, int]) -> Evaluator:
+        """For its model with other inputs optional, of which `caches` grow in place."""
 
 
 class _LastEvaluation(threading.local):
@@ -44,15 +54,14 @@ class Function(Closeable):
     Unpickling gives a function of its own, with the same weights, options and state.
     """
 
-    def __init__(
-        self, model: Model, device: Device, state: Mapping[str, str], fallback: bool = False
-    ) -> None:
-        self._imported, self._state = model, State(model, state, device)
+    def __init__(self, supplier: Supplier, state: Mapping[str, str]) -> None:
+        model, device, self._supplier = supplier.model, supplier.device, supplier
+        self._state = State(model, state, device, supplier.takes_tensors)
         self._model = self._state.optional_in(model)
-        self._fallback = Fallback() if fallback else None
-        self._executor = Executor(self._model, device, self._fallback, caches=self._state.caches)
+        self._executor = supplier.executor(self._model, self._state.caches)
+        self._placement = supplier.placement
         self._last = _LastEvaluation()
-        self._keys = random.keys() if random.KEY in model.constants else None
+        self._keys = random_keys.keys() if random_keys.KEY in model.feedable else None
         self.name = model.name
         self.device = device
         self.inputs: tuple[Field, ...] = self._model.inputs
@@ -70,7 +79,7 @@ class Function(Closeable):
     @property
     def placement(self) -> dict[str, str]:
         """The nodes that `fallback` has moved so far, each with the spec of the device it is on."""
-        return dict(self._fallback.placement) if self._fallback else {}
+        return dict(self._placement)
 
     @while_open
     def evaluate(
@@ -163,15 +172,14 @@ class Function(Closeable):
     def __reduce__(self) -> tuple[Any, ...]:
         links = {output: field.name for output, field in self._state.fields.items()}
         values = {name: np.asarray(value) for name, value in self._state.values.items()}
-        model, fallback = PackedModel.of(self._imported), self._fallback is not None
-        return _unpickled, (model, self.device.info.spec, links, fallback, values)
+        return _unpickled, (self._supplier, links, values)
 
     def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
         """`collect` gets a plan whose run has started. If anything raises, the state stays."""
         with self._state.turn, allocating("an evaluation"):
             feeds = self._state.fed(given)
             if self._keys:
-                feeds.setdefault(random.KEY, next(self._keys))
+                feeds.setdefault(random_keys.KEY, next(self._keys))
             with self._executor.evaluation(feeds) as plan:
                 following = self._state.following(plan)
                 outputs = collect(plan)
@@ -180,6 +188,8 @@ class Function(Closeable):
 
     def _checked(self, feeds: Feeds) -> Feeds:
         tensors = [feed for feed in feeds.values() if isinstance(feed, Tensor)]
+        if tensors and not self._supplier.takes_tensors:
+            raise UnsupportedError("a compiled model takes NumPy arrays, and no tensors")
         check_tensors("this function", self.device, *tensors)
         return feeds
 
@@ -187,7 +197,7 @@ class Function(Closeable):
         return layouts_of(self._state.completed(self._model.input_layouts(shapes)))
 
     def _release(self) -> None:
-        del self._imported, self._model, self._executor, self._state, self._last
+        del self._supplier, self._model, self._executor, self._state, self._last
         self.device.trim()
 
     def __repr__(self) -> str:
@@ -204,39 +214,7 @@ def _are_fixed(fields: Sequence[Field]) -> bool:
     return all(field.fixed_shape is not None for field in fields)
 
 
-def _unpickled(
-    model: PackedModel, spec: str, links: Mapping[str, str], fallback: bool, values: Feeds
-) -> Function:
-    device = selection.device(spec)
-    function = Function(model.unpack(device.registry.onnx_rules), device, links, fallback)
+def _unpickled(supplier: Supplier, links: Mapping[str, str], values: Feeds) -> Function:
+    function = Function(supplier, links)
     function.reset(values)
     return function
-
-
-def load(
-    model: ModelSource,
-    device: selection.DeviceSpec = None,
-    *,
-    precision: Precision = "float32",
-    keep_float32: Sequence[str] = (),
-    fallback: bool = False,
-    state: Mapping[str, str] | None = None,
-) -> Function:
-    """Load an ONNX model from a path, bytes or a `ModelProto`. `device` is as for `hal.device`.
-
-    `precision` trades a float32 model's accuracy for speed, in convolutions and products with
-    weights. With "tf32" they may round their operands. With "float16" they store them and their
-    results as such, and likewise with "bfloat16" if the device gains by it.
-
-    `keep_float32` names nodes, or their outputs, that are spared this. In a quantised file of the
-    QDQ form, their results are not rounded to integers.
-
-    With `fallback`, a node that the device has no kernel for runs on `cpu`. A warning is logged,
-    and the function's `placement` lists it.
-
-    `state` maps outputs to the inputs that they feed in the next evaluation. Those start at their
-    stored weights, or else at zeros. One that comes back longer starts empty, and grows in place.
-    """
-    opened = selection.device(device)
-    imported = import_model(model, opened.registry.onnx_rules, precision, keep_float32)
-    return Function(imported, opened, {} if state is None else state, fallback)

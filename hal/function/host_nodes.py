@@ -13,6 +13,7 @@ from hal.core.dtypes import Array
 from hal.core.errors import CancelledError, HalError, ModelError, ShapeError, UnsupportedError
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
+from hal.core.random_keys import KEY
 from hal.core.symbol import Symbol
 from hal.graph.constants import Constants
 from hal.importer.model import InnerGraph, Node
@@ -55,8 +56,8 @@ class _Graphs:
     def step(self, body: InnerGraph, arguments: Sequence[HostValue]) -> list[Any]:
         if IS_CANCELLED.get()():
             raise CancelledError("its worker was cancelled")
-        if random.KEY in (feeds := self._feeds(body, arguments)):
-            self.captured[random.KEY], feeds[random.KEY] = random.split(self.captured[random.KEY])
+        if KEY in (feeds := self._feeds(body, arguments)):
+            self.captured[KEY], feeds[KEY] = random.split(self.captured[KEY])
         results = self.call(body, feeds)
         self.last = {name: x for name, x in results.items() if name in body.names}
         return [results[name] for name in body.outputs]

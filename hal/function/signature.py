@@ -4,28 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hal.core.dtypes import Array, DType
 from hal.core.expression import Sizes, variable
 from hal.core.extent import SMALLEST_VARIABLE, extent_of
-from hal.core.layout import Layout, Shape
+from hal.core.layout import Layout, cache_layout
 from hal.core.symbol import Symbol, shape_tensor, table
-from hal.graph.appending import cache_layout
+from hal.function.instances import Shaped
 from hal.importer.field import Field
 from hal.importer.segments import Held, Value
 
 _MOST_INTEGERS = 64  # Of an answer that has a variable for each.
-
-
-class Shaped(Protocol):
-    @property
-    def shape(self) -> Shape: ...
-
-    @property
-    def dtype(self) -> DType: ...
 
 
 class _Pattern(NamedTuple):
@@ -102,6 +94,11 @@ class Signature:
     @property
     def key(self) -> Hashable:
         return self.inputs, self.answer
+
+    @property
+    def shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """A string names a variable."""
+        return {name: x.shape for name, x in self.inputs if isinstance(x, _Pattern)}
 
     def arrivals(self, caches: Mapping[str, int]) -> dict[str, Value]:
         """`caches` has the growing axis of each input that is one."""

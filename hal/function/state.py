@@ -13,19 +13,21 @@ from hal.core.device import Device
 from hal.core.dtypes import Array
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.host import HostDevice
+from hal.core.layout import cache_layout
 from hal.core.locks import Lock
 from hal.core.tensor import Tensor
-from hal.function.signature import Shaped
-from hal.graph.appending import cache_layout
+from hal.function.instances import Shaped
 from hal.importer.field import Field
-from hal.importer.model import Model
+from hal.importer.interface import Interface
 from hal.runtime.plan import Plan
 
 
 class State:
     """The values of the inputs that outputs feed. No element of a value is ever overwritten."""
 
-    def __init__(self, model: Model, links: Mapping[str, str], device: Device) -> None:
+    def __init__(
+        self, model: Interface, links: Mapping[str, str], device: Device, grows_in_place: bool
+    ) -> None:
         self.fields = _linked_fields(model, links)
         """The input that each output feeds."""
         self.turn: AbstractContextManager[object] = Lock() if links else nullcontext()
@@ -39,12 +41,13 @@ class State:
             if isinstance(extent, str)
         }
         """Where the caller's inputs have each named extent."""
-        self.caches = {
+        self._growing = {
             self.fields[y.name].name: axis
             for y in model.outputs
             if y.name in self.fields and (axis := self._growing_axis(y)) is not None
         }
         """For each input that comes back longer, the axis along which it does."""
+        self.caches = self._growing if grows_in_place else {}
         self._initial: dict[str, Array | Tensor] = {
             field.name: np.asarray(model.constants[field.name].value)
             for field in fed
@@ -54,7 +57,7 @@ class State:
         self._grown = WeakSet[Block]()
         """Those that evaluations have appended to. No caller has one."""
 
-    def optional_in(self, model: Model) -> Model:
+    def optional_in(self, model: Interface) -> Interface:
         """The model, with these inputs no longer asked of the caller."""
         fed = self.fields.values()
         return dataclasses.replace(
@@ -123,7 +126,7 @@ class State:
             if declared in self._named:
                 name, own = self._named[declared]
                 return given[name].shape[own]
-            return 0 if self.caches.get(field.name) == axis else None
+            return 0 if self._growing.get(field.name) == axis else None
 
         shape = [extent(axis, one) for axis, one in enumerate(field.shape or ())]
         if field.shape is None or None in shape:
@@ -134,7 +137,7 @@ class State:
         return [one or 0 for one in shape]
 
 
-def _linked_fields(model: Model, links: Mapping[str, str]) -> dict[str, Field]:
+def _linked_fields(model: Interface, links: Mapping[str, str]) -> dict[str, Field]:
     inputs, outputs = model.feedable, {field.name: field for field in model.outputs}
     if not isinstance(links, Mapping):
         raise ArgumentError(f'state is a dict such as {{"output": "input"}}, not {links!r}')

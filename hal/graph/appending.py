@@ -3,9 +3,8 @@
 import itertools
 from dataclasses import replace
 
-from hal.core.dtypes import DType
 from hal.core.integers import as_axis
-from hal.core.layout import Layout, Shape
+from hal.core.layout import Layout, cache_layout
 from hal.core.symbol import Storage
 from hal.graph.graph import Graph, Step
 from hal.ops.elementwise import Copy
@@ -17,10 +16,6 @@ class Append(Concat):
 
     def infer(self, first: Layout, *others: Layout) -> Layout:
         return cache_layout(super().infer(first, *others).shape, first.dtype, self.axis)
-
-
-def cache_layout(shape: Shape, dtype: DType, axis: int) -> Layout:
-    return Layout.dense(shape, dtype, [axis, *(k for k in range(len(shape)) if k != axis)])
 
 
 def append_in_place(graph: Graph, slots: dict[Storage, int]) -> Graph:

@@ -7,7 +7,7 @@ import onnx
 
 from hal.core.errors import ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
-from hal.importer.field import check_names
+from hal.importer.declared import check_names
 from hal.importer.file import CONSTANT, Kind, kind_of
 from hal.importer.unfolding import FileGraph
 

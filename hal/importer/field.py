@@ -1,17 +1,14 @@
 """A function's named tensors, and their types."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import onnx
 
 from hal.core.dtypes import DType
-from hal.core.errors import DTypeError, ModelError, ShapeError, UnsupportedError
+from hal.core.errors import DTypeError, ShapeError
 from hal.core.layout import Shape
-from hal.core.onnx_rule import stored_dtype
 
 Extent: TypeAlias = int | str | None
 """A dynamic extent is its name, or None if it has none."""
@@ -121,27 +118,6 @@ class Field:
             raise ShapeError(
                 f'input "{self.name}" has shape {shape}; the model takes {self.shape_text}.{hint}'
             )
-
-
-def field_of(value: onnx.ValueInfoProto) -> Field:
-    check_names([value.name])
-    if value.type.WhichOneof("value") not in ("tensor_type", None):
-        raise UnsupportedError(f'"{value.name}" is not a tensor')
-    declared = value.type.tensor_type
-    shape = tuple(map(_extent, declared.shape.dim)) if declared.HasField("shape") else None
-    return Field(value.name, stored_dtype(declared.elem_type, value.name), shape)
-
-
-def _extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
-        return dimension.dim_value
-    return None if dimension.dim_param in ("", "?", "-1") else str(dimension.dim_param)
-
-
-def check_names(names: Iterable[object]) -> None:
-    for name in names:
-        if not isinstance(name, str):  # Protobuf gives bytes for what is not UTF-8.
-            raise ModelError(f"the model is damaged: the name {name!r} is not text")
 
 
 def _fixed(extents: tuple[Extent, ...]) -> Shape | None:

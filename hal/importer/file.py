@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from hal.core.caching import cached_property
 from hal.core.errors import ArgumentError, FileError, ModelError
+from hal.files.magic import COMPILED
 from hal.files.reading import as_pointer
 from hal.graph import limits
+from hal.importer.skimming import skim
+from hal.importer.weights import LARGE_BYTES
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 Kind: TypeAlias = tuple[str, str]
@@ -36,7 +40,7 @@ class ModelFile:
         if isinstance(source, onnx.ModelProto):
             file = cls(source, None)
         elif path is not None:
-            file = cls(_parse(_content(path), described), path)
+            file = cls(_read(path), path)
         elif isinstance(source, bytes | bytearray | memoryview):
             file = cls(_parse(bytes(source), described), None)
         else:
@@ -55,6 +59,18 @@ class ModelFile:
         """Its local functions may use domains that the main graph does not."""
         owners = (*self.proto.functions, self.proto)
         return {domain: n for one in owners for domain, n in versions_of(one).items()}  # type: ignore[arg-type]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        model = self.proto
+        return {
+            "producer_name": str(model.producer_name),
+            "domain": str(model.domain),
+            "description": str(model.doc_string),
+            "graph_description": str(model.graph.doc_string),
+            "version": model.model_version,
+            "custom_metadata_map": {str(x.key): str(x.value) for x in model.metadata_props},
+        }
 
     def tensors(self) -> Iterator[onnx.TensorProto]:
         """The weights, and the tensors in nodes' attributes."""
@@ -92,10 +108,14 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _content(path: Path) -> bytes:
+def _read(path: Path) -> onnx.ModelProto:
     try:
-        limits.check_count(path.stat().st_size, limits.MOST_FILE_BYTES, f"bytes in {path}")
-        return path.read_bytes()
+        limits.check_count(size := path.stat().st_size, limits.MOST_FILE_BYTES, f"bytes in {path}")
+        with path.open("rb") as file:
+            if size >= LARGE_BYTES:
+                with suppress(DecodeError, LookupError, ValueError):  # Protobuf will say why.
+                    return skim(file)
+            return _parse(file.read(), str(path))
     except OSError as error:
         raise FileError(f"cannot read the model {path}: {error.strerror}") from error
 
@@ -104,6 +124,11 @@ def _parse(content: bytes, described: str) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(content)
     except DecodeError as error:
+        if content.startswith(COMPILED):
+            raise ModelError(
+                f"{described} is a compiled model, where an ONNX model is needed. Only hal.load "
+                f"and `hal run` take one, by a path that ends in .hal"
+            ) from None
         if complaint := as_pointer(content):
             raise ModelError(f"{described} is {complaint}") from None
         raise ModelError(f"{described} is damaged, or is not an ONNX model: {error}") from None

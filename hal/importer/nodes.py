@@ -10,9 +10,11 @@ import onnx
 from hal.core.dtypes import Array
 from hal.core.errors import HalError, ModelError, UnsupportedError
 from hal.core.onnx_rule import OnnxRule
+from hal.core.random_keys import KEY
 from hal.core.symbol import Symbol
 from hal.graph.graph import Origin
-from hal.importer.field import Field, field_of
+from hal.importer.declared import field_of
+from hal.importer.field import Field
 from hal.importer.file import CONSTANT, Kind, kind_of
 from hal.importer.model import InnerGraph, Node
 from hal.importer.narrow import NarrowIntegers
@@ -62,8 +64,8 @@ class NodeReader:
         attributes |= self._narrow.follow(node, attributes)
         inputs = tuple(proto.input)
         if self._rules[kind] in random.RULES:
-            inputs, attributes["stream"] = (*inputs, random.KEY), node.number
-            self.constants[random.KEY] = random.FIRST_KEY
+            inputs, attributes["stream"] = (*inputs, KEY), node.number
+            self.constants[KEY] = random.FIRST_KEY
         origin = self._origin or Origin(node.number, str(proto.name), node.label, kind[1])
         return Node(
             **vars(origin),

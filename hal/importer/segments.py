@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from hal.core.symbol import Storage, Symbol
 from hal.graph.graph import Graph
+from hal.importer.interface import UndecidedError
 from hal.importer.model import InnerGraph, Model, Node
 
 
@@ -60,6 +61,12 @@ class Segment:
     """One that the host runs."""
     bodies: Mapping[InnerGraph, Continuation] = field(default_factory=dict)
     """Where each of its graphs begins. Their outputs are followed by any that are to be read."""
+
+    def undecided(self) -> UndecidedError:
+        name = next(iter(self.exports), "")
+        return UndecidedError(
+            f'its shape follows from the values in "{name}"; evaluate the model first'
+        )
 
 
 Traced: TypeAlias = tuple[Graph, Segment]

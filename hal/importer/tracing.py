@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hal.core.dtypes import Array
-from hal.core.errors import ModelError, StateError, UnsupportedError, allocating
+from hal.core.errors import ModelError, UnsupportedError, allocating
 from hal.core.expression import deferred, is_concrete, specialized
 from hal.core.guard import Guard, blaming
 from hal.core.integers import as_axis
@@ -33,16 +33,6 @@ Oracle: TypeAlias = Callable[[Sequence[Step], Symbol], Array]
 _MOST_INLINED = 3  # Conditions on data. Each doubles the paths, and every path has its own graphs.
 
 
-class UndecidedError(StateError):
-    """A shape follows from the values of inputs that have not been given."""
-
-    def __init__(self, message: str | Segment) -> None:
-        if isinstance(message, Segment):
-            name = next(iter(message.exports), "")
-            message = f'its shape follows from the values in "{name}"; evaluate the model first'
-        super().__init__(message)
-
-
 class _Unknown(BaseException):
     """A rule needs the elements of a tensor that the device computes."""
 
@@ -55,7 +45,7 @@ def trace(model: Model, layouts: Mapping[str, Layout], constants: Constants) -> 
     inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
     graph, segment = Tracer(Continuation.of(model), constants).segment(inputs)
     if segment.rest:
-        raise UndecidedError(segment)
+        raise segment.undecided()
     return graph
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -12,8 +13,13 @@ from hal.core.dtypes import Array, DType
 from hal.core.errors import ModelError
 from hal.core.integers import ceil_div
 from hal.core.onnx_rule import NARROW_INTEGERS, stored_dtype
+from hal.core.paging import SpillFile
 from hal.files.reading import reading
 from hal.graph.limits import MOST_REREADS
+from hal.importer.skimming import OWN_FILE
+
+LARGE_BYTES = 16 << 20
+"""Of a file whose weights are worth keeping out of memory."""
 
 
 class Weights:
@@ -23,6 +29,10 @@ class Weights:
         """Those that external weights were read from."""
         self._bytes_read: Counter[tuple[int, int]] = Counter()
         """By device and inode, since a file may have many names."""
+        self._spill = SpillFile()
+
+    def close(self) -> None:
+        self._spill.close()
 
     def read(self, tensor: onnx.TensorProto, name: str) -> Array:
         dtype, shape = stored_dtype(tensor.data_type, name), tuple(tensor.dims)
@@ -54,12 +64,19 @@ class Weights:
         self._bytes_read[identity := (status.st_dev, status.st_ino)] += nbytes
         if self._bytes_read[identity] > MOST_REREADS * status.st_size:
             raise ValueError(f"the model reads {path} more than the limit of {MOST_REREADS} times")
+        if nbytes and status.st_size >= LARGE_BYTES:
+            # Where no temporary file can be written, the weights stay in memory.
+            with suppress(OSError), path.open("rb") as source:
+                source.seek(offset)
+                return self._spill.copy(source, nbytes).view(dtype.newbyteorder("<"))
         return np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset)
 
     def _locate(self, location: str) -> Path:
         """`onnx.load` will not do, since it refuses all symbolic links."""
         if (model := self._model_path) is None:
             raise ValueError(f"they are in the file {location!r}; load the model by its path")
+        if location == OWN_FILE:
+            return model
         relative = PurePosixPath(location)
         if not location or relative.is_absolute() or ".." in relative.parts:
             raise ValueError(f"the location {location!r} is not inside the model's folder")

@@ -1,11 +1,13 @@
 """Finding and running the system's compilers."""
 
+import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from hal.core.errors import CompileError, ConfigError
 
@@ -19,6 +21,8 @@ class Tool:
     """Looked for on the path, in this order, if the variable is not set."""
     source: str
     """Where to get one."""
+    zig_command: str | None = None
+    """What the `ziglang` package does in its place, where the system has none."""
 
     @property
     def remedy(self) -> str:
@@ -29,8 +33,15 @@ class Tool:
         chosen = environment_words(self.variable)
         names = chosen[:1] or self.names
         if not (program := next(filter(None, map(shutil.which, names)), None)):
+            if not chosen and (bundled := self.bundled()):
+                return bundled
             raise CompileError(f"no {self.title} was found as {' or '.join(names)}. {self.remedy}")
         return [program, *chosen[1:]]
+
+    def bundled(self) -> list[str] | None:
+        package = importlib.util.find_spec("ziglang")
+        zig = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+        return [zig, self.zig_command] if zig and self.zig_command else None
 
     def run(self, command: Sequence[str], text: str = "") -> str:
         """What a command prints when it is given `text`."""
@@ -57,7 +68,8 @@ C_COMPILER = Tool(
     "C compiler",
     "CC",
     ("cc", "gcc", "clang"),
-    "`apt install gcc`, `dnf install gcc`, `xcode-select --install`",
+    "`pip install 'compute-hal[compiler]'`, `apt install gcc`, `xcode-select --install`",
+    "cc",
 )
 
 

@@ -3,8 +3,6 @@
 import functools
 from typing import NoReturn
 
-import onnx
-
 from hal.core.errors import ShapeError
 from hal.core.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 
@@ -47,6 +45,8 @@ LOOPS = [OnnxRule(op_type, _on_host) for op_type in ("Loop", "Scan", "SequenceMa
 @functools.cache
 def function_rules() -> list[OnnxRule]:
     """For every operator that the installed `onnx` defines in terms of others."""
+    import onnx  # A compiled model may need the operators, and runs without it.
+
     return [
         OnnxRule(schema.name, _by_body)
         for schema in onnx.defs.get_all_schemas()

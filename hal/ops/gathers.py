@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hal.core.dtypes import Array
-from hal.core.errors import BoundsError, ModelError, ShapeError
+from hal.core.errors import ModelError, ShapeError
 from hal.core.integers import as_axis, as_integer
 from hal.core.layout import Shape
 from hal.core.onnx_rule import OnnxNode
+from hal.core.within import Within
 from hal.ops.algebra import Expr, arange, composition, total, where
 from hal.ops.checks import require_dtype
 from hal.ops.movement import check_indices
@@ -28,12 +28,8 @@ def check_lengths(lengths: Expr, count: int, longest: int) -> None:
     require_dtype("a sequence's length", lengths.layout, kinds="i")
     if lengths.shape != (count,):
         raise ShapeError(f"lengths of shape {lengths.shape} do not fit a batch of {count}")
-
-    def verify(values: Array) -> None:
-        if wrong := [one for one in values.tolist() if not 0 <= one <= longest]:
-            raise BoundsError(f"a length of {wrong[0]} does not fit sequences of {longest}")
-
-    lengths.node.graph.check(lengths.symbol, verify)
+    complaint = "a length of {} does not fit sequences of {}"
+    lengths.node.graph.check(lengths.symbol, Within(0, longest + 1, complaint, (longest,)))
 
 
 def raveled(coordinates: Sequence[Expr], shape: Shape) -> Expr:

@@ -9,12 +9,13 @@ import numpy as np
 
 from hal.core.case import Case
 from hal.core.dtypes import Array
-from hal.core.errors import BoundsError, DTypeError, ModelError, ShapeError
+from hal.core.errors import DTypeError, ModelError, ShapeError
 from hal.core.integers import as_axis
 from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_rule
 from hal.core.operator import Body, Operator
 from hal.core.symbol import Symbol, table
+from hal.core.within import Within
 from hal.ops.checks import body_source, distinct_axes, require_dtype
 from hal.ops.elementwise import scalar
 
@@ -159,15 +160,10 @@ def check_indices(
     node: OnnxNode, indices: Symbol, shape: Sequence[int], axis: int, *, wraps: bool = True
 ) -> None:
     """With `wraps` they may count from the end."""
-
-    def verify(values: Array) -> None:
-        end = int(shape[axis])
-        low = -end * wraps
-        if values.size and not low <= values.min().item() <= values.max().item() < end:
-            outside = values[(values < low) | (values >= end)]
-            raise BoundsError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
-
-    node.graph.check(indices, verify)
+    complaint = "index {} is out of range for axis {} of {}"
+    node.graph.check(
+        indices, Within(-shape[axis] * wraps, shape[axis], complaint, (axis, tuple(shape)))
+    )
 
 
 @onnx_rule("Pad")

@@ -20,13 +20,13 @@ from hal.plugin.hooks import hookimpl
 @hookimpl
 def hal_operators() -> Iterator[type[Operator] | OnnxRule]:
     """Whatever the families' files define, alone or in a list, and the standard's functions."""
-    defined = list(dict.fromkeys(_defined()))
-    taken = {one.op_type for one in defined if isinstance(one, OnnxRule) and not one.domain}
-    yield from defined
+    own = list(dict.fromkeys(defined()))
+    taken = {one.op_type for one in own if isinstance(one, OnnxRule) and not one.domain}
+    yield from own
     yield from (rule for rule in control.function_rules() if rule.op_type not in taken)
 
 
-def _defined() -> Iterator[type[Operator] | OnnxRule]:
+def defined() -> Iterator[type[Operator] | OnnxRule]:
     for family in pkgutil.iter_modules(hal.ops.__path__, "hal.ops."):
         for named in vars(importlib.import_module(family.name)).values():
             for value in named if isinstance(named, list) else [named]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from hal.core.case import Case, Uniform
 from hal.core.dtypes import Array, DType, is_float, limits
@@ -18,6 +17,7 @@ from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise
 
 MICROSOFT = "com.microsoft"
+_UINT8 = 2  # Among ONNX's element types.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +125,7 @@ def _spread(parameter: Expr, like: Expr) -> Expr:
 
 def _quantize_linear(node: OnnxNode, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
     """float16 is divided in float32."""
-    stated = node.attributes.get("output_dtype") or onnx.TensorProto.UINT8
+    stated = node.attributes.get("output_dtype") or _UINT8
     zero = _spread(zero, x) if zero else x.like(0, stored_dtype(stated, "its result"))
     x = x if is_float(x.dtype) else x.astype(np.float32)
     return quantised(x, _spread(scale, x), zero, NARROW_INTEGERS.get(stated))

@@ -3,11 +3,9 @@
 The key is a hidden last input of these nodes: a function's entropy, and a count of its evaluations.
 """
 
-import itertools
 import math
-import secrets
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +21,8 @@ from hal.ops.checks import require_axes, require_dtype
 from hal.ops.gathers import grid, raveled
 from hal.ops.scan import CumulativeSum
 
-KEY, FIRST_KEY = "hal:random key", Symbol.constant(np.zeros(2, np.int64))
+FIRST_KEY = Symbol.constant(np.zeros(2, np.int64))
 _GOLDEN = 0x9E3779B97F4A7C15  # The constants are those of SplitMix64, by Steele, Lea and Flood.
-
-
-def keys() -> Iterator[Array]:
-    """One for each evaluation. Threads may share it."""
-    return map(np.array, zip(itertools.repeat(secrets.randbits(63)), itertools.count()))
 
 
 def split(key: Array) -> list[Array]:

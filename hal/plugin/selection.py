@@ -30,7 +30,7 @@ class Machine:
         self._opened: dict[DeviceInfo, Device] = {}
 
     def devices(self) -> list[DeviceInfo]:
-        return [info for backend in self.plugins.backends for info in self._devices_of(backend)]
+        return [info for backend in self.plugins.backends for info in self.devices_of(backend)]
 
     def find(self, spec: str | None) -> DeviceInfo:
         """The device that `spec` names; without one, the configured or else the best."""
@@ -52,7 +52,7 @@ class Machine:
         with _lock:
             return list(self._opened.values())
 
-    def _devices_of(self, name: str) -> Sequence[DeviceInfo]:
+    def devices_of(self, name: str) -> Sequence[DeviceInfo]:
         return [info for info in self._listed_by(name) if info.spec not in self.absent]
 
     def _listed_by(self, name: str) -> Sequence[DeviceInfo]:
@@ -91,7 +91,7 @@ class Machine:
 
     def _best(self) -> DeviceInfo:
         for backend in ("cuda", "opencl", "cpu"):
-            for info in self._devices_of(backend):
+            for info in self.devices_of(backend):
                 if info.is_gpu or backend == "cpu":
                     return info
         cause = self.absent.get("cpu", "its backend is not installed")

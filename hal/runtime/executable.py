@@ -1,18 +1,23 @@
 """An optimised graph with its kernels, for all the sizes at which its guards hold."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 from hal.core.expression import Guards, Sizes
 from hal.core.locks import Lock
 from hal.core.symbol import formula_for
 from hal.graph.constants import Constants
 from hal.graph.graph import Graph
-from hal.runtime.fallback import Fallback
 from hal.runtime.lowering import Variant
 from hal.runtime.memory import BORROWED, MemoryPlan
 from hal.runtime.repetition import Lowerer
 from hal.runtime.specialization import Specialization
 from hal.runtime.threads import side_by_side
+
+if TYPE_CHECKING:
+    from hal.runtime.fallback import Fallback
 
 _KEPT = 16  # Specializations, and variants of each step.
 
@@ -23,6 +28,8 @@ class Executable:
     Each step has guards of its own. Sizes that call for another kernel add a variant to that step,
     and leave the rest as it is.
     """
+
+    kept_variants: int | None = _KEPT
 
     def __init__(
         self,
@@ -46,7 +53,7 @@ class Executable:
             (one, formula_for(one.symbol)) for one in graph.checks if one.symbol.storage.is_on_host
         ]
         self.device_checks = [one for one in graph.checks if not one.symbol.storage.is_on_host]
-        self._variants: list[tuple[Variant, ...]] = [()] * len(graph.steps)
+        self.variants: list[tuple[Variant, ...]] = [()] * len(graph.steps)
         self._specializations: tuple[Specialization, ...] = ()
         self._lowering = Lock()
 
@@ -55,19 +62,18 @@ class Executable:
             if sizes[known.guards]:
                 return known
         with self._lowering:
-            found = self._found(sizes)
-            missing = [k for k, one in enumerate(found) if one is None]
-            lowerer = Lowerer(self.memory.slots, self.constants, sizes)
-            # Compilers run outside the GIL, so the programs compile side by side.
-            side_by_side([partial(self._add, number, lowerer, found) for number in missing])
-            new = Specialization(list(filter(None, found)), self.labels)
+            new = Specialization(self.variants_for(sizes), self.labels)
             self._specializations = (new, *self._specializations)[:_KEPT]
         return new
 
-    def _found(self, sizes: Sizes) -> list[Variant | None]:
-        return [next((x for x in own if sizes[x.guards]), None) for own in self._variants]
+    def variants_for(self, sizes: Sizes) -> list[Variant]:
+        """One for each step. Those that are missing are built."""
+        found = [next((x for x in own if sizes[x.guards]), None) for own in self.variants]
+        lowerer = Lowerer(self.memory.slots, self.constants, sizes)
+        jobs = [partial(self._add, k, lowerer, found) for k, one in enumerate(found) if one is None]
+        side_by_side(jobs, "Building kernels")  # Compilers run outside the GIL.
+        return list(filter(None, found))
 
     def _add(self, number: int, lowerer: Lowerer, found: list[Variant | None]) -> None:
-        variant = lowerer.lower(self.graph.steps[number])
-        self._variants[number] = (variant, *self._variants[number])[:_KEPT]
-        found[number] = variant
+        found[number] = variant = lowerer.lower(self.graph.steps[number])
+        self.variants[number] = (variant, *self.variants[number])[: self.kept_variants]

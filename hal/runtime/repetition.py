@@ -12,6 +12,7 @@ from typing import Self
 from hal.core.expression import Sizes
 from hal.core.guard import Guard, blaming
 from hal.core.kernel import Kernel, claim
+from hal.core.paging import page_out
 from hal.core.pool import Allocation
 from hal.core.program import Arguments, BoundArguments
 from hal.core.symbol import Storage
@@ -32,6 +33,13 @@ class Lowerer:
         self._examples: dict[Hashable, _Example | None] = {}
 
     def lower(self, step: Step) -> Variant:
+        variant = self._variant(step)
+        for x in step.reads:
+            if x.storage.contents is not None:
+                page_out(x.storage.contents)
+        return variant
+
+    def _variant(self, step: Step) -> Variant:
         symbols, device = (*step.reads, *step.outputs), self._constants.device
         with blaming(step.label), Guard(device.info.spec):
             places: list[_Place] = [

@@ -13,13 +13,18 @@ from contextlib import suppress
 from typing import TypeVar
 
 from hal.core.locks import Lock
+from hal.terminal.status import Tally
 
 T = TypeVar("T")
 _PATIENCE = 0.02  # Seconds. A compiler takes longer.
 
 
-def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Their results in order, or the error of the first that fails. None is left running."""
+def side_by_side(jobs: Sequence[Callable[[], T]], doing: str = "Working") -> list[T]:
+    """Their results in order, or the error of the first that fails. None is left running.
+
+    If they take long, a terminal is told what they are `doing`.
+    """
+    tally = Tally(doing, len(jobs))
     pending = deque(enumerate(jobs))
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
@@ -52,8 +57,10 @@ def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
         while pending and not errors:
             take_one()
             own_jobs += 1
+            tally.show(len(results))
     finally:
         pending.clear()
+        tally.close()
         for busy in assistants:
             with busy:
                 pass

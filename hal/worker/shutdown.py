@@ -1,6 +1,5 @@
 """Ending everything that is open, on request or at exit."""
 
-import atexit
 import threading
 
 from hal.core.closing import close_all, still_open
@@ -37,8 +36,7 @@ def _stop_workers() -> None:
             job.finished.wait()
 
 
-@atexit.register
-def _at_exit() -> None:
+def at_exit() -> None:
     """Functions need no closing, and stay usable for exit handlers that run later."""
     _stop_workers()
     for job in started_jobs():

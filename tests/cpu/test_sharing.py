@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import hal
-from hal.backend import Arguments
+from hal.backend import Arguments, ThreadPool, share_pixels
 from hal_cpu.compiler import Compiler
-from hal_cpu.runtime import ThreadPool
-from hal_cpu.sharing import share_pixels
+from hal_cpu.libraries import ENTRY, build_pool, program_source
 
 PROBE = """
 typedef struct { long long start, end, step, size; } axis;
@@ -24,8 +23,11 @@ static void probe(const axis* window, const void* values, void* const* buffers) 
 def launched(threads, window):
     """The extents of each part that the pool runs."""
     with mock.patch.dict(os.environ, HAL_CFLAGS=f"-DPOOL_OF={threads}"):  # Workers of its own.
-        pool, log = ThreadPool(Compiler.find(), threads), np.zeros(1 << 16, np.int64)
-    pool.compile(PROBE, "probe").launch(window, Arguments((log,), b""), None)
+        compiler, log = Compiler.find(), np.zeros(1 << 16, np.int64)
+    pool = ThreadPool(build_pool(compiler), threads)
+    pool.program(compiler.build(program_source(PROBE, "probe")), ENTRY).launch(
+        window, Arguments((log,), b""), None
+    )
     return log[1 : 1 + 4 * log[0]].reshape(-1, 4)
 
 

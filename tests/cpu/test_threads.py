@@ -3,7 +3,7 @@ import os
 import pytest
 
 import hal
-from hal_cpu.processor import thread_count
+from hal.core.processors import thread_count
 from processes import run_script
 
 linux_only = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")

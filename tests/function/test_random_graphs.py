@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hal
 from arrays import TOLERANCES, assert_close
 from graphs import dynamic_networks, networks
-from hal.function.executor import layouts_of
+from hal.function.instances import layouts_of
 from hal.graph.constants import Constants
 from hal.importer.importing import import_model
 from hal.importer.tracing import trace

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hal.backend import C_COMPILER, cached_build, environment_words
 _FLAGS = (
     "-std=gnu11",
     "-O3",
+    "-g0",
     "-fPIC",
     "-fwrapv",
     "-fomit-frame-pointer",  # The micro-kernel needs every register, and macOS would keep this one.
@@ -22,6 +24,7 @@ _FLAGS = (
     "-fno-trapping-math",
     "-Werror=implicit-function-declaration",
 )
+_LINKING = ("-shared", "-pthread", "-lm")
 _NATIVE_X86, _NATIVE = ("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",)
 _GCC_FLAGS = (
     # For AMD processors, GCC would otherwise unfuse the sums of some tile shapes and not others.
@@ -47,14 +50,14 @@ class Compiler:
         """`CC`, or else the first usual name on the path. `HAL_CFLAGS` follows our own flags."""
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
         try:
-            return cls._aimed(_NATIVE_X86 if is_x86 else _NATIVE)
+            return cls.aimed(C_COMPILER.find(), _NATIVE_X86 if is_x86 else _NATIVE)
         except hal.CompileError:
             # Cross compilers, those for RISC-V and Apple's older ones cannot tell the processor.
-            return cls._aimed(())
+            return cls.aimed(C_COMPILER.find(), ())
 
     @classmethod
-    def _aimed(cls, target: tuple[str, ...]) -> Compiler:
-        command = (*C_COMPILER.find(), *_FLAGS, *target, *environment_words("HAL_CFLAGS"))
+    def aimed(cls, program: Sequence[str], target: Sequence[str]) -> Compiler:
+        command = (*program, *_FLAGS, *target, *environment_words("HAL_CFLAGS"))
         macros = C_COMPILER.run([*command, "-dM", "-E", "-x", "c", "-"])
         if "__GNUC__" not in macros:
             raise hal.CompileError(
@@ -67,11 +70,13 @@ class Compiler:
     def defines(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
 
-    def build(self, source: str) -> Path:
-        """A shared library, from the cache if it is there."""
+    def build(self, source: str, stage: Sequence[str] = _LINKING) -> Path:
+        """By default a shared library. It comes from the cache if it is there."""
 
         def compile_to(path: Path) -> None:
-            link = ["-shared", "-pthread", "-o", str(path), "-lm"]
-            C_COMPILER.run([*self.command, "-x", "c", "-", *link], source)
+            C_COMPILER.run([*self.command, "-x", "c", "-", "-o", str(path), *stage], source)
 
-        return cached_build(f"{self.command}\n{self.macros}", source, compile_to)
+        return cached_build(f"{self.command} {stage}\n{self.macros}", source, compile_to)
+
+    def link(self, arguments: Sequence[str], library: Path) -> None:
+        C_COMPILER.run([*self.command, *arguments, "-o", str(library), *_LINKING])

@@ -1,31 +1,37 @@
 """The `cpu` device."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import cast
 
 import hal
 from hal.backend import (
     BFLOAT16,
     C_PRELUDE,
     DTYPES,
+    THREADS,
+    Arguments,
     Backend,
     HostDevice,
     Launch,
     Program,
     Registry,
     Replay,
+    Target,
+    ThreadPool,
     host_memory,
     read_source,
 )
 from hal_cpu.compiler import Compiler
+from hal_cpu.libraries import ENTRY, build_pool, program_source
 from hal_cpu.processor import (
     Vectors,
     cache_size,
     dot_byte,
     dots_bfloat16,
     processor_name,
-    thread_count,
 )
-from hal_cpu.runtime import Template, ThreadPool
+from hal_cpu.targets import CpuTarget, best_first, own_name
 
 
 class CpuBackend(Backend):
@@ -38,7 +44,7 @@ class CpuBackend(Backend):
         return [hal.DeviceInfo(backend=self.name, name=name, memory=host_memory(), dtypes=dtypes)]
 
     def open(self, info: hal.DeviceInfo, registry: Registry) -> hal.Device:
-        return CpuDevice(info, registry, self._compiler, thread_count())
+        return CpuDevice(info, registry, self._compiler)
 
 
 class CpuDevice(HostDevice):
@@ -46,21 +52,54 @@ class CpuDevice(HostDevice):
     prefers_channels_last = True
 
     def __init__(
-        self, info: hal.DeviceInfo, registry: Registry, compiler: Compiler, threads: int
+        self,
+        info: hal.DeviceInfo,
+        registry: Registry,
+        compiler: Compiler,
+        threads: int | None = None,
     ) -> None:
         super().__init__(info, registry)
+        self._compiler, self._thread_pool = compiler, ThreadPool(build_pool(compiler), threads)
+        self.threads = self.optimal_thread_count = self._thread_pool.threads
+        self._aim(compiler)
+
+    def _aim(self, compiler: Compiler) -> None:
         self.vectors, self.level2_bytes = Vectors.of(compiler), cache_size(2)
         self.dot_byte, self.prefers_bfloat16 = dot_byte(compiler), dots_bfloat16(compiler)
         # The last level also holds the weights, and serves other programs.
-        self.cache_bytes = threads * self.level2_bytes + cache_size(3) // 8
-        self.threads = self.optimal_thread_count = threads
-        self._thread_pool = ThreadPool(compiler, threads)
+        self.cache_bytes = self.threads * self.level2_bytes + cache_size(3) // 8
 
     def compile(self, source: str, entry: str) -> Program:
-        return self._thread_pool.compile(source, entry)
+        return self._thread_pool.program(self._compiler.build(program_source(source, entry)), ENTRY)
+
+    def targets(self, names: Sequence[str]) -> Sequence[Target]:
+        chosen = best_first(names or [own_name(self._compiler, self.prefers_bfloat16)])
+        return [CpuTarget(name, self._compiler, partial(_Aimed, self)) for name in chosen]
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         return self._thread_pool.record(launches)
 
-    def record_template(self, launches: Sequence[Template]) -> Callable[[bytes, hal.Queue], None]:
+    def record_template(
+        self, launches: Sequence[tuple[Program, slice, slice, int]]
+    ) -> Callable[[bytes, hal.Queue], None]:
         return self._thread_pool.record_template(launches)
+
+
+class _Aimed(CpuDevice):
+    """It chooses kernels for another processor. Those that pack weights are built for this one."""
+
+    def __init__(self, host: CpuDevice, compiler: Compiler) -> None:
+        super().__init__(host.info, host.registry, host._compiler, host.threads)
+        self._aim(compiler)
+        self.threads = cast(int, THREADS)
+
+    def compile(self, source: str, entry: str) -> Program:
+        return _Deferred(cache(partial(super().compile, source, entry)))
+
+
+class _Deferred(Program):
+    def __init__(self, compiled: Callable[[], Program]) -> None:
+        self._compiled = compiled
+
+    def launch(self, window: hal.Window, arguments: Arguments, queue: hal.Queue) -> None:
+        self._compiled().launch(window, arguments, queue)

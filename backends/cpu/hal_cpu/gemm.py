@@ -19,9 +19,10 @@ from hal.backend import (
     pack_depthwise,
     pack_matmul,
     pair_conv2d,
+    share_pixels,
+    share_product,
     with_bias_fused,
 )
-from hal_cpu.sharing import share_pixels, share_product
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 

@@ -1,23 +1,19 @@
-"""What this process may use of the processor."""
+"""The registers, instructions and caches of the processor."""
 
 from __future__ import annotations
 
-import math
 import os
 import platform
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-import hal
 from hal.backend import DType, compute_type
 from hal_cpu.compiler import Compiler
 
-MAX_THREADS = 1024
 _USUAL_CACHE_SIZES = {2: 512 << 10, 3: 16 << 20}
 
 
@@ -73,33 +69,6 @@ def cache_size(level: Literal[2, 3]) -> int:
 def processor_name() -> str:
     described = re.search(r"^model name\s*: (.+)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     return described[1] if described else platform.processor() or platform.machine()
-
-
-def thread_count(root: Path = Path("/")) -> int:
-    """`HAL_NUM_THREADS`, or as many as both the affinity mask and the container allow."""
-    if chosen := os.environ.get("HAL_NUM_THREADS", "").strip():
-        if not chosen.isdecimal() or not 1 <= int(chosen) <= MAX_THREADS:
-            raise hal.ConfigError(f"HAL_NUM_THREADS must be 1 to {MAX_THREADS}, not {chosen!r}")
-        return int(chosen)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, MAX_THREADS, *map(math.ceil, _quotas(root)))
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """The limit, in processors, of each control group that this process is inside."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers:
-            mount, files = root / "sys/fs/cgroup", ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        own = PurePosixPath(group.lstrip("/"))
-        for level in (own, *own.parents):
-            match " ".join(_read(mount / level / name) for name in files).split():
-                case [quota, period] if quota.isdecimal():
-                    yield int(quota) / int(period)
 
 
 def _read(path: Path) -> str:

@@ -16,9 +16,10 @@ from hal.backend import (
     needs_depthwise,
     needs_elements,
     pack_panels,
+    share_pixels,
+    share_product,
 )
 from hal_cpu.gemm import CHANNEL_STEP, LARGEST_UNROLLED, depthwise_defines
-from hal_cpu.sharing import share_pixels, share_product
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 import hal
-from hal.backend import Binding, Candidate, Problem, Reduction, SourceKernel, ceil_div, loop_order
+from hal.backend import (
+    Binding,
+    Candidate,
+    Problem,
+    Reduction,
+    SourceKernel,
+    ceil_div,
+    computed,
+    loop_order,
+)
 from hal_cpu.sources import cpu_of, tuned_source
 
 
@@ -27,7 +36,7 @@ def _build(problem: Problem[Reduction]) -> hal.Kernel:
     def loops(part: hal.Window) -> hal.Window:
         *slower, last = (part[axis] for axis in order)
         # Lines that lie side by side are read as one, so a thread takes as many as it can.
-        share = last.size if out.size > last.size else ceil_div(last.size, cpu.threads)
+        share = last.size if out.size > last.size else computed(ceil_div, last.size, cpu.threads)
         step = ceil_div(share, lanes) * lanes if line.element_strides != (1,) else 1
         return hal.Window(*slower, last._replace(step=max(step, 1)))
 

@@ -12,9 +12,9 @@ from hal.backend import (
     Problem,
     SourceKernel,
     Winograd,
+    share_pixels,
     with_bias_fused,
 )
-from hal_cpu.sharing import share_pixels
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 

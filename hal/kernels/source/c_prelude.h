@@ -21,8 +21,12 @@ typedef uint64_t hal_uint64;
 #define HAL_FUNCTION static inline __attribute__((always_inline))
 
 // The head of an entry point, and how its body reaches what a launch passes.
-#define HAL_KERNEL(name) \
-  void name(const hal_window* hal_part, const hal_values* hal_passed, void* const* hal_buffers)
+#ifndef HAL_LINKAGE
+#define HAL_LINKAGE
+#endif
+#define HAL_KERNEL(name)                                                          \
+  HAL_LINKAGE void name(const hal_window* hal_part, const hal_values* hal_passed, \
+                        void* const* hal_buffers)
 #define HAL_WINDOW (*hal_part)
 #define HAL_VALUES (*hal_passed)
 #define HAL_BUFFER(number) hal_buffers[number]

@@ -2,16 +2,8 @@
 // in layer after layer and finds them in its cache. One that runs out takes from the others. No
 // thread is waited for unless it holds a part, so a sleeping or missing worker only costs speed.
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <time.h>
-
 enum {
   MAX_THREADS = 1024,
-  STACK_BYTES = 4 << 20,        // Some systems give a thread only 128 KB.
   IDLE_NANOSECONDS = 1000000,   // A worker spins this long for the next task, and then sleeps.
   QUICK_NANOSECONDS = 3000,     // Sharing a task costs about half of this.
   PART_BITS = 40,               // Of hal_run's progress. The others are the task's number.
@@ -29,9 +21,8 @@ static const partition* current;
 static _Alignas(128) atomic_llong unfinished;
 static _Alignas(128) atomic_uint generation;  // Counts the tasks dealt.
 static atomic_int workers, sleepers;
+static atomic_int sharing;    // How many threads take part in the task, with its caller.
 static atomic_bool is_owned;  // One caller at a time has the workers.
-static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake_up = PTHREAD_COND_INITIALIZER;
 
 void* hal_thread_scratch(void) {
   static _Thread_local _Alignas(64) char scratch[SCRATCH_BYTES];
@@ -39,7 +30,7 @@ void* hal_thread_scratch(void) {
 }
 
 static void spin(unsigned turn) {
-  if (turn % 256 == 255) sched_yield();  // The thread that we wait for may need this core.
+  if (turn % 256 == 255) yield_core();  // The thread that we wait for may need this core.
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -47,15 +38,9 @@ static void spin(unsigned turn) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ll + now.tv_nsec;
-}
-
 static void take_parts(int self) {
-  const int threads = workers + 1;
-  for (int distance = 0; distance < threads; ++distance) {
+  const int threads = sharing;
+  for (int distance = 0; distance < threads && self < threads; ++distance) {
     share* from = &shares[(self + distance) % threads];
     // Only after a claim succeeds are `current` and `end` known to stay until the part is done.
     for (int64_t left; from->left > 0 && (left = from->left--) > 0; --unfinished) {
@@ -70,40 +55,24 @@ static void await_task(unsigned seen) {
     if (generation != seen) return;
     spin(turn);
   }
-  pthread_mutex_lock(&sleep_lock);
+  lock();
   ++sleepers;
-  while (generation == seen) pthread_cond_wait(&wake_up, &sleep_lock);
+  while (generation == seen) await_waking();
   --sleepers;
-  pthread_mutex_unlock(&sleep_lock);
+  unlock();
 }
 
-static void* work(void* self) {
+static void work(int self) {
   for (;;) {
     const unsigned seen = generation;
-    take_parts((int)(intptr_t)self);
+    take_parts(self);
     await_task(seen);
   }
-  return NULL;
-}
-
-static void start_workers(int count) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  sigset_t all, before;  // Workers inherit the mask, which leaves signals to Python's threads.
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  for (pthread_t thread; workers < count; ++workers) {
-    if (pthread_create(&thread, &attributes, work, (void*)(intptr_t)(workers + 1))) break;
-  }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  pthread_attr_destroy(&attributes);
 }
 
 static void run_shared(const partition* parts, int64_t first, int64_t count, int wanted) {
-  if (workers < wanted - 1) start_workers(wanted - 1);
-  const int threads = workers + 1;
+  while (workers < wanted - 1 && start_worker(workers + 1)) ++workers;
+  const int threads = sharing = least(workers + 1, wanted);
   current = parts;
   unfinished = count;
   for (int thread = 0; thread < threads; ++thread) {
@@ -112,9 +81,9 @@ static void run_shared(const partition* parts, int64_t first, int64_t count, int
   }
   ++generation;
   if (sleepers) {
-    pthread_mutex_lock(&sleep_lock);
-    pthread_cond_broadcast(&wake_up);
-    pthread_mutex_unlock(&sleep_lock);
+    lock();
+    wake_all();
+    unlock();
   }
   take_parts(0);
   for (unsigned turn = 0; unfinished; ++turn) spin(turn);
@@ -152,10 +121,7 @@ static void forget_workers(void) {
   for (int thread = 0; thread <= workers; ++thread) shares[thread].left = 0;
   workers = sleepers = 0;
   is_owned = false;
-  sleep_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  wake_up = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+  renew_lock();
 }
 
-__attribute__((constructor)) static void watch_for_fork(void) {
-  pthread_atfork(NULL, NULL, forget_workers);
-}
+__attribute__((constructor)) static void watch_for_fork(void) { on_fork(forget_workers); }

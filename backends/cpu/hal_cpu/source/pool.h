@@ -1,4 +1,4 @@
-// The thread pool's interface. cffi reads this file too, so it has no preprocessor lines.
+// The thread pool's interface. hal's `ThreadPool` relies on it, for stored models too.
 
 typedef struct {
   void (*entry)(const void* window, const void* values, void* const* buffers);
@@ -17,6 +17,3 @@ int64_t hal_run(hal_recording* recording, const char* table, int64_t from);
 
 // See scratch.h.
 void* hal_thread_scratch(void);
-
-// Every compiled kernel's library exports this, to be given the function above.
-void* hal_entry_point(void* (*scratch)(void));

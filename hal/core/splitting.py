@@ -2,10 +2,11 @@
 
 import functools
 
-import hal
-from hal.backend import ceil_div, computed
+from hal.core.extent import computed
+from hal.core.integers import ceil_div
+from hal.core.window import Window
 
-_PARTS_PER_THREAD, _LARGEST_PART = 4, 2**20  # As in partition.h.
+_PARTS_PER_THREAD, _LARGEST_PART = 4, 2**20  # As in the pool's partition.h.
 
 # Each part reads its rows of A and its columns of B again. That costs as much as multiplying this
 # many more columns, and rows.
@@ -13,33 +14,33 @@ _READING_A, _READING_B = 24, 6
 _LAG = 0.1  # How much of one part a thread is typically late by.
 
 
-def share_pixels(threads: int, part: hal.Window) -> hal.Window:
-    """The window of pixels.h, for a part of a convolution's."""
+def share_pixels(threads: int, part: Window) -> Window:
+    """A part of a convolution's window, as (images, rows, columns, filters)."""
     images, filters, rows, columns = part
-    window = hal.Window(images, rows, columns, filters)
+    window = Window(images, rows, columns, filters)
     if rows.size == 1:  # A signal.
         return share_product(threads, window, 2)
     return share_product(threads, window, 1, columns.size)
 
 
-def share_product(threads: int, part: hal.Window, rows_axis: int, row_size: int = 1) -> hal.Window:
+def share_product(threads: int, part: Window, rows_axis: int, row_size: int = 1) -> Window:
     """`part` with the steps that balance the threads best, where each step is one thread's part.
 
     Its last axis is the product's columns. A step of `rows_axis` is `row_size` of its rows, and
     the axes before that are a stack of products.
     """
     axes, rows, columns = list(part), part[rows_axis], part[-1]
-    stack = hal.Window(*axes[:rows_axis]).size
+    stack = Window(*axes[:rows_axis]).size
     sizes = (threads, stack, rows.size, row_size, columns.size, columns.step)
-    down, across = (computed(_step, axis, *sizes) for axis in range(2))
+    down, across = (computed(product_step, axis, *sizes) for axis in range(2))
     axes[rows_axis] = rows._replace(step=down * rows.step)
     axes[-1] = columns._replace(step=across * columns.step)
     between = slice(rows_axis + 1, -1)
     axes[between] = [one._replace(step=max(one.end - one.start, 1)) for one in axes[between]]
-    return hal.Window(*axes)
+    return Window(*axes)
 
 
-def _step(axis: int, *sizes: int) -> int:
+def product_step(axis: int, *sizes: int) -> int:
     return _steps(*sizes)[axis]
 
 

@@ -1,0 +1,83 @@
+"""Compile an ONNX model ahead of time, to run where there is no compiler."""
+
+import argparse
+import re
+from pathlib import Path
+
+from hal.cli.inputs import add_precision_arguments, model_of
+from hal.cli.output import print_json, say
+from hal.compiled.c_library import files_for, write_library
+from hal.compiled.coverage import with_extents
+from hal.compiled.saving import save
+from hal.core.errors import ArgumentError
+from hal.files.writing import check_apart, check_destinations, check_writable
+from hal.plugin import selection
+from hal.terminal.status import working
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an .onnx file")
+    results = parser.add_mutually_exclusive_group(required=True)
+    results.add_argument(
+        "--output", type=Path, metavar="FILE", help="write a .hal file for hal.load"
+    )
+    results.add_argument(
+        "--c", type=Path, metavar="FOLDER", help="write a header and a library for C"
+    )
+    parser.add_argument("--name", help="of that library and its functions; by default `model`")
+    parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        help="a kind of processor, such as avx2, avx512 or aarch64; by default this one's",
+    )
+    parser.add_argument(
+        "--extent",
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="the sizes of a dynamic extent, such as batch=1 or length=1:512 or height=224,448",
+    )
+    add_precision_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    output, folder = arguments.output, arguments.c
+    if output and (output.suffix.lower() != ".hal" or arguments.name):
+        raise ArgumentError("--output writes a .hal file, and takes no --name")
+    given = dict(map(_extent, arguments.extent))
+    with working(f"Compiling {arguments.model}"):
+        device = selection.device(
+            arguments.device or ("cpu" if folder or arguments.target else None)
+        )
+        targets = device.targets(arguments.target)
+        model, extents = with_extents(model_of(arguments, device), given)
+        if output:
+            check_destinations(files := [output], sources=model.files)
+            save(model, extents, device, targets, output)
+        elif len(targets) == 1:
+            name = arguments.name or "model"
+            check_apart(files := list(files_for(folder, name, targets[0])), sources=model.files)
+            check_writable(files, parents=True)
+            write_library(model, extents, targets[0], folder, name)
+        else:
+            raise ArgumentError("--c writes a library for cpu, and for one --target")
+    names = [one.name for one in targets] or [device.info.name]
+    if arguments.json:
+        print_json(files=list(map(str, files)), device=device.info.spec, targets=names)
+    else:
+        size = sum(one.stat().st_size for one in files) / 2**20
+        say(f"wrote {' and '.join(map(str, files))} for {', '.join(names)}: {size:,.1f} MiB")
+    return 0
+
+
+def _extent(text: str) -> tuple[str, list[range]]:
+    name, _, sizes = text.rpartition("=")
+    spans = [re.fullmatch(r"\s*(\d{1,10})(?::(\d{1,10}))?\s*", one) for one in sizes.split(",")]
+    ranges = [range(int(x[1]), int(x[2] or x[1]) + 1) if x else range(0) for x in spans]
+    if not name or not all(ranges):
+        raise ArgumentError(
+            f"--extent is NAME=SIZE, NAME=LOW:HIGH or a list of those, not {text!r}"
+        )
+    return name, ranges

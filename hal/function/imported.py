@@ -1,0 +1,32 @@
+"""A function of an ONNX model, which compiles as it meets new shapes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hal.core.device import Device
+from hal.function.executor import Executor
+from hal.importer.model import Model
+from hal.importer.pickling import PackedModel
+from hal.plugin import selection
+from hal.runtime.fallback import Fallback
+
+
+class Imported:
+    takes_tensors = True
+
+    def __init__(self, model: Model, device: Device, fallback: bool = False) -> None:
+        self.model, self.device = model, device
+        self._fallback = Fallback() if fallback else None
+        self.placement = self._fallback.placement if self._fallback else {}
+
+    def executor(self, model: Model, caches: Mapping[str, int]) -> Executor:
+        return Executor(model, self.device, self._fallback, caches=caches)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        packed = PackedModel.of(self.model)
+        return _unpickled, (packed, self.device.info.spec, self._fallback is not None)
+
+
+def _unpickled(model: PackedModel, spec: str, fallback: bool) -> Imported:
+    device = selection.device(spec)
+    return Imported(model.unpack(device.registry.onnx_rules), device, fallback)

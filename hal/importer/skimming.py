@@ -1,0 +1,81 @@
+"""Parsing a large ONNX file without its weights, which protobuf would copy three times.
+
+A message is a list of fields, and parsing two lists gives what parsing them joined would.
+"""
+
+import mmap
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import onnx
+from google.protobuf.message import Message
+
+OWN_FILE = "."
+"""The location of external data that lies in the model's own file."""
+
+_SMALL_BYTES = 64 << 10  # Shape inference and the checker may want to see these.
+_MOST_FIELDS = 1 << 20
+_VARINT, _COUNTED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+def skim(file: BinaryIO) -> onnx.ModelProto:
+    """Its large weights become external data. A damaged file raises `ValueError` or the like."""
+    model = onnx.ModelProto()
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for graph in _merge_but(model, "graph", content, range(len(content))):
+            for span in _merge_but(model.graph, "initializer", content, graph):
+                tensor = model.graph.initializer.add()
+                for data in _merge_but(tensor, "raw_data", content, span)[-1:]:
+                    if len(data) < _SMALL_BYTES or tensor.data_location == tensor.EXTERNAL:
+                        tensor.raw_data = content[data.start : data.stop]
+                        continue
+                    tensor.data_location = tensor.EXTERNAL
+                    place = {"location": OWN_FILE, "offset": data.start, "length": len(data)}
+                    for key, value in place.items():
+                        tensor.external_data.add(key=key, value=str(value))
+    return model
+
+
+def is_in_another_file(tensor: onnx.TensorProto) -> bool:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return tensor.data_location == tensor.EXTERNAL and entries.get("location") != OWN_FILE
+
+
+def _merge_but(message: Message, name: str, content: mmap.mmap, span: range) -> list[range]:
+    """Parses the other fields, and gives the places of this one's values."""
+    wanted, start = message.DESCRIPTOR.fields_by_name[name].number << 3 | _COUNTED, span.start
+    places = []
+    for begin, key, value in _fields(content, span):
+        if key == wanted:
+            message.MergeFromString(content[start:begin])
+            places.append(value)
+            start = value.stop
+    message.MergeFromString(content[start : span.stop])
+    return places
+
+
+def _fields(content: mmap.mmap, span: range) -> Iterator[tuple[int, int, range]]:
+    """Where each begins, its key, and where its value lies."""
+    end = span.start
+    for _ in range(_MOST_FIELDS):
+        if end == span.stop:
+            return
+        key, start = _varint(content, begin := end)
+        if key & 7 in (_VARINT, _COUNTED):
+            number, start = _varint(content, start)
+            end = start + number * (key & 7 == _COUNTED)
+        else:
+            end = start + _FIXED_BYTES[key & 7]
+        if end > span.stop:
+            break
+        yield begin, key, range(start, end)
+    raise ValueError("a message does not end where it should")
+
+
+def _varint(content: mmap.mmap, at: int) -> tuple[int, int]:
+    number = 0
+    for count, byte in enumerate(content[at : at + 10]):
+        number |= (byte & 127) << 7 * count
+        if byte < 128:
+            return number, at + count + 1
+    raise ValueError("a number does not end")
