@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from hal.core.device import Device
 from hal.core.errors import ArgumentError, CompileError, DeviceError, HalError, UnsupportedError
 from hal.core.expression import Assuming, Guards, Sizes
+from hal.core.extent import Extent
 from hal.core.layout import Layout
 from hal.core.processors import MAX_THREADS, THREADS
 from hal.core.random_keys import KEY
@@ -118,7 +119,10 @@ class Coverage:
             raise
         except HalError as error:
             self._refusal = self._refusal or error
-            known.append((asked.guards, None))
+            causes = list(asked.asked.items())
+            while causes and isinstance(causes[-1][0], Extent):  # The message has printed these.
+                causes.pop()
+            known.append((Guards.of(causes), None))
             return None
         if compiled.following:
             culprit = compiled.segment.node or compiled.following.continuation.nodes[0]
