@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 _STDERR = 2
+_ENDINGS = (signal.SIGTERM, signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP)
 _ECHO_SECONDS = 1  # `timeout` signals a process and then its group, and so sends each signal twice.
 
 
@@ -61,7 +62,7 @@ def signals_interrupting() -> Iterator[None]:
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
+            for number in _ENDINGS:
                 if signal.getsignal(number) == signal.SIG_DFL:
                     stack.callback(signal.signal, number, signal.SIG_DFL)
                     signal.signal(number, interrupt)

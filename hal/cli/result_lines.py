@@ -1,6 +1,5 @@
 """A JSON Lines file of results, which grows under another name and can be resumed."""
 
-import fcntl
 import functools
 import itertools
 import json
@@ -14,6 +13,7 @@ from typing import BinaryIO
 from hal.batch.stamps import Resumption
 from hal.cli.output import say
 from hal.core.errors import ArgumentError, FileError
+from hal.files.locking import locked
 from hal.files.reading import reading
 from hal.files.writing import inherit, open_stream, replaceable, replacing, with_ending, writing
 from hal.terminal.status import working
@@ -64,7 +64,7 @@ class _Lines:
                 self._keep_from(self._stack.enter_context(self._target.open("rb")), resumption)
         for path in self._earlier_partials():
             with writing(path), ExitStack() as opened:
-                partial = _locked(opened.enter_context(path.open("r+b")))
+                partial = locked(opened.enter_context(path.open("r+b")))
                 has_kept, end = self._keep_from(partial, resumption)
                 if has_kept or not end:  # Any other holds another run's results.
                     partial.truncate(partial.seek(end))
@@ -85,6 +85,7 @@ class _Lines:
                 for source, offset in filter(None, map(self._places.get, files)):
                     source.seek(offset)
                     whole.write(source.readline())
+                self._stack.close()  # Windows neither replaces nor removes an open file.
             while self.partials:
                 Path(self.partials.pop().name).unlink(missing_ok=True)
         elif self._places:
@@ -107,7 +108,7 @@ class _Lines:
             with suppress(FileExistsError):
                 partial = self._stack.enter_context(self._partial(number).open("xb+"))
                 break
-        self.partials.append(_locked(partial))
+        self.partials.append(locked(partial))
         inherit(Path(partial.name), self._target)
 
     def _partial(self, number: int) -> Path:
@@ -125,16 +126,6 @@ def _file_and_stamp(line: bytes) -> tuple[str, str]:
             case {"file": str(file), "stamp": str(stamp)}:
                 return file, stamp
     return "", ""
-
-
-def _locked(partial: BinaryIO) -> BinaryIO:
-    try:
-        fcntl.flock(partial, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise FileError(f"another run is still writing {partial.name}") from None
-    except OSError:  # Some network file systems have no locks.
-        pass
-    return partial
 
 
 def _write_now(file: BinaryIO, line: bytes) -> None:

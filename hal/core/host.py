@@ -1,6 +1,8 @@
 """Devices whose memory is the host's."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +21,10 @@ _ALIGNMENT = 64  # A cache line, and the widest vector.
 
 def host_memory() -> int:
     """This machine's memory, in bytes."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX begins with its size.
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 

@@ -5,7 +5,6 @@ temporary file, whose pages the system can drop.
 """
 
 import mmap
-import tempfile
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -28,6 +27,8 @@ class SpillFile:
     def copy(self, source: BinaryIO, nbytes: int) -> Array:
         """The next bytes of `source`, read-only. A full or read-only disk raises `OSError`."""
         if self._file is None or nbytes > self._free.size:
+            import tempfile  # A compiled model starts without it.
+
             self._file = None
             file, self._end = tempfile.TemporaryFile(), max(nbytes, _CHUNK)  # noqa: SIM115
             file.truncate(self._end)

@@ -1,6 +1,7 @@
 """The header, as Python sees it."""
 
 import functools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import cffi
 from hal.core.locks import Lock
 
 _RULE = "// --- hal reads the declarations between these rules. ---"
+_ANY_LIBRARY = "kernel32.dll" if os.name == "nt" else None  # cffi gives constants only through one.
 _parsing = Lock()
 
 
@@ -33,7 +35,7 @@ def _parse() -> cffi.FFI:
 @functools.cache
 def constant(name: str) -> int:
     """The value of `HAL_<name>`."""
-    return int(getattr(ffi().dlopen(None), f"HAL_{name.upper()}"))
+    return int(getattr(ffi().dlopen(_ANY_LIBRARY), f"HAL_{name.upper()}"))
 
 
 def pointer(address: int) -> Any:

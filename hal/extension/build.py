@@ -15,7 +15,8 @@ _NVCC = Tool("CUDA compiler", "CUDACXX", ("nvcc",), "it comes with the CUDA Tool
 
 # As in hal's own kernels, a product and a sum fuse only where the source asks.
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
-_CUDA_FLAGS = (f"-Xcompiler={','.join(_HOST_FLAGS)}", "--fmad=false", "-arch=all-major")
+_NVCC_HOST_FLAGS = ("/fp:precise",) if os.name == "nt" else _HOST_FLAGS
+_CUDA_FLAGS = (f"-Xcompiler={','.join(_NVCC_HOST_FLAGS)}", "--fmad=false", "-arch=all-major")
 _LANGUAGES = {
     ".c": (C_COMPILER, _HOST_FLAGS),
     ".cc": (_CXX_COMPILER, _HOST_FLAGS),
@@ -47,7 +48,8 @@ def build_extension(
     check_destinations([library], sources=[source])
     tool, language_flags = _LANGUAGES[source.suffix]
     command = [*tool.find(), "-shared", "-O3", *language_flags, f"-I{get_include()}"]
+    libraries = [] if os.name == "nt" else ["-lm"]
     with replacing(library) as partial:
         files = [str(source.absolute()), "-o", str(partial.absolute())]
-        tool.run([*command, *files, *backends[backend].extension_flags, *flags, "-lm"])
+        tool.run([*command, *files, *backends[backend].extension_flags, *flags, *libraries])
     return library

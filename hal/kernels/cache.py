@@ -6,6 +6,7 @@ They lie on shelves that each keep to their share of the limit, so no lookup lis
 """
 
 import functools
+import getpass
 import hashlib
 import logging
 import os
@@ -55,9 +56,9 @@ def cached_build(target: str, source: str, build: Callable[[Path], object]) -> P
 
 
 def _build_onto(shelf: Path, key: str, build: Callable[[Path], object], limit: int) -> Path:
-    scratch = TemporaryDirectory(prefix="hal-")
+    scratch = TemporaryDirectory(prefix="hal-", ignore_cleanup_errors=True)
     try:
-        build(built := Path(scratch.name, "built"))
+        build(built := Path(scratch.name, "built.bin"))
         content = built.read_bytes()
         name = _name(key, content)
         try:
@@ -105,17 +106,20 @@ def _evict(shelf: Path, room: int) -> None:
     for used, size, path in sorted(files, reverse=True):
         room -= size
         if room < 0 and abs(time.time() - used) > _SECONDS_TO_LOAD:
-            path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError, PermissionError):  # Windows keeps what is loaded.
+                path.unlink()
 
 
 def _own_folder() -> Path:
     chosen = os.environ.get("HAL_CACHE_DIR")
     root = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("hal")
-    return root / f"user-{os.geteuid()}"
+    return root / f"user-{os.geteuid() if os.name == 'posix' else getpass.getuser()}"
 
 
 def _check_private(folder: Path) -> None:
-    """Whoever can write there can run code as this user."""
+    """Whoever can write there can run code as this user. Windows has no such modes to read."""
+    if os.name != "posix":
+        return
     status = folder.lstat()
     if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError("it is a link, or other users can write to it")

@@ -75,7 +75,8 @@ C_COMPILER = Tool(
 
 def environment_words(variable: str) -> list[str]:
     """A variable's value, split as a shell would."""
+    text = os.environ.get(variable, "")
     try:
-        return shlex.split(os.environ.get(variable, ""))
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
     except ValueError as error:
         raise ConfigError(f"cannot split {variable} into words: {error}") from None

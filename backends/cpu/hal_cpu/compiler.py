@@ -24,7 +24,6 @@ _FLAGS = (
     "-fno-trapping-math",
     "-Werror=implicit-function-declaration",
 )
-_LINKING = ("-shared", "-pthread", "-lm")
 _NATIVE_X86, _NATIVE = ("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",)
 _GCC_FLAGS = (
     # For AMD processors, GCC would otherwise unfuse the sums of some tile shapes and not others.
@@ -37,6 +36,7 @@ _GCC_FLAGS = (
     "-fno-loop-unroll-and-jam",
 )
 _GCC_X86 = ("-mtune-ctrl=^use_gather",)  # A gather is slower than its loads, one by one.
+_GCC_WINDOWS = ("-Wa,-muse-unaligned-vector-move",)  # GCC cannot align that stack for AVX.
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,15 @@ class Compiler:
             )
         if "__clang__" not in macros:
             command += _GCC_FLAGS + _GCC_X86 * ("__x86_64__" in macros)
+            command += _GCC_WINDOWS * ("#define _WIN64 " in macros)
         return cls(command, "\n".join(sorted(macros.splitlines())))
 
     def defines(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
 
-    def build(self, source: str, stage: Sequence[str] = _LINKING) -> Path:
+    def build(self, source: str, stage: Sequence[str] = ()) -> Path:
         """By default a shared library. It comes from the cache if it is there."""
+        stage = stage or self._linking
 
         def compile_to(path: Path) -> None:
             C_COMPILER.run([*self.command, "-x", "c", "-", "-o", str(path), *stage], source)
@@ -79,4 +81,9 @@ class Compiler:
         return cached_build(f"{self.command} {stage}\n{self.macros}", source, compile_to)
 
     def link(self, arguments: Sequence[str], library: Path) -> None:
-        C_COMPILER.run([*self.command, *arguments, "-o", str(library), *_LINKING])
+        C_COMPILER.run([*self.command, *arguments, "-o", str(library), *self._linking])
+
+    @property
+    def _linking(self) -> tuple[str, ...]:
+        # Windows would not find GCC's own libraries.
+        return "-shared", "-static-libgcc" if self.defines("_WIN32") else "-pthread", "-lm"

@@ -100,9 +100,12 @@ typedef struct hal_library {
   const hal_function* functions;
 } hal_library;
 
-extern const hal_library hal_extension;
-
 // --- hal reads the declarations between these rules. ---
+
+#ifdef _WIN32
+__declspec(dllexport)
+#endif
+extern const hal_library hal_extension;
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
