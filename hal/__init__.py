@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from hal.core.block import Block
+from hal.core.closing import close_all
 from hal.core.device import Device, DeviceInfo
 from hal.core.dtypes import Precision
 from hal.core.errors import (
@@ -26,7 +27,7 @@ from hal.core.errors import (
     TimedOutError,
     UnsupportedError,
 )
-from hal.core.extension import Extension
+from hal.core.extension import Extension, take_unclosed
 from hal.core.geometry import Border
 from hal.core.kernel import Kernel
 from hal.core.layout import CHANNELS_LAST, Layout
@@ -177,8 +178,11 @@ if not TYPE_CHECKING:
 
 @atexit.register
 def _at_exit() -> None:
-    if "hal.plugin.selection" in sys.modules:  # Workers and extensions need a device.
-        importlib.import_module("hal.worker.shutdown").at_exit()
+    """Functions need no closing, and stay usable for exit handlers that run later."""
+    # An import now would make Python forget that Ctrl-C had ended the program.
+    if jobs := sys.modules.get("hal.worker.job"):
+        jobs.at_exit()
+    close_all(take_unclosed())
 
 
 def __dir__() -> list[str]:

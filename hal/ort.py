@@ -73,7 +73,7 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class _Options:
     """An option that is not listed cannot be set."""
 
@@ -88,7 +88,7 @@ class _Options:
         self._entries[key] = value
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class SessionOptions(_Options):
     intra_op_num_threads: int = 0
     """The most threads that one run takes on `cpu`. With 0 it is all that hal may use."""
@@ -113,7 +113,7 @@ class SessionOptions(_Options):
         raise _MissingError(f"hal.ort has no SessionOptions.{name}")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class RunOptions(_Options):
     terminate: bool = False
     """While it is set, a run with these options does not begin."""

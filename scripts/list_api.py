@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hal
+import hal.ort
 from hal import cli
 from hal.extension.abi import constant, ffi
 from hal.plugin import hooks
@@ -20,6 +21,7 @@ LIST = Path(__file__).parents[1] / "tests/api.txt"
 _NEVER_CONSTRUCTED = {
     *("Allocation", "Block", "Check", "Comparison", "Function", "Measurement", "NativeKernel"),
     *("OnnxNode", "PortableKernel", "Symbol", "WorkerContext", "WorkerLog"),
+    *("ModelMetadata", "NodeArg", "RunOptions", "SessionOptions"),
 }
 _OF_USER_KERNELS = (
     "__getstate__ axes bind build check_memory definition kind scattered space updated"
@@ -29,6 +31,7 @@ _INTERNAL = {
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage", "Tracer.on_host"),
     *("Allocation.address", "Allocation.is_borrowed", "Device.allocator", "Tensor.placement"),
+    *("InferenceSession.__getattr__", "Program.text", "SessionOptions.__getattr__"),
     *(
         f"{kind}Kernel.{name}"
         for kind in ("Native", "Portable")
@@ -88,7 +91,7 @@ def _classes(module: Any) -> list[str]:
 
 
 def _python() -> Iterator[str]:
-    for module in (hal, hal.array, hal.ops, hal.onnx_backend, hal.backend):
+    for module in (hal, hal.array, hal.ops, hal.onnx_backend, hal.ort, hal.backend):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isroutine(value):

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from hal.array.operands import checked, converted, result_type, trace
 from hal.core.arithmetic import FUNCTIONS, Axes
-from hal.core.dtypes import as_array, as_dtype
+from hal.core.dtypes import as_array, as_dtype, is_float
 from hal.core.errors import ArgumentError, DTypeError, ShapeError
 from hal.core.integers import as_axis
 from hal.core.numbers import as_numbers, has_no_dtype
@@ -104,7 +104,7 @@ def _astype(x: Tensor, dtype: np.dtype[Any], /) -> Tensor:
 @eager
 def _assign(view: Tensor, value: Any, /) -> None:
     given = value.dtype if isinstance(value, Tensor) else result_type(view, value)
-    if not np.can_cast(given, view.dtype, "same_kind"):
+    if not is_float(view.dtype) and not np.can_cast(given, view.dtype, "same_kind"):
         raise DTypeError(
             f"cannot write {given} to a tensor of {view.dtype}; convert it with astype"
         )

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.core.dtypes import DType, as_dtype, is_float
+from hal.core.dtypes import HALVES, DType, as_dtype, is_float
 from hal.core.errors import ArgumentError
 from hal.core.expression import Expression
 from hal.core.operator import Operator
@@ -29,7 +29,11 @@ def result_type(*arrays_and_dtypes: Operand | DTypeLike) -> DType:
             return example_of(x) if isinstance(x, Expression) else x
         return x.dtype if isinstance(x, Tensor) else as_dtype(x)
 
-    return np.result_type(*map(for_numpy, arrays_and_dtypes))
+    # NumPy cannot promote bfloat16, so that goes as float16 does. Beside it, it needs float32.
+    half, given = HALVES[0], list(map(for_numpy, arrays_and_dtypes))
+    halves = {x for x in given if isinstance(x, np.dtype) and x in HALVES}
+    found = np.result_type(*(half if isinstance(x, np.dtype) and x in halves else x for x in given))
+    return found if found != half else halves.pop() if len(halves) == 1 else np.dtype(np.float32)
 
 
 def trace() -> Recorder:

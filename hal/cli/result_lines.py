@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from hal.batch.stamps import Resumption
 from hal.cli.output import say
-from hal.core.errors import ArgumentError, FileError
+from hal.core.errors import ArgumentError
 from hal.files.locking import locked
 from hal.files.reading import reading
 from hal.files.writing import inherit, open_stream, replaceable, replacing, with_ending, writing

@@ -54,7 +54,7 @@ def write_library(model: Model, extents: Extents, target: Target, folder: Path, 
 
     def source(file: str) -> str:
         text = resources.files("hal.compiled").joinpath("source", file).read_text("utf-8")
-        return re.sub(r"MODEL(?=_[A-Z])", name.upper(), text).replace("MODEL", name)
+        return re.sub("MODEL(_[A-Z])?", lambda x: name.upper() + x[1] if x[1] else name, text)
 
     with tempfile.TemporaryDirectory(prefix="hal-") as scratch:
         with Path(scratch, "weights.bin").open("wb") as weights:

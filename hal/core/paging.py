@@ -5,6 +5,7 @@ temporary file, whose pages the system can drop.
 """
 
 import mmap
+import sys
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -51,6 +52,6 @@ def page_out(contents: Array) -> None:
     """Nothing happens to an array that did not come from a `SpillFile`."""
     whole = contents.base
     pages = getattr(getattr(whole, "base", None), "obj", None)
-    if isinstance(pages, _Pages) and whole is not None and hasattr(mmap, "MADV_DONTNEED"):
+    if sys.platform != "win32" and isinstance(pages, _Pages) and whole is not None:
         start = contents.ctypes.data - whole.ctypes.data
         pages.madvise(mmap.MADV_DONTNEED, start - start % _ALIGNMENT, contents.nbytes)

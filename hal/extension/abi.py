@@ -1,7 +1,7 @@
 """The header, as Python sees it."""
 
 import functools
-import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ import cffi
 from hal.core.locks import Lock
 
 _RULE = "// --- hal reads the declarations between these rules. ---"
-_ANY_LIBRARY = "kernel32.dll" if os.name == "nt" else None  # cffi gives constants only through one.
+_ANY_LIBRARY = (
+    "kernel32.dll" if sys.platform == "win32" else None
+)  # cffi gives constants only through one.
 _parsing = Lock()
 
 

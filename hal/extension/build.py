@@ -1,6 +1,7 @@
 """Building an extension from source."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ _NVCC = Tool("CUDA compiler", "CUDACXX", ("nvcc",), "it comes with the CUDA Tool
 
 # As in hal's own kernels, a product and a sum fuse only where the source asks.
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
-_NVCC_HOST_FLAGS = ("/fp:precise",) if os.name == "nt" else _HOST_FLAGS
+_NVCC_HOST_FLAGS = ("/fp:precise",) if sys.platform == "win32" else _HOST_FLAGS
 _CUDA_FLAGS = (f"-Xcompiler={','.join(_NVCC_HOST_FLAGS)}", "--fmad=false", "-arch=all-major")
 _LANGUAGES = {
     ".c": (C_COMPILER, _HOST_FLAGS),
@@ -48,7 +49,7 @@ def build_extension(
     check_destinations([library], sources=[source])
     tool, language_flags = _LANGUAGES[source.suffix]
     command = [*tool.find(), "-shared", "-O3", *language_flags, f"-I{get_include()}"]
-    libraries = [] if os.name == "nt" else ["-lm"]
+    libraries = [] if sys.platform == "win32" else ["-lm"]
     with replacing(library) as partial:
         files = [str(source.absolute()), "-o", str(partial.absolute())]
         tool.run([*command, *files, *backends[backend].extension_flags, *flags, *libraries])

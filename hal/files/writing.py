@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 import urllib.parse
 import zipfile
@@ -47,7 +48,10 @@ def with_ending(path: Path, ending: str) -> Path:
     """The path and the ending. Of a name that would be too long, the last part becomes a digest."""
     longest = _LONGEST_NAME
     with suppress(OSError):
-        if os.name == "posix" and (stated := os.pathconf(_nearest(path.parent), "PC_NAME_MAX")) > 0:
+        if (
+            sys.platform != "win32"
+            and (stated := os.pathconf(_nearest(path.parent), "PC_NAME_MAX")) > 0
+        ):
             longest = min(stated, longest)  # Those that count characters state several times more.
     name = path.name
     if len(os.fsencode(name + ending)) > longest:
@@ -162,7 +166,7 @@ def open_stream(path: Path) -> BinaryIO:
 
 def inherit(new: Path, old: Path) -> None:
     """Give a file the permissions and owners of the one that it will replace, if there is one."""
-    if os.name == "posix" and old.exists():  # On Windows they come from the folder.
+    if sys.platform != "win32" and old.exists():  # On Windows they come from the folder.
         status = old.stat()
         # Only root may give a file away, and some file systems have neither owners nor modes.
         for owner, group in [(-1, status.st_gid), (status.st_uid, -1)]:

@@ -11,6 +11,7 @@ import hashlib
 import logging
 import os
 import stat
+import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -113,12 +114,14 @@ def _evict(shelf: Path, room: int) -> None:
 def _own_folder() -> Path:
     chosen = os.environ.get("HAL_CACHE_DIR")
     root = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("hal")
-    return root / f"user-{os.geteuid() if os.name == 'posix' else getpass.getuser()}"
+    if sys.platform == "win32":
+        return root / f"user-{getpass.getuser()}"
+    return root / f"user-{os.geteuid()}"
 
 
 def _check_private(folder: Path) -> None:
     """Whoever can write there can run code as this user. Windows has no such modes to read."""
-    if os.name != "posix":
+    if sys.platform == "win32":
         return
     status = folder.lstat()
     if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,6 @@ def environment_words(variable: str) -> list[str]:
     """A variable's value, split as a shell would."""
     text = os.environ.get(variable, "")
     try:
-        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+        return shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
     except ValueError as error:
         raise ConfigError(f"cannot split {variable} into words: {error}") from None

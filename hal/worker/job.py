@@ -103,6 +103,27 @@ def started_jobs() -> list[Job]:
         return list(_started)
 
 
+def stop_jobs() -> None:
+    own = [job for job in started_jobs() if job.thread is threading.current_thread()]
+    for job in own:
+        job.stops_others = True
+    while True:  # A worker may start another as it ends.
+        running = [job for job in started_jobs() if not job.finished.is_set()]
+        for job in running:
+            job.context.cancel.set()
+        # Two workers that both shut down must not wait for each other.
+        if not (awaited := [job for job in running if not (own and job.stops_others)]):
+            return
+        for job in awaited:
+            job.finished.wait()
+
+
+def at_exit() -> None:
+    stop_jobs()
+    for job in started_jobs():
+        job.report()
+
+
 def _lose_threads() -> None:
     for job in _started:
         job._unseen.clear()  # The parent reports them.

@@ -1,5 +1,6 @@
 import os
 import platform
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,14 @@ from hal_cpu.processor import NEON, Vectors
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"PATH": "", "CC": ""}, "no C compiler was found.*apt install gcc"),
+        ({"PATH": "", "CC": ""}, "no C compiler was found.*compute-hal.compiler.*apt install gcc"),
         ({"CC": "/no/such/cc"}, "no C compiler was found as /no/such/cc"),
         ({"CC": "true"}, "not a C compiler"),
         ({"HAL_CFLAGS": "--no-such-flag"}, "(?s)failed.*no-such-flag"),
     ],
 )
 def test_missing_or_broken_compiler_is_named(monkeypatch, variables, message):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(hal.CompileError, match=message):

@@ -74,7 +74,7 @@ def test_plan_replays_as_one_graph_that_outlives_the_garbage(cuda, image, monkey
     monkeypatch.delattr(CudaProgram, "launch")
     np.testing.assert_array_equal(scores(function, image), expected)
     assert all(np.isnan(x.numpy()).all() for x in clutter)
-    (plan,) = function._executor._idle[0].plans.values()
+    ((plan, _),) = function._executor._instances._idle[0].plans.values()
     assert len(plan._replay.__self__._replays) == 1
 
 

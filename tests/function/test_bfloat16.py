@@ -66,7 +66,8 @@ def test_arithmetic_keeps_it_and_sums_in_float32(device):
     total = (x * 0.5 + x).sum()
     assert total.dtype == bfloat16
     assert float(total) == pytest.approx(6144e30, rel=3 * ROUNDING)
-    assert (x + hal.array.astype(x, "float32")).dtype == np.float32
+    others = {"int8": bfloat16, "float16": "float32", "float32": "float32", "int32": "float64"}
+    assert {name: hal.array.result_type(x, name) for name in others} == others
 
 
 def test_a_users_kernel_sees_floats(compiling_device):

@@ -55,7 +55,7 @@ def test_copy_falls_back_only_if_the_original_may(monkeypatch):
 
 
 def test_node_whose_plugin_is_absent_is_named():
-    packed = PackedModel.of(hal.load(ADDER, "reference")._imported)
+    packed = PackedModel.of(hal.load(ADDER, "reference")._supplier.model)
     with pytest.raises(hal.UnsupportedError, match=r"number 0 \(Mul\).*install the plugin"):
         packed.unpack({})
 

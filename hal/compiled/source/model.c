@@ -57,7 +57,7 @@ typedef struct instance {
   char *arena, *table;
 } instance;
 
-struct MODEL {
+struct MODEL_handle {
   const plan* plan;
   int threads;
   atomic_flag is_busy;
@@ -68,7 +68,7 @@ static char* address_of(const instance* own, place at) {
   return (at.memory == ARENA ? own->arena : (char*)hal_weights) + at.offset;
 }
 
-static instance* new_instance(const MODEL* model) {
+static instance* new_instance(const MODEL_handle* model) {
   const plan* plan = model->plan;
   const size_t recording_bytes = sizeof(hal_recording) + plan->launch_count * sizeof(hal_task);
   const size_t table_bytes = 8 * (plan->word_count + plan->buffer_count);
@@ -92,7 +92,7 @@ static instance* new_instance(const MODEL* model) {
 }
 
 // Puts an instance among the spare ones, or else takes one from there.
-static instance* exchange(MODEL* model, instance* returned) {
+static instance* exchange(MODEL_handle* model, instance* returned) {
   for (unsigned turn = 0; atomic_flag_test_and_set(&model->is_busy); ++turn) spin(turn);
   instance* first = model->spare;
   if (returned) returned->next = first;
@@ -139,7 +139,7 @@ static MODEL_status run(instance* own, const MODEL_buffer* inputs, const MODEL_b
 
 #pragma GCC visibility push(default)
 
-MODEL_status MODEL_open(int threads, MODEL** opened) {
+MODEL_status MODEL_open(int threads, MODEL_handle** opened) {
   if (!opened || threads < 0) return MODEL_BAD_ARGUMENT;
   *opened = NULL;
   if (!hal_is_supported()) return MODEL_UNSUPPORTED_PROCESSOR;
@@ -147,11 +147,11 @@ MODEL_status MODEL_open(int threads, MODEL** opened) {
   const plan* plan = PLANS;
   while (plan->threads < threads && plan + 1 < PLANS + PLANS_COUNT) ++plan;
   if (!(*opened = malloc(sizeof **opened))) return MODEL_OUT_OF_MEMORY;
-  **opened = (MODEL){plan, threads, ATOMIC_FLAG_INIT};
+  **opened = (MODEL_handle){plan, threads, ATOMIC_FLAG_INIT};
   return MODEL_OK;
 }
 
-void MODEL_close(MODEL* opened) {
+void MODEL_close(MODEL_handle* opened) {
   for (instance* one; opened && (one = exchange(opened, NULL));) free(one);
   free(opened);
 }
@@ -164,7 +164,7 @@ const MODEL_field* MODEL_output(int number) {
   return 0 <= number && number < OUTPUTS_COUNT ? &OUTPUTS[number].field : NULL;
 }
 
-MODEL_status MODEL_evaluate(MODEL* opened, const MODEL_buffer* inputs,
+MODEL_status MODEL_evaluate(MODEL_handle* opened, const MODEL_buffer* inputs,
                             const MODEL_buffer* outputs) {
   if (!opened || (!inputs && INPUTS_COUNT) || !outputs) return MODEL_BAD_ARGUMENT;
   if (!fit(inputs, INPUTS, INPUTS_COUNT) || !fit(outputs, OUTPUTS, OUTPUTS_COUNT))

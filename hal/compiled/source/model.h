@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-typedef struct MODEL MODEL;
+typedef struct MODEL_handle MODEL_handle;
 
 typedef enum {
   MODEL_OK,
@@ -36,10 +36,10 @@ typedef struct {
 } MODEL_buffer;
 
 // An evaluation takes up to `threads`, or with 0 one for each processor.
-MODEL_status MODEL_open(int threads, MODEL** opened);
+MODEL_status MODEL_open(int threads, MODEL_handle** opened);
 
 // No evaluation may be running. Null is ignored.
-void MODEL_close(MODEL* opened);
+void MODEL_close(MODEL_handle* opened);
 
 // Each gives null past the last field. The fields last as long as the library.
 const MODEL_field* MODEL_input(int number);
@@ -47,7 +47,8 @@ const MODEL_field* MODEL_output(int number);
 
 // Takes a buffer for each field, in order. Any number of threads may call it at once. Unless it
 // succeeds, the outputs stay as they were.
-MODEL_status MODEL_evaluate(MODEL* opened, const MODEL_buffer* inputs, const MODEL_buffer* outputs);
+MODEL_status MODEL_evaluate(MODEL_handle* opened, const MODEL_buffer* inputs,
+                            const MODEL_buffer* outputs);
 
 const char* MODEL_describe(MODEL_status status);
 
