@@ -1,62 +1,106 @@
-"""A whole process that loads ResNet-50 and runs it once: its time, and its peak memory."""
+"""A whole process, from its start to its first answer: the time, and the peak memory."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import hal
-from benchmarks import networks
+from benchmarks import networks, zoo
 from benchmarks.results import OURS, Setting
 from benchmarks.timing import Contest
 from hal.core.dtypes import Array
 
-# What `wait` reports would include the memory of this process, from before the child's `exec`.
-_REPORT_PEAK = """
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+_PEER = "ONNX Runtime"
+_ANSWERS = {
+    OURS: "import hal; y, = hal.load({model!r}, {spec!r}).evaluate(feeds).values()",
+    _PEER: "import onnxruntime; y, = onnxruntime.InferenceSession({model!r}).run(None, feeds)",
+}
+_SCRIPT = """
+import os, pickle, numpy
+feeds = pickle.load(open("feeds", "rb"))
+{answer}
+print(y.max(), flush=True)
+os._exit(0)
 """
-_HAL = """
-from hal.cli import main
-assert not main(["run", {model!r}, "--input", "x.npy", "--output", "y.npz", "--device", {spec!r}])
+# A process's peak includes its parent's until `exec`, so this small one stands between.
+_WATCHER = r"""
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int count, char** words) {
+  if (!fork()) return execv(words[1], words + 1);
+  int status;
+  struct rusage usage;
+  wait3(&status, 0, &usage);
+  printf("%ld\n", usage.ru_maxrss);
+  return status != 0;
+}
 """
-_ONNX_RUNTIME = """
-import numpy, onnxruntime
-(logits,) = onnxruntime.InferenceSession({model!r}).run(None, {{"image": numpy.load("x.npy")}})
-numpy.savez("y.npz", logits=logits)
-"""
+_CALLER = Path(__file__).parents[1] / "examples/callers/classify.c"
 
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     if setting.avx2:  # The peer's process would see AVX-512 again.
         return
-    model = str(networks.exported("resnet50", setting.folder).absolute())
-    with tempfile.TemporaryDirectory() as scratch:
-        np.save(Path(scratch, "x.npy"), networks.photograph())
-        for is_warm in (False, True):
-            yield _contest(device.info.spec, model, Path(scratch), is_warm=is_warm)
+    for name, path, feeds in [
+        (
+            "resnet50",
+            networks.exported("resnet50", setting.folder),
+            {"image": networks.photograph()},
+        ),
+        ("minilm", zoo.model("minilm", setting.folder), zoo.typed_tokens(1, 32)),
+    ]:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield from _contests(name, str(path.absolute()), feeds, device.info.spec, Path(scratch))
 
 
-def _contest(spec: str, model: str, folder: Path, *, is_warm: bool) -> Contest:
-    peaks: dict[str, int] = {}
+def _contests(
+    name: str, model: str, feeds: zoo.Feeds, spec: str, folder: Path
+) -> Iterator[Contest]:
+    def call(*command: object, **options: str) -> None:
+        subprocess.run(list(map(str, command)), cwd=folder, check=True, text=True, **options)
 
-    def run(name: str, script: str) -> Array:
-        cache = str(folder / "cache") if is_warm else tempfile.mkdtemp(dir=folder)
-        kibibytes = subprocess.check_output(
-            [sys.executable, "-c", script.format(model=model, spec=spec) + _REPORT_PEAK],
-            cwd=folder,
-            env={**os.environ, "HAL_CACHE_DIR": cache, "POCL_CACHE_DIR": cache},
-        )
-        peaks[name] = max(peaks.get(name, 0), int(kibibytes) << 10)
-        with np.load(folder / "y.npz") as outputs:
-            return outputs["logits"]
+    def python(runtime: str, file: str) -> list[str]:
+        answer = _ANSWERS[runtime].format(model=file, spec=spec)
+        return [sys.executable, "-c", _SCRIPT.format(answer=answer)]
 
-    contestants = {
-        OURS: lambda: run(OURS, _HAL),
-        "ONNX Runtime": lambda: run("ONNX Runtime", _ONNX_RUNTIME),
-    }
-    work = f"hal run resnet50, {'warm' if is_warm else 'empty'} cache"
-    return Contest(work, contestants, tolerance=1e-4, peak_bytes=peaks)
+    def contest(route: str, ours: Sequence[str], *, is_warm: bool = True) -> Contest:
+        peaks: dict[str, int] = {}
+
+        def runner(runtime: str, command: Sequence[str]) -> Callable[[], Array]:
+            def run() -> Array:
+                cache = str(folder / "cache") if is_warm else tempfile.mkdtemp(dir=folder)
+                caches = {"HAL_CACHE_DIR": cache, "POCL_CACHE_DIR": cache}
+                *_, largest, kibibytes = subprocess.check_output(
+                    ["./watcher", *command], cwd=folder, env=os.environ | caches
+                ).split()
+                peaks[runtime] = int(kibibytes) << 10
+                return np.float32([largest])
+
+            return run
+
+        commands = {OURS: ours, _PEER: python(_PEER, model)}
+        contestants = {runtime: runner(runtime, one) for runtime, one in commands.items()}
+        return Contest(f"{name} from {route}", contestants, tolerance=1e-4, peak_bytes=peaks)
+
+    (folder / "feeds").write_bytes(pickle.dumps(feeds))
+    call("cc", "-x", "c", "-", "-o", "watcher", input=_WATCHER)
+    yield contest(".onnx, empty cache", python(OURS, model), is_warm=False)
+    yield contest(".onnx, warm cache", python(OURS, model))
+
+    compiling = [sys.executable, "-m", "hal", "compile", model, "--device", spec]
+    compiling += ["--extent", "batch=1"] * ("image" in feeds)
+    call(*compiling, "--output", "model.hal")
+    yield contest(".hal", python(OURS, "model.hal"))
+    if "image" in feeds and spec == "cpu:0":
+        feeds["image"].tofile(folder / "image.raw")
+        call(*compiling, "--c", ".")
+        call("cc", _CALLER, "-I.", "-L.", "-lmodel", "-Wl,-rpath,.", "-o", "classify")
+        yield contest("C", ["./classify", "image.raw"])

@@ -38,6 +38,11 @@ def tokens(batch: int, length: int) -> Feeds:
     return {"input_ids": words, "attention_mask": is_word.astype(np.int64)}
 
 
+def typed_tokens(batch: int, length: int) -> Feeds:
+    """For MiniLM."""
+    return {**tokens(batch, length), "token_type_ids": np.zeros((batch, length), np.int64)}
+
+
 def pixels(batch: int, size: int) -> Feeds:
     shape = (batch, 3, size, size)
     return {"pixel_values": np.random.default_rng(size).standard_normal(shape, np.float32)}

@@ -4,7 +4,6 @@ Blobs are mapped, so that processes share them, and each is checked when it is f
 """
 
 import json
-import mmap
 import os
 import struct
 import zlib
@@ -15,6 +14,7 @@ import numpy as np
 
 from hal.core.dtypes import Array
 from hal.core.errors import FileError, ModelError, UnsupportedError
+from hal.core.paging import mapped, page_out
 from hal.files.magic import COMPILED
 
 VERSION = 1
@@ -64,7 +64,7 @@ class Reader:
         self.path = path
         try:
             with path.open("rb") as file:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._map = mapped(file)
         except OSError as error:
             raise FileError(f"cannot read the model {path}: {error.strerror}") from error
         _, version, crc, start, end = _HEADER.unpack(self._map[: _HEADER.size].ljust(_HEADER.size))
@@ -83,12 +83,13 @@ class Reader:
     def blob(self, number: int) -> Array:
         if number not in self._checked:
             start, size, checksum = self.index["blobs"][number]
-            padded = np.frombuffer(self._map, np.uint8, size + -size % _ALIGNMENT, start)
+            padded = np.frombuffer(self._map, np.uint8)[start : start + size + -size % _ALIGNMENT]
             if _checksum(padded) != checksum:
                 raise self._damaged(
                     f"the {size:,} bytes from {start:,} do not match their checksum"
                 )
             self._checked[number] = padded[:size]
+            page_out(padded)  # Some are hardly ever read.
         return self._checked[number]
 
     def _damaged(self, symptom: str) -> ModelError:

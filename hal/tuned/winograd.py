@@ -34,7 +34,7 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
 # Fewer would not repay the transforms, nor keep their rounding within a plain sum's tolerance.
 _FEWEST_CHANNELS = 16
 # Reading a weight from memory takes as long as this many multiplications by it.
-_READING = 12
+_READING = 24
 _CACHED_WEIGHTS = 1 << 16  # As many stay in cache, even when they are transformed.
 
 
@@ -89,7 +89,8 @@ class Winograd:
         if self._declines(problem) or not allows_unproven(problem.device):
             return False
 
-        is_cheapest = computed(_cheapest_tile, height, width, w.size) == self.square
+        reading = _READING if w.size > _CACHED_WEIGHTS else 1
+        is_cheapest = computed(_cheapest_tile, height, width, reading) == self.square
         return is_cheapest and flag("HAL_WINOGRAD", default=True) and are_learnt(w)
 
     def pack(self, problem: Problem[Conv2d], panel: int) -> Operands:
@@ -116,10 +117,10 @@ class Winograd:
         return np.vstack([np.vander(points, 3, increasing=True) / np.c_[divisors], (0, 0, 1)])
 
 
-def _cheapest_tile(height: int, width: int, weights: int) -> int:
+def _cheapest_tile(height: int, width: int, reading: int) -> int:
     def cost(side: int) -> int:
         tiles = ceil_div(height, side) * ceil_div(width, side)
-        return (side + 2) ** 2 * max(tiles, _READING if weights > _CACHED_WEIGHTS else 1)
+        return (side + 2) ** 2 * max(tiles, reading)
 
     return min((1, *_POINTS), key=cost)
 

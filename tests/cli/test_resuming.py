@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 from pathlib import Path
@@ -10,6 +9,7 @@ from PIL import Image
 
 import hal
 from hal.cli import main
+from hal.files.locking import locked
 from models import model, node
 from photos import WEIGHTS, read_results, save_classifier, save_images
 
@@ -180,8 +180,8 @@ def test_an_older_runs_archives_are_replaced(run):
 
 def test_a_run_that_is_still_going_is_left_alone(run, capsys):
     run("r.jsonl", until=1)
-    with PARTIAL.open() as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with PARTIAL.open("rb") as held:
+        locked(held)
         assert run("r.jsonl --resume") == 2
     assert "another run is still writing" in capsys.readouterr().err
     assert len(read_results(PARTIAL)) == 2

@@ -1,7 +1,6 @@
 """Running Python in a process of its own, away from the checkout."""
 
 import os
-import resource
 import subprocess
 import sys
 import textwrap
@@ -37,5 +36,7 @@ def run_script(folder, script, **environment):
 
 def cap_memory(gibibytes=3):
     """From now on, this process and each child may map only so much more than it has."""
+    import resource  # Windows has none.
+
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + (gibibytes << 30),) * 2)

@@ -1,0 +1,114 @@
+"""Version 1 of a .hal file, spelt out. Nothing here may change."""
+
+import json
+import struct
+import sys
+import zlib
+
+import numpy as np
+import pytest
+
+import hal
+from hal.compiled.values import VOCABULARY, Decoder
+from hal.core.processors import architecture
+from hal_cpu.compiler import Compiler
+
+POOL = """
+#include <stdint.h>
+typedef struct { void (*entry)(const void*, const void*, const void*); int64_t words[5]; } task;
+void* hal_thread_scratch(void) { return 0; }
+int64_t hal_run(struct { int64_t threads, count; task tasks[]; }* all, char* table, int64_t from) {
+  for (task* one = all->tasks; one < all->tasks + all->count; ++one)
+    one->entry(table + one->words[0], table + one->words[2], table + one->words[3]);
+  return 0;
+}
+"""
+KERNELS = """
+#include <stdint.h>
+_Bool hal_is_supported(void) { return 1; }
+static void scale(const int64_t* window, const int64_t* values, float** buffers) {
+  for (int64_t k = window[0]; k < window[1]; ++k)
+    buffers[2][k] = buffers[0][k] * buffers[1][0] + values[0];
+}
+void* scale_entry(void* scratch) { return scale; }
+"""
+EXECUTABLE = """{
+  "guards": [8], "inputs": {"x": [16]}, "outputs": {"y": [18]}, "checks": [],
+  "tenants": [[[11], 0], [[17], 1]], "slots": [[0, [10], "x"], [1, [10], "y"]], "labels": ["Mul"],
+  "steps": [[[[19], [20], [[0, [21], [22], [0, {"blob": 0}, 1]]]]]],
+  "calls": [
+    ["word", "lt"], ["word", "variable"], ["formula", [1], "n"], ["tuple", [2]], ["tuple", [3], 1],
+    ["polynomial", [4]], ["formula", [0], [5], 10], ["tuple", [6], true], ["guards", [7]],
+    ["tuple", [3], 4], ["polynomial", [9]], ["storage", [10], null, null], ["tuple", [5]],
+    ["dtype", "float32"], ["tuple", 1], ["layout", [12], [13], [14], 0], ["symbol", [11], [15]],
+    ["storage", [10], null, null], ["symbol", [17], [15]], ["guards"], ["tuple"],
+    ["tuple", 0, [5], 1, [5]], ["tuple", [5]]
+  ]
+}"""
+INDEX = """{
+  "backend": "cpu",
+  "model": {"name": "m", "inputs": [[2]], "optional": [], "outputs": [[3]], "precision": "float32",
+    "metadata": {"producer_name": "", "domain": "", "description": "", "graph_description": "",
+      "version": 0, "custom_metadata_map": {}}},
+  "targets": [{"name": "own", "system": "SYSTEM", "machine": "MACHINE", "library": 2, "pool": 3,
+    "programs": ["scale_entry"], "executables": [[{"x": ["n"]}, 1]], "blobs": [0, 1, 2, 3]}],
+  "calls": [["dtype", "float32"], ["tuple", "n"], ["tuple", "x", [0], [1]],
+    ["tuple", "y", [0], [1]]],
+  "blobs": BLOBS
+}"""
+WORDS = (
+    "add sub mul floordiv mod lt eq int max getattr bytes fraction arange item tobytes word tuple "
+    "dtype scalar polynomial guards record operator formula variable layout storage symbol flat "
+    "listed strided within ceil_div argument product_step count_parts part_length equal_parts "
+    "winograd_tile evaluate range_count progression extended rounded_product taps stretch moves "
+    "nearest interpolation reach turns"
+)
+
+
+def write(path, version=1):
+    libraries = [Compiler.find().build(source).read_bytes() for source in (KERNELS, POOL)]
+    body, blobs = b"", []
+    for blob in (struct.pack("<f", 3), EXECUTABLE.encode(), *libraries):
+        padded = blob + bytes(-len(blob) % 64)
+        blobs.append([64 + len(body), len(blob), int(np.frombuffer(padded, "<u8").sum())])
+        body += padded
+    index = INDEX.replace("SYSTEM", sys.platform).replace("MACHINE", architecture())
+    text, start = index.replace("BLOBS", json.dumps(blobs)).encode(), 64 + len(body)
+    numbers = struct.pack("<IIQQ", version, zlib.crc32(text), start, start + len(text))
+    path.write_bytes((b"\x89HAL\r\n\x1a\n" + numbers).ljust(64, b"\0") + body + text)
+    return path
+
+
+def test_a_version_1_file_runs(tmp_path):
+    function = hal.load(write(tmp_path / "m.hal"))
+    assert function.evaluate({"x": [1, 2, 3, 4]})["y"].tolist() == [7, 10, 13, 16]
+    with pytest.raises(hal.UnsupportedError, match="no kernels"):
+        function.evaluate({"x": [0] * 10})
+
+
+def test_a_later_version_asks_for_an_upgrade(tmp_path):
+    with pytest.raises(hal.UnsupportedError, match=r"version 2.*upgrade"):
+        hal.load(write(tmp_path / "m.hal", 2))
+
+
+def test_no_word_has_gone():
+    assert set(WORDS.split()) == VOCABULARY.keys()
+    assert all(callable(Decoder([["word", word]], None)([0])) for word in VOCABULARY)
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        (["product_step", 0, 2, 1, 56, 56, 4, 64], 7),
+        (["product_step", 1, 8, 1, 7, 7, 32, 64], 4),
+        (["product_step", 0, 16, 12, 197, 1, 4, 64], 50),
+        (["count_parts", 100000], 782),
+        (["part_length", 1000000], 1024),
+        (["part_length", 9], 1024),
+        (["equal_parts", 8, 576, 16], 6),
+        (["winograd_tile", 14, 14, 24], 2),
+        (["winograd_tile", 28, 28, 24], 4),
+    ],
+)
+def test_a_word_that_tunes_a_kernel_keeps_its_result(call, result):
+    assert Decoder([call], None)([0]) == result
