@@ -16,7 +16,7 @@ import onnxruntime
 from onnx import helper
 
 import hal
-from benchmarks import shapes
+from benchmarks import zoo
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 
 _CHANNELS, _SIDE = 8, 16
@@ -101,9 +101,9 @@ def _long_run(spec: str) -> None:
 
 def _binding(spec: str) -> None:
     """The host's time from the inputs of an unseen length to a plan that is ready to run."""
-    function, milliseconds = hal.load(shapes.sentence_model(), spec), []
+    function, milliseconds = hal.load(zoo.model("minilm", Path("build/networks")), spec), []
     for length in np.random.default_rng(0).permutation(range(5, 121)).tolist():
-        feeds = shapes.sentence(length)
+        feeds = zoo.typed_tokens(1, length)
         start = time.perf_counter()
         with function._executor.acquire(feeds) as plan:
             milliseconds.append(1e3 * (time.perf_counter() - start))

@@ -1,4 +1,4 @@
-"""Single convolutions with a bias. Both sides have channels last, and their filters at hand."""
+"""Single convolutions with a bias. Both sides have channels last, and allocate their result."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -45,13 +45,10 @@ def _contest(device: hal.Device, layer: Layer, batch: int) -> Contest:
     theirs = torch.nn.Conv2d(channels, filters, size, **options).requires_grad_(False).eval()
     images = np.random.default_rng(0).standard_normal((batch, pixels, pixels, channels), "f")
     weights = [device.tensor(one.numpy()).freeze() for one in theirs.parameters()]
-    kernel = device.kernel(
-        "conv2d", device.tensor(images).transpose(0, 3, 1, 2), *weights, **options
-    )
+    x = device.tensor(images).transpose(0, 3, 1, 2)
 
     def ours() -> hal.Tensor:
-        kernel.run()
-        return finished(kernel.outputs[0])
+        return finished(hal.ops.conv2d(x, *weights, **options))
 
     return Contest(
         f"{layer}, batch {batch}",
@@ -60,5 +57,5 @@ def _contest(device: hal.Device, layer: Layer, batch: int) -> Contest:
             "PyTorch": convolution(theirs, images, "cuda" if device.info.is_gpu else "cpu"),
         },
         tolerance=1e-4,
-        operations=2 * kernel.outputs[0].size * weights[0][0].size,
+        operations=2 * ours().size * weights[0][0].size,
     )

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import hal
-from benchmarks import networks, paddle, peers
+from benchmarks import networks, paddle, peers, zoo
 from benchmarks.results import OURS, Setting
+from benchmarks.runtimes import once, runtimes
 from benchmarks.timing import Contest
 from hal.core.dtypes import Array, Precision
 from hal.function.instances import layouts_of
@@ -17,7 +18,7 @@ from hal.importer.tracing import trace
 
 _CPU_BATCH, _GPU_BATCH = 16, 32
 _OURS_ON_CPU = f"{OURS} on cpu"
-_PAGE = (320, 640)
+NAMES = [*networks.FAMILIES, "ocr-detector", "ocr-recogniser", "minilm", "wav2vec2"]
 _TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
 
 
@@ -26,21 +27,27 @@ def large_batch(device: hal.Device, setting: Setting, on_cpu: int = _CPU_BATCH) 
 
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
-    if unknown := set(setting.networks) - set(networks.TIMM_NAMES):
-        raise ValueError(f"there is no network {min(unknown)!r}, only {list(networks.TIMM_NAMES)}")
-    for name in setting.networks or networks.USUAL:
-        path = networks.exported(name, setting.folder)
-        for batch in sorted({1, large_batch(device, setting)}):
-            images = np.repeat(networks.photograph(), batch, axis=0)
+    names = setting.networks or (networks.USUAL if device.info.is_gpu else NAMES)
+    if unknown := set(names) - set(NAMES):
+        raise ValueError(f"there is no network {min(unknown)!r}, only {NAMES}")
+    for batch in sorted({1, large_batch(device, setting)}):
+        for name in names:
+            path, feeds = work(name, setting.folder, batch)
             for precision in _TOLERANCES if device.info.is_gpu else ["float32"]:
-                yield _contest(device, setting, name, path, images, precision)
-    if not device.info.is_gpu and not setting.networks:
-        path = networks.exported("mobilenetv3", setting.folder)
-        yield _contest(device, setting, "mobilenetv3", path, networks.photograph())
-        path = paddle.fetched(paddle.DETECTOR, setting.folder)
-        yield _contest(
-            device, setting, "ocr detector", path, paddle.text(1, *_PAGE), tolerance=1e-3
-        )
+                yield _contest(device, setting, name, path, feeds, precision)
+
+
+def work(name: str, folder: Path, batch: int) -> tuple[Path, zoo.Feeds]:
+    match name:
+        case "ocr-detector":
+            return paddle.fetched(paddle.DETECTOR, folder), {"x": paddle.text(batch, 320, 640)}
+        case "ocr-recogniser":
+            return paddle.fetched(paddle.RECOGNISER, folder), {"x": paddle.text(batch, 48, 320)}
+        case "minilm":
+            return zoo.model(name, folder), zoo.typed_tokens(batch, 128)
+        case "wav2vec2":
+            return zoo.model(name, folder), zoo.speech(batch)
+    return networks.exported(name, folder), {"image": np.repeat(networks.photograph(), batch, 0)}
 
 
 def _contest(
@@ -48,25 +55,28 @@ def _contest(
     setting: Setting,
     name: str,
     path: Path,
-    images: Array,
-    precision: Precision = "float32",
-    tolerance: float | None = None,
+    feeds: zoo.Feeds,
+    precision: Precision,
 ) -> Contest:
-    function = hal.load(path, device, precision=precision)
-    feeds, output = {function.inputs[0].name: images}, function.outputs[0].name
-    work = f"{name}, batch {len(images)}"
+    first, *_ = feeds.values()
+    label = f"{name}, batch {len(first)}"
     if device.info.is_gpu:
-        work = f"{work}, {precision}"
-        rivals = peers.on_gpu(name, images, precision, fusing=setting.fusing_peers)
+        label, function = f"{label}, {precision}", hal.load(path, device, precision=precision)
+        rivals = {OURS: lambda: function.evaluate(feeds)["logits"]}
+        rivals |= peers.on_gpu(name, first, precision, fusing=setting.fusing_peers)
     else:
-        rivals = peers.on_cpu(name, path, images, setting.threads)
+        rivals = dict(
+            once(label, runtimes(path, device, setting.threads, feeds), feeds).contestants
+        )
+        if name in networks.USUAL:
+            rivals["PyTorch"] = peers.on_cpu(name, first)
     if device.info.backend != "cpu":
         on_cpu = hal.load(path, "cpu")
-        rivals[_OURS_ON_CPU] = lambda: on_cpu.evaluate(feeds)[output]
+        rivals[_OURS_ON_CPU] = lambda: next(iter(on_cpu.evaluate(feeds).values()))
     return Contest(
-        work,
-        {OURS: lambda: function.evaluate(feeds)[output], **rivals},
-        tolerance or _TOLERANCES[precision],
+        label,
+        rivals,
+        max(_TOLERANCES[precision], 0 if name in networks.FAMILIES else 1e-3),
         operations=_operations(path, feeds),
         guests=(*peers.FUSING_ON_GPU, _OURS_ON_CPU),
     )

@@ -1,11 +1,9 @@
-"""Each peer with its best settings. Networks run from a host array to a host array."""
+"""PyTorch with its best settings. Networks run from a host array to a host array."""
 
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
-import onnxruntime
 import torch
 from torch.fx.experimental.optimization import fuse
 
@@ -26,16 +24,9 @@ def finished(result: T) -> T:
     return result
 
 
-def on_cpu(name: str, path: Path, images: Array, threads: int) -> dict[str, Callable[[], Any]]:
-    rivals = {
-        "ONNX Runtime": _onnx_runtime(path, images, threads),
-        "OpenVINO": _openvino(path, images, threads),
-    }
-    if name in networks.TIMM_NAMES:
-        x = torch.from_numpy(images)
-        network = _frozen(networks.build(name), x)
-        rivals["PyTorch"] = torch.no_grad()(lambda: network(x))
-    return rivals
+def on_cpu(name: str, images: Array) -> Callable[[], Any]:
+    network = _frozen(networks.build(name), x := torch.from_numpy(images))
+    return torch.no_grad()(lambda: network(x))
 
 
 def on_gpu(
@@ -71,32 +62,6 @@ def convolution(layer: torch.nn.Conv2d, images: Array, place: str) -> Callable[[
     return lambda: torch.ops.mkldnn._convolution_pointwise(
         x, packed, layer.bias, *geometry, "none", [], ""
     )
-
-
-def _onnx_runtime(path: Path, images: Array, threads: int) -> Callable[[], Any]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    (declared,) = onnxruntime.InferenceSession(path).get_inputs()
-    for name, extent in zip(declared.shape, images.shape, strict=True):
-        if isinstance(name, str):  # Known shapes let it fold and fuse more.
-            options.add_free_dimension_override_by_name(name, extent)
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {declared.name: images})[0]
-
-
-def _openvino(path: Path, images: Array, threads: int) -> Callable[[], Any]:
-    import openvino  # A GPU machine need not have it.
-
-    core = openvino.Core()
-    model = core.read_model(path)
-    model.reshape(list(images.shape))
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # Left to itself, it takes bfloat16 where it can.
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer([images], share_inputs=True)[0]
 
 
 def _frozen(network: torch.nn.Module, x: torch.Tensor) -> Callable[..., torch.Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import hal
-from benchmarks import deployed, networks, shapes, zoo
+from benchmarks import deployed, networks, zoo
 from benchmarks.results import Setting
 from benchmarks.runtimes import Evaluate, once, runtimes
 from benchmarks.timing import Contest
@@ -22,7 +22,8 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
         loaded = runtimes(zoo.model(name, setting.folder), device, setting.threads, feeds)
         yield once(name, loaded, feeds, _TOLERANCE)
 
-    sentences = [shapes.sentence(n) for n in np.random.default_rng(0).permutation(range(5, 121, 2))]
+    lengths = np.random.default_rng(0).permutation(range(5, 121, 2))
+    sentences = [zoo.typed_tokens(1, length) for length in lengths]
 
     def reading(run: Evaluate) -> Callable[[], Array]:
         return lambda: np.concatenate([run(one)[0] for one in sentences], axis=None)

@@ -29,6 +29,8 @@ def print_tables(run: Run) -> None:
     for suite, results in run.suites.items():
         if results:
             console.print(_table(suite, results, run.limit_gflops))
+    for batch, (mean, worst) in run.summaries().items():
+        print(f"{batch}: geometric mean {mean:.2f}x; the worst is {worst.work}, {worst.ratio:.2f}x")
     for failure in run.failures:
         print(failure)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import geometric_mean
 
 from hal.files.writing import replacing
 
@@ -54,6 +55,16 @@ class Run:
     suites: dict[str, list[Result]]
     failures: list[str] = field(default_factory=list)
     """For each work that has no result, why."""
+
+    def summaries(self) -> dict[str, tuple[float, Result]]:
+        """For each batch size of `models`, the geometric mean of the ratios and the worst."""
+        groups: dict[str, list[Result]] = {}
+        for one in self.suites.get("models", ()):
+            groups.setdefault(one.work.partition(", ")[2], []).append(one)
+        return {
+            batch: (geometric_mean(x.ratio for x in own), min(own, key=lambda x: x.ratio))
+            for batch, own in groups.items()
+        }
 
     @property
     def label(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import onnx
 import onnxruntime
 
 import hal
@@ -22,11 +23,11 @@ def runtimes(
     *,
     bfloat16: bool = False,
 ) -> dict[str, Evaluate]:
-    """OpenVINO is told the shapes of `fixed`. ONNX Runtime has no mode for bfloat16."""
+    """The peers are told the shapes of `fixed`. ONNX Runtime has no mode for bfloat16."""
     function = hal.load(path, device, precision="bfloat16" if bfloat16 else "float32")
     return {
         OURS: lambda feeds: list(function.evaluate(feeds).values()),
-        "ONNX Runtime": _onnx_runtime(path, threads),
+        "ONNX Runtime": onnx_runtime(path, threads, fixed),
         **_openvino(path, threads, fixed, "bf16" if bfloat16 else "f32"),
     }
 
@@ -37,9 +38,14 @@ def once(
     return Contest(work, {k: lambda run=run: run(feeds)[0] for k, run in loaded.items()}, tolerance)  # type: ignore[misc]
 
 
-def _onnx_runtime(path: Path, threads: int) -> Evaluate:
+def onnx_runtime(path: Path, threads: int, fixed: zoo.Feeds | None = None) -> Evaluate:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for field in onnx.load(path, load_external_data=False).graph.input if fixed else ():
+        for axis, extent in enumerate(field.type.tensor_type.shape.dim):
+            if extent.dim_param:  # Known shapes let it fold and fuse more.
+                size = (fixed or {})[field.name].shape[axis]
+                options.add_free_dimension_override_by_name(extent.dim_param, size)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
 

@@ -52,6 +52,11 @@ def spectrogram(batch: int) -> Feeds:
     return {"input_features": np.random.default_rng(0).random((batch, 80, 3000), np.float32)}
 
 
+def speech(batch: int) -> Feeds:
+    """A second."""
+    return {"input_values": np.random.default_rng(0).standard_normal((batch, 16_000), np.float32)}
+
+
 def sound(batch: int, rate: int = 16_000) -> Feeds:
     """One step of a stream: a buzz, as of a voice."""
     seconds = np.arange(rate * 36 // 1000) / rate
@@ -179,6 +184,7 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "dinov2-dynamo": partial(_IMAGE, True),
     "dinov2-torchscript": partial(_IMAGE, False),
     "whisper-encoder": partial(_export, "openai/whisper-tiny", spectrogram(2), {0: "N"}, True),
+    "wav2vec2": partial(_export, "facebook/wav2vec2-base-960h", speech(2), {0: "N"}, True),
     "silero": _silero,
     "piper": _piper,
     "smollm2": _smollm2,
