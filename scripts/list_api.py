@@ -31,7 +31,12 @@ _INTERNAL = {
     *("Check.action", "Check.has_work", "Check.needs", "Check.outcome"),
     *("NativeKernel.signature", "PortableKernel.signature", "Symbol.storage", "Tracer.on_host"),
     *("Allocation.address", "Allocation.is_borrowed", "Device.allocator", "Tensor.placement"),
-    *("InferenceSession.__getattr__", "Program.text", "SessionOptions.__getattr__"),
+    *(
+        "InferenceSession.__getattr__",
+        "Program.text",
+        "Tracer.unreshaped",
+        "SessionOptions.__getattr__",
+    ),
     *(
         f"{kind}Kernel.{name}"
         for kind in ("Native", "Portable")

@@ -28,6 +28,9 @@ class Tracer(Protocol):
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         """A view if the layout allows one, otherwise a copy."""
 
+    def unreshaped(self, x: Symbol) -> Symbol:
+        """What `reshape` copied to make `x`, or else `x`."""
+
     def value(self, x: Symbol) -> Array:
         """A tensor's elements. Other values will get another plan."""
 

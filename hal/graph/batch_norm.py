@@ -1,14 +1,16 @@
-"""Folding batch norm into the convolution before it."""
+"""Batch norm with stored statistics, which need not be divided by in each run."""
 
-from hal.core.dtypes import BFLOAT16, FLOATS
+from hal.core.dtypes import BFLOAT16, FLOATS, HALVES
 from hal.core.expression import is_concrete
 from hal.core.rewrite import Rewrite, Site
 from hal.core.symbol import Symbol
+from hal.ops.arithmetic import Add, Mul, Sub
 from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm
 
 # Folded constants are known by their inputs, so all graphs must have the same ones.
 _ZEROS = {dtype: Symbol.constant(dtype.type(0)) for dtype in (*FLOATS, BFLOAT16)}
+_ONES = {dtype: Symbol.constant(dtype.type(1)) for dtype in FLOATS}
 
 
 def _fold(norm: Site) -> Symbol | None:
@@ -26,4 +28,18 @@ def _fold(norm: Site) -> Symbol | None:
     return norm.apply(conv.operator, x, weights, offsets)
 
 
+def _scale(norm: Site) -> Symbol | None:
+    if not isinstance(norm.operator, BatchNorm):
+        return None
+    x, scale, shift, mean, variance = norm.inputs
+    are_stored = all(y.storage.is_constant and is_concrete(y.layout) for y in (scale, variance))
+    if not are_stored or x.dtype in HALVES or any(y.dtype != x.dtype for y in norm.inputs):
+        return None
+    zero = _ZEROS[x.dtype]
+    factor = norm.apply(norm.operator, scale, _ONES[x.dtype], zero, zero, variance)
+    return norm.apply(Add(), norm.apply(Mul(), norm.apply(Sub(), x, mean), factor), shift)
+
+
 FOLD_BATCH_NORM = Rewrite(name="batch norm folding", replace=_fold)
+"""Into the convolution before it."""
+SCALE_BATCH_NORM = Rewrite(name="batch norm scaling", replace=_scale)

@@ -33,6 +33,8 @@ class GraphBuilder:
         self.nodes: tuple[Origin, ...] = ()
         """Those whose work the next steps do."""
         self._constants, self._budget, self._channels_last = constants, budget, channels_last
+        self._reshaped: dict[Symbol, Symbol] = {}
+        """What each reshape that needed a copy was made from. One that undoes it needs none."""
 
     def apply(self, operator: Operator, *inputs: Symbol) -> tuple[Symbol, ...]:
         given = tuple([symbol.layout for symbol in inputs])
@@ -46,8 +48,14 @@ class GraphBuilder:
         return Expr(OnnxNode(0, {}, (), cast(Tracer, self)), x)
 
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
-        layout = x.layout.reshaped(shape)
-        return x.with_layout(layout) if layout else self.reshape(self.contiguous(x), shape)
+        if layout := x.layout.reshaped(shape):
+            source = self._reshaped.get(x)
+            return source if source and source.shape == layout.shape else x.with_layout(layout)
+        self._reshaped[y := self.reshape(self.contiguous(x), shape)] = x
+        return y
+
+    def unreshaped(self, x: Symbol) -> Symbol:
+        return self._reshaped.get(x, x)
 
     def contiguous(self, x: Symbol) -> Symbol:
         if x.layout.is_contiguous:

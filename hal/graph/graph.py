@@ -43,7 +43,7 @@ class Step:
     outputs: tuple[Symbol, ...]
     epilogue: tuple[Fused, ...] = ()
     whole: Step | None = None
-    """If it takes a micro-batch, the step that would take the whole batch."""
+    """If it takes a micro-batch or its tensors were moved, the step as it was before."""
     rewrites: tuple[str, ...] = ()
     """The names of those that made it."""
 

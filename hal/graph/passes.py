@@ -4,7 +4,7 @@ from functools import partial
 
 from hal.core.rewrite import Delegate, Rewrite
 from hal.graph.attention import fuse_attention
-from hal.graph.batch_norm import FOLD_BATCH_NORM
+from hal.graph.batch_norm import FOLD_BATCH_NORM, SCALE_BATCH_NORM
 from hal.graph.builder import GraphBuilder
 from hal.graph.constants import Constants
 from hal.graph.delegation import delegated
@@ -13,9 +13,11 @@ from hal.graph.graph import Graph
 from hal.graph.integers import in_integers
 from hal.graph.limits import FoldingBudget
 from hal.graph.microbatching import in_microbatches
+from hal.graph.placement import placed
 from hal.graph.precision import MixedPrecision, lower_precision
 from hal.graph.rewriting import rewritten
 from hal.ops.attention import Attention
+from hal.ops.normalization import BatchNorm
 from hal.tuned.conditions import allows_unproven
 
 
@@ -24,8 +26,9 @@ def optimize(
     constants: Constants,
     mixed: MixedPrecision = MixedPrecision(),  # noqa: B008
     *,
-    microbatches: bool = True,
+    owns_memory: bool = True,
 ) -> Graph:
+    """Without `owns_memory`, each result keeps a storage and a layout of its own."""
     graph, device, spec = graph.pruned(), constants.device, constants.device.info.spec
     budget = FoldingBudget(x for step in graph.steps for x in step.inputs)
     builder = GraphBuilder(constants, budget, device.prefers_channels_last)
@@ -36,10 +39,12 @@ def optimize(
     for delegate in (one for one in rewrites if isinstance(one, Delegate)):
         graph = delegated(graph, delegate, builder, spec)
     offered = fusible_operators(device.candidates)
+    if BatchNorm.name in offered:
+        graph = rewritten(graph, SCALE_BATCH_NORM, builder, spec)
     if Attention.name in offered and allows_unproven(device):
         graph = fuse_attention(graph, partial(is_fusible, offered=offered))
     graph = lower_precision(graph, builder, constants, mixed)
     graph = fuse(graph, device.candidates, spec)
-    if microbatches and device.cache_bytes is not None:
+    if owns_memory and device.cache_bytes is not None:
         graph = in_microbatches(graph, device.cache_bytes)
-    return graph
+    return placed(graph) if owns_memory and allows_unproven(device) else graph

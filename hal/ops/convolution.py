@@ -176,6 +176,18 @@ class Conv2d(Operator):
             cls(groups=19, stride=2, padding=1),
             [wide, (19, 1, 3, 3)],
         )
+        for size, options in {
+            2: {"dilation": 2, "padding": 1},
+            8: {"stride": 2},
+            16: {"padding": 1},
+        }.items():
+            yield Case(
+                f"groups of {size} channels and filters",
+                cls(groups=48 // size, **options),
+                [(2, 48, 9, 11), (48, size, 3, 3), (48,)],
+                dtypes=single if size > 2 else half,
+                fused=size == 8,
+            )
         # What tensor cores take: runs of 16 bytes of channels.
         both, aligned = [*single, *half, "bfloat16"], (2, 48, 9, 11)
         skewed = cls(groups=2, **CASE_GEOMETRIES["all options together"])

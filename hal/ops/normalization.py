@@ -14,11 +14,14 @@ from hal.core.layout import Layout
 from hal.core.onnx_rule import OnnxNode, onnx_dtype, onnx_rule
 from hal.core.rounding import Rounding
 from hal.core.symbol import Symbol
+from hal.ops.algebra import Expr
 from hal.ops.arithmetic import Add, Div, Exp, Floor, Log1p, Mul, Pow, Sqrt, Sub
 from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise, at_least_single, cast, scalar
 from hal.ops.pooling import AveragePool2d
 from hal.ops.reduction import ReduceMax, ReduceMean, ReduceSum
+
+_VECTOR = 16  # Elements.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +78,17 @@ def _batch_normalized(node: OnnxNode, x: Symbol) -> tuple[Symbol, ...]:
 
 @onnx_rule("InstanceNormalization")
 def _instance_normalization(node: OnnxNode) -> Symbol:
+    """PyTorch spells group normalisation as this, between two reshapes."""
     x, *affine = node.given
-    moments = _moments(node, x, range(2, x.ndim))
-    return node.apply(_normaliser(node), x, *(_by_channel(one, x) for one in affine), *moments)
+    scale, shift = (_by_channel(one, x) for one in affine)
+    images = node.graph.unreshaped(x)
+    if (
+        x.ndim == 3
+        and _has_vectors_of_channels(images, x.shape[1])
+        and images.shape[0] == x.shape[0]
+    ):
+        return node.graph.reshape(_channelwise(node, images, x.shape[1], scale, shift), x.shape)
+    return node.apply(_normaliser(node), x, scale, shift, *_moments(node, x, range(2, x.ndim)))
 
 
 @onnx_rule("GroupNormalization")
@@ -92,8 +103,36 @@ def _group_normalization(node: OnnxNode) -> Symbol:
     if node.opset >= 21:
         affine = [node.graph.reshape(one, by_group) for one in affine]
     aligned = [_by_channel(one, grouped) for one in affine]
+    if _has_vectors_of_channels(x, groups):
+        return _channelwise(node, x, groups, *(one[:, :, 0, 0] for one in aligned))
     moments = _moments(node, grouped, range(2, grouped.ndim))
     return node.graph.reshape(node.apply(_normaliser(node), grouped, *aligned, *moments), x.shape)
+
+
+def _has_vectors_of_channels(x: Symbol, groups: int) -> bool:
+    is_last = x.ndim == 4 and x.layout.element_strides[1] == 1 and x.size > 0
+    return is_last and x.shape[1] >= _VECTOR and not x.shape[1] % groups
+
+
+def _channelwise(node: OnnxNode, x: Symbol, groups: int, scale: Symbol, shift: Symbol) -> Symbol:
+    """Group normalisation whose passes over the images run along all channels, not a group's few.
+
+    `scale` and `shift` broadcast to (groups, channels of a group).
+    """
+    images, channels, *_ = x.shape
+    by_group, wide = (images, groups, channels // groups), Expr(node, x).wide
+
+    def group_means(values: Expr) -> Expr:
+        return values.mean(2, 3).reshape(*by_group).mean(2)
+
+    def spread(statistic: Expr) -> Expr:
+        return statistic.broadcast_to(by_group).reshape(images, channels, 1, 1)
+
+    centred = wide - spread(mean := group_means(wide))
+    deviation = (group_means(centred * centred) + _normaliser(node).epsilon).sqrt()
+    factor, offset = (Expr(node, one).astype(wide.dtype) for one in (scale, shift))
+    again = wide + spread(0 - mean)  # With a second reader, `centred` would be stored.
+    return (again * spread(factor / deviation) + spread(offset)).astype(x.dtype).symbol
 
 
 @onnx_rule("LayerNormalization")

@@ -53,7 +53,7 @@ class Compiled:
             if trace.device is None:
                 raise ArgumentError(f"{name} got no tensor; make one with device.tensor(array)")
             constants = Constants(trace.device)
-            graph = in_place(optimize(_graph(trace, self._leaves), constants, microbatches=False))
+            graph = in_place(optimize(_graph(trace, self._leaves), constants, owns_memory=False))
             memory = plan_memory(graph, results_apart=True)
             self.executable = Executable(graph, memory, assumed.guards, constants)
 

@@ -52,6 +52,10 @@ CASES = [
     ("conv2d", [(1, 34, 5, 3), (3, 34, 3, 3), (3,)], {"padding": 1}),
     ("conv2d", [IMAGES, (4, 1, 3, 3), (4,)], {"groups": 4, "padding": 2, "dilation": 2}),
     ("conv2d", [IMAGES, (6, 2, 3, 2), (6,)], {"groups": 2, "stride": 2, "padding": (1, 2)}),
+    *(
+        ("conv2d", [(1, 32, 3, 9), (32, n, 3, 3)], {"groups": 32 // n, "padding": 1})
+        for n in (4, 16)
+    ),
     *(("im2col", [IMAGES], {**SLIDING, **form, "bias": True}) for form in ({}, OTHER_FORM)),
     ("col2im", [(2, 24, 30)], {**SLIDING, "output_size": (7, 9)}),
     ("col2im", [(2, 30, 24)], {**SLIDING, **OTHER_FORM, "output_size": (7, 9)}),

@@ -12,12 +12,14 @@ from hal.backend import (
     Problem,
     SourceKernel,
     bind_attention,
+    ceil_div,
     compute_type,
     fixed_columns,
     needs_elements,
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
+    pack_panels,
     pair_conv2d,
     share_pixels,
     share_product,
@@ -31,6 +33,7 @@ _FEW_CHANNELS = 8
 _USUAL_COLUMNS = 64
 _QUERY_VECTORS = 2  # A wider panel wastes more of its last lanes.
 _DEEPEST_PACKED = 1024  # A block of B's columns then fits a thread's scratch memory.
+_LARGEST_GROUPED = 5
 LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
@@ -120,8 +123,34 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
             epilogue=with_bias_fused(problem),
             setup=packing,
         )
+    return _in_strips(problem, operands, packing)
+
+
+def grouped(problem: Problem[Conv2d]) -> hal.Kernel:
+    x, w, *_ = problem.inputs
+    # With an odd count of cache lines, the taps do not compete for one set of the cache.
+    width = (ceil_div(w.shape[0], CHANNEL_STEP) | 1) * CHANNEL_STEP
+    packed, packing = pack_panels(w.transpose(2, 3, 1, 0), width)
+    return _in_strips(problem, {"x": x, "packed": packed}, packing)
+
+
+def needs_small_groups(problem: Problem[Conv2d]) -> str | None:
+    (x, w, *_), groups = problem.inputs, problem.operator.groups
+    if groups == 1 or w.shape[0] != x.shape[1] or w.shape[1] not in (2, 4, 8, CHANNEL_STEP):
+        return "it has no groups of 2, 4, 8 or 16 channels, with as many filters"
+    if not is_channels_last(x) or x.shape[1] < CHANNEL_STEP or max(w.shape[2:]) > _LARGEST_GROUPED:
+        return "it has no whole vector of neighbouring channels, or its filter is too long"
+    return needs_elements(problem)
+
+
+def _in_strips(
+    problem: Problem[Conv2d], operands: dict[str, hal.Tensor], packing: list[hal.Kernel]
+) -> hal.Kernel:
+    w, out, cpu = problem.inputs[1], problem.out, cpu_of(problem.out)
+    geometry = problem.operator.geometry(w.shape)
+    defines = depthwise_defines(geometry, int(w.shape[1]))
     return SourceKernel(
-        tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], depthwise_defines(geometry)),
+        tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], defines),
         Binding(inputs=operands, outputs={"out": out}, scalars=geometry.arguments),
         epilogue=with_bias_fused(problem),
         window=hal.Window.over(out.shape, (1, CHANNEL_STEP, 1, 1)),
@@ -130,7 +159,7 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     )
 
 
-def depthwise_defines(geometry: FilterGeometry) -> dict[str, int]:
+def depthwise_defines(geometry: FilterGeometry, group: int = 1) -> dict[str, int]:
     height, width = geometry.size
     step = min(geometry.stride[1], width) if geometry.dilation[1] == 1 else width
-    return {"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "STEP": step}
+    return {"FILTER_HEIGHT": height, "FILTER_WIDTH": width, "STEP": step, "GROUP": group}

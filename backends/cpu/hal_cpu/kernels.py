@@ -56,6 +56,14 @@ CANDIDATES = (
         fuses=True,
     ),
     Candidate(
+        operator="conv2d",
+        name="grouped",
+        priority=109,
+        build=gemm.grouped,
+        declines=gemm.needs_small_groups,
+        fuses=True,
+    ),
+    Candidate(
         operator="hal_attention",
         name="flash",
         build=gemm.attention,

@@ -1,6 +1,9 @@
 // Convolution with one filter for each channel, with channels last. `packed` is
 // (1, kh, kw, channels). A vector of channels takes a strip of neighbouring pixels at once, so that
 // each weight is loaded once for the strip, and each input once for all the taps that meet it.
+//
+// A GROUP of channels may also have as many filters. Each member then takes a turn in all the lanes
+// of its group, and `packed` is (1, kh, kw, GROUP, filters).
 
 enum {
   STRIP = 7,  // Enough sums to hide a multiply-add's latency, and leave half of 16 registers free.
@@ -19,6 +22,15 @@ typedef const x_element* footprint[FILTER_HEIGHT][COLUMNS_READ];
 #define PADDING(args) 0
 #define LOAD(from) load_channels(from, 1)
 #endif
+
+HAL_FUNCTION vector load_member(const x_element* from, hal_index channel, hal_index member,
+                                real zero) {
+  if (GROUP >= LANES) return x_load(from + (channel & -GROUP) + member) - (vector){0};
+  const vector all = LOAD(from + channel);
+  lane_numbers firsts;
+  UNROLLED (lane, LANES) firsts[lane] = lane & -GROUP;
+  return GROUP > 1 ? shuffled(all, firsts + (int)member) : all;
+}
 
 // Padding reads from a run of zeros.
 HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, hal_index first,
@@ -42,13 +54,15 @@ FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_s
     const hal_index channel = min(next, count - LANES);
     vector sums[STRIP] = {0};
     for (int i = 0; i < FILTER_HEIGHT; ++i) {
-      vector taps[FILTER_WIDTH];
-      UNROLLED (j, FILTER_WIDTH)
-        taps[j] = *(const vector*)(weights + (i * FILTER_WIDTH + j) * tap_step + channel);
-      UNROLLED (k, COLUMNS_READ) {
-        const vector input = LOAD(under[i][k] + channel);
-        UNROLLED (w, STRIP) {
-          if (k >= w * STEP && k < w * STEP + FILTER_WIDTH) sums[w] += input * taps[k - w * STEP];
+      HAL_ROLLED for (hal_index member = 0; member < GROUP; ++member) {
+        const real* row = weights + (i * FILTER_WIDTH * GROUP + member) * tap_step + channel;
+        vector taps[FILTER_WIDTH];
+        UNROLLED (j, FILTER_WIDTH) taps[j] = *(const vector*)(row + j * GROUP * tap_step);
+        UNROLLED (k, COLUMNS_READ) {
+          const vector input = load_member(under[i][k], channel, member, zero);
+          UNROLLED (w, STRIP) {
+            if (k >= w * STEP && k < w * STEP + FILTER_WIDTH) sums[w] += input * taps[k - w * STEP];
+          }
         }
       }
     }
@@ -68,8 +82,8 @@ HAL_KERNEL(depthwise) {
     HAL_FOR(IMAGES, image) HAL_FOR(ROWS, row) {
       for (hal_index column = columns.start; column < columns.end; column += STRIP) {
         locate(under, &args, (pixel){image, row, column}, first, zeros);
-        convolve_strip(under, args.packed.data + first, args.packed.shape[3], count, PADDING(&args),
-                       sums);
+        convolve_strip(under, args.packed.data + first, args.packed.shape[packed_rank - 1], count,
+                       PADDING(&args), sums);
         finish_run(&args, (pixel){image, row, column}, min(columns.end - column, STRIP), first,
                    count, sums[0] + LANES, LANES + RUN);
       }

@@ -72,7 +72,8 @@ static void work(int self) {
 
 static void run_shared(const partition* parts, int64_t first, int64_t count, int wanted) {
   while (workers < wanted - 1 && start_worker(workers + 1)) ++workers;
-  const int threads = sharing = least(workers + 1, wanted);
+  const int threads = least(workers + 1, wanted);
+  sharing = threads;
   current = parts;
   unfinished = count;
   for (int thread = 0; thread < threads; ++thread) {

@@ -31,6 +31,18 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 #define FUSE
 #endif
 
+typedef __typeof__((vector){0} == 0) lane_numbers;
+
+HAL_FUNCTION vector shuffled(vector values, lane_numbers sources) {
+#if defined(__clang__)
+  vector taken;
+  UNROLLED (lane, LANES) taken[lane] = values[sources[lane]];
+  return taken;
+#else
+  return __builtin_shuffle(values, sources);
+#endif
+}
+
 HAL_FUNCTION bool is_zero(vector values) {
   const __auto_type differs = values != 0;
   int any = 0;
