@@ -108,6 +108,10 @@ class Passes(Kernel):
 class Idle(Kernel):
     """The kernel of an empty result."""
 
+    @property
+    def launches(self) -> Sequence[Launch]:
+        return ()
+
     def enqueue(self, window: Window, queue: Queue) -> None:
         """No window of an empty result has a point."""
 

@@ -51,6 +51,12 @@ class GraphBuilder:
         if layout := x.layout.reshaped(shape):
             source = self._reshaped.get(x)
             return source if source and source.shape == layout.shape else x.with_layout(layout)
+        if (
+            self._channels_last
+            and not x.storage.is_on_host
+            and (layouts := _as_images(x.layout, tuple(shape)))
+        ):
+            return self._fold_or_add(Copy(), (x,), layouts[:1])[0].with_layout(layouts[1])
         self._reshaped[y := self.reshape(self.contiguous(x), shape)] = x
         return y
 
@@ -112,6 +118,17 @@ def _result_layouts(
     if operator.makes_images and channels_last:
         return tuple(Layout.dense(one.shape, one.dtype, CHANNELS_LAST) for one in layouts)
     return layouts
+
+
+def _as_images(x: Layout, shape: tuple[int, ...]) -> tuple[Layout, Layout] | None:
+    """A copy's layout and its reshaped one, if channels stay last, as through a shuffle."""
+    if not x.ndim > len(shape) == 4 or not (
+        plain := Layout.dense(x.shape, x.dtype).reshaped(shape)
+    ):
+        return None
+    images = Layout.dense(plain.shape, x.dtype, CHANNELS_LAST)
+    copy = images.reshaped(x.shape)
+    return (copy, images) if copy and copy.element_strides[x.order[-1]] < plain.shape[1] else None
 
 
 def _overflows(operator: Operator, inputs: Sequence[Symbol], result: Symbol) -> bool:

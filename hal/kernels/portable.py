@@ -19,6 +19,7 @@ from hal.kernels.epilogue import POINT_PARAMETERS, argument, at_point, local, re
 from hal.kernels.names import in_scope_of
 
 ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
+_SHORT_LOOP = 3
 
 
 def build_portable(problem: Problem[Any]) -> Kernel:
@@ -52,7 +53,7 @@ def bind_body(
     checker = None
     if body.index is not None and body.fill is None and is_checking():
         binding = (checker := Checker(binding)).binding
-    order = loop_order(out)
+    order = loop_order(out) if out.device.info.is_gpu else _longer_last(loop_order(out), out.shape)
     compute = in_scope_of(body, *_point_function(body, binding, bool(epilogue), checker))
     text = "\n".join([*([checker.source] if checker else []), compute, *entry_point(order)])
     kernel = SourceKernel(Source(text, ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
@@ -64,6 +65,14 @@ def loop_order(out: Tensor) -> Sequence[int]:
     order = out.layout.order
     end = max((loop + 1 for loop, axis in enumerate(order) if out.shape[axis] > 1), default=0)
     return (*order[end:], *order[:end])
+
+
+def _longer_last(order: Sequence[int], shape: Sequence[int]) -> Sequence[int]:
+    """A processor would spend a very short last loop on starting it. No symbol is asked."""
+    match [shape[axis] for axis in order[-2:]]:
+        case [int(outer), int(inner)] if inner <= _SHORT_LOOP < outer // 4:
+            return (*order[:-2], order[-1], order[-2])
+    return order
 
 
 def fills(body: Body, inputs: Mapping[str, Tensor]) -> dict[str, np.generic]:

@@ -176,14 +176,10 @@ class Conv2d(Operator):
             cls(groups=19, stride=2, padding=1),
             [wide, (19, 1, 3, 3)],
         )
-        for size, options in {
-            2: {"dilation": 2, "padding": 1},
-            8: {"stride": 2},
-            16: {"padding": 1},
-        }.items():
+        for size, stride, dilation in [(2, 1, 2), (8, 2, 1), (16, 1, 1)]:
             yield Case(
                 f"groups of {size} channels and filters",
-                cls(groups=48 // size, **options),
+                cls(groups=48 // size, stride=stride, dilation=dilation, padding=1),
                 [(2, 48, 9, 11), (48, size, 3, 3), (48,)],
                 dtypes=single if size > 2 else half,
                 fused=size == 8,

@@ -16,7 +16,8 @@ CONCATS = {
     "a part twice": ("c = Concat<axis = 1>(a, b, a)", True),
     "a part made from another": ("p = Conv(a, u) c = Concat<axis = 1>(a, p, b)", True),
     "parts of two results": (
-        "p = Concat<axis = 1>(a, b) q = Concat<axis = 1>(b, a) m = MaxPool<kernel_shape = [1, 1]>(p)"
+        "p = Concat<axis = 1>(a, b) q = Concat<axis = 1>(b, a)"
+        " m = MaxPool<kernel_shape = [1, 1]>(p)"
         " n = MaxPool<kernel_shape = [1, 1]>(q) c = Sub(m, n)",
         True,
     ),
