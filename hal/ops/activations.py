@@ -105,7 +105,7 @@ class HardSwish(_Gate):
 
 class Gelu(_Gate):
     # With `erfc`, the tail would be subnormal, and the next product many times slower on Intel.
-    name, source = "gelu", "out = x / 2 * (1 + erf(gain * x));"
+    name, source = "gelu", "out = x / 2 * (1 + HAL_ERF(gain * x));"
     scalars, gain = ("gain",), math.sqrt(0.5)
     roundings = 40  # OpenCL allows erfc 16 units in the last place.
 

@@ -182,7 +182,7 @@ class Log1p(Elementwise):
 
 
 class Erf(Elementwise):
-    name, kinds, source = "erf", "f", "out = erf(x);"
+    name, kinds, source = "erf", "f", "out = HAL_ERF(x);"
     roundings = Pow.roundings
 
     def reference(self, x: Array) -> Array:

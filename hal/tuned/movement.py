@@ -50,7 +50,7 @@ def col2im(problem: Problem[Col2im]) -> Kernel:
     operator = problem.operator
     arguments = operator.arguments(operator.image, "filter_size", "stride", "dilation")
     body = replace(operator.portable(*problem.layouts), **arguments)
-    return bind_body(body, problem.inputs, problem.outputs)
+    return bind_body(body, problem.inputs, problem.outputs, epilogue=problem.epilogue)
 
 
 def reshape_weights(problem: Problem[ReshapeWeights]) -> Kernel:

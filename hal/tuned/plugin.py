@@ -39,7 +39,9 @@ def _compiled(device: Device) -> Iterator[Candidate]:
     if (groups := device.work_groups) is None:
         return
     yield Candidate(operator="im2col", name="taps", build=movement.im2col, declines=needs_elements)
-    yield Candidate(operator="col2im", name="taps", build=movement.col2im, declines=needs_elements)
+    yield Candidate(
+        operator="col2im", name="taps", build=movement.col2im, declines=needs_elements, fuses=True
+    )
     yield Candidate(
         operator="conv2d",
         name="depthwise",

@@ -60,6 +60,14 @@ def candidates(device: Device) -> Iterator[Candidate]:
                 ),
                 fuses=True,
             )
+        elif device.work_groups:
+            yield Candidate(
+                operator=kind.name,
+                name="loops",
+                build=lambda problem: rows.in_loops(_as_fusion(problem)),
+                declines=_needs_rows,
+                fuses=True,
+            )
 
 
 def _groups_suit(problem: Problem[RowFusion]) -> bool:

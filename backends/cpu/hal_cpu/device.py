@@ -48,7 +48,13 @@ class CpuBackend(Backend):
 
 
 class CpuDevice(HostDevice):
-    prelude = f"{C_PRELUDE}\n{read_source('hal_cpu', 'source/elementary.h')}"
+    prelude = "\n".join(
+        [
+            C_PRELUDE,
+            read_source("hal.kernels", "source/erf.h"),
+            read_source("hal_cpu", "source/elementary.h"),
+        ]
+    )
     prefers_channels_last = True
 
     def __init__(

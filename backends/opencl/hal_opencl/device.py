@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -13,7 +12,6 @@ import hal
 from hal.backend import (
     Array,
     Candidate,
-    GemmScheme,
     Launch,
     Program,
     Registry,
@@ -21,6 +19,7 @@ from hal.backend import (
     WorkGroups,
     read_source,
 )
+from hal_opencl import vector_kernels
 from hal_opencl.driver import DRIVER
 from hal_opencl.program import OpenClProgram
 from hal_opencl.queue import OpenClQueue
@@ -42,6 +41,11 @@ class OpenClDevice(hal.Device):
         self.largest_buffer = native.max_mem_alloc_size
         self.prefers_bfloat16 = info.is_gpu  # It halves what goes through memory.
         self._uses_vectors = _uses_vectors(info)
+        self._lanes = min(max(native.native_vector_width_float, 4), 16)
+        if self._uses_vectors:
+            own = read_source("hal_opencl", "source/processor.h")
+            erf = read_source("hal.kernels", "source/erf.h")
+            self.prelude = f"{self.prelude}\n#define HAL_LANES {self._lanes}\n{own}\n{erf}"
         self.work_groups = WorkGroups(
             max_size=min(native.max_work_group_size, native.max_work_item_sizes[0]),
             local_bytes=native.local_mem_size,
@@ -107,26 +111,7 @@ class OpenClDevice(hal.Device):
         return replay
 
     def vector_kernels(self) -> list[Candidate]:
-        """Matmul and convolution for a processor, where the tiled ones would be slow."""
-        if not self._uses_vectors:
-            return []
-        # 64-byte vectors come with 32 registers, and narrower ones may come with only 16.
-        vector_bytes = 4 * min(max(self.native.native_vector_width_float, 4), 16)
-        halvings = 2 if vector_bytes == 64 else 1
-        scheme = GemmScheme(
-            name="vector",
-            source=read_source("hal_opencl", "source/vector_product.cl"),
-            tile_rows=6,
-            panel_bytes=vector_bytes << halvings,
-            halvings=halvings,
-            group_size=1,
-            defines={"VECTOR_BYTES": vector_bytes},
-            takes_integers=True,
-        )
-        return [
-            replace(one, symbolic=True, takes_bfloat16=True)
-            for one in scheme.candidates(priority=100)
-        ]
+        return vector_kernels.candidates(4 * self._lanes) if self._uses_vectors else []
 
 
 def _uses_vectors(info: hal.DeviceInfo) -> bool:

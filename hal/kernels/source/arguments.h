@@ -7,6 +7,11 @@
 #define min(a, b) ((b) < (a) ? (b) : (a))
 #define max(a, b) ((a) < (b) ? (b) : (a))
 
+// A prelude may have a quicker one for the built-in operators.
+#ifndef HAL_ERF
+#define HAL_ERF(x) erf(x)
+#endif
+
 typedef struct {
   hal_int64 start, end, step, size;
 } hal_axis;

@@ -1,5 +1,5 @@
 hal_index at[HAL_RANK];
-for (int k = 0; k < HAL_RANK; ++k) at[k] = hal_point[k];
+HAL_UNROLL for (int k = 0; k < HAL_RANK; ++k) at[k] = hal_point[k];
 
 real sum = 0;
 for (hal_index tap = 0; tap < (taps ? taps : weights_shape[1]); ++tap) {

@@ -1,12 +1,6 @@
 // The float functions behind activations, as arithmetic that vectorises where a call to the C
 // library would not. Each is within 5 units in the last place. The polynomials are least-squares
-// fits of the relative error, with the lowest power first.
-
-#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-#define HAL_FMA __builtin_fmaf
-#else
-#define HAL_FMA(a, b, c) ((a) * (b) + (c))
-#endif
+// fits of the relative error, with the lowest power first. The core's erf.h precedes this.
 
 #define HAL_POLYNOMIAL(x, ...) \
   hal_polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
@@ -82,16 +76,6 @@ HAL_FUNCTION float hal_erfc(float x) {
   const float tail =
       hal_scaled_exp(fit / (1 + 2 * size), -head * head, (head - size) * (head + size));
   return x < 0 ? 2 - tail : tail;
-}
-
-HAL_FUNCTION float hal_erf(float x) {
-  const float slope = HAL_POLYNOMIAL(x * x, 1.1283791f, -0.37612626f, 0.112835824f, -0.026853692f,
-                                     0.005188099f, -0.0008008189f, 7.847259e-05f);
-  // From 1 to 4, the fourth root of erfc is smooth enough to need no exponential.
-  const float root = HAL_POLYNOMIAL((fabsf(x) > 4 ? 4 : fabsf(x)) - 1, 0.6297695f, -0.4154863f,
-                                    0.004333957f, 0.050767686f, -0.003638983f, -0.005593429f,
-                                    0.0013895851f, 3.0433664e-06f, -2.2759159e-05f);
-  return fabsf(x) < 1 ? x * slope : copysignf(HAL_FMA(-root * root, root * root, 1), x);
 }
 
 // sin(|x| + 2 pi phase). 1 / (2 pi) is cut into pieces whose products with a float are exact, so

@@ -9,6 +9,15 @@ typedef real vector __attribute__((ext_vector_type(LANES)));
 #define MULTIPLY_ADD(sum, a, b) sum += a * b
 #endif
 
+#define ADD_RUN(is_present)                                                                \
+  for (hal_index channel = 0; channel < tile.channels; ++channel, b += TILE_VECTORS) {     \
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {                                       \
+      const real element = factor_load(&args, offsets[i] + channel * tile.channel_stride); \
+      const real a = is_present ? element : 0;                                             \
+      HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) MULTIPLY_ADD(sums[i][j], a, b[j]); \
+    }                                                                                      \
+  }
+
 HAL_GROUP_KERNEL(product) {
 #pragma OPENCL FP_CONTRACT ON
   const hal_arguments args = HAL_ARGUMENTS;
@@ -29,12 +38,12 @@ HAL_GROUP_KERNEL(product) {
     bool present[TILE_ROWS];
     HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) present[i] =
         reach(&args, origins[i], tap, &offsets[i]);
-    for (hal_index channel = 0; channel < tile.channels; ++channel, b += TILE_VECTORS) {
-      HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
-        const real element = factor_load(&args, offsets[i] + channel * tile.channel_stride);
-        const real a = present[i] ? element : 0;
-        HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) MULTIPLY_ADD(sums[i][j], a, b[j]);
-      }
+    bool is_whole = true;
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) is_whole &= present[i];
+    if (is_whole) {  // A masked element is slow to broadcast.
+      ADD_RUN(true)
+    } else {
+      ADD_RUN(present[i])
     }
   }
 

@@ -1,0 +1,11 @@
+// What follows the prelude on a processor, whose vectors have HAL_LANES floats. Like the vector
+// kernels, it needs a driver that is built on Clang.
+
+// Left to itself, Clang takes four half-wide vectors at a time, and the rest one by one.
+#define HAL_PRAGMA(text) _Pragma(#text)
+#define HAL_IN_LANES(lanes) \
+  HAL_PRAGMA(clang loop vectorize(assume_safety) vectorize_width(lanes) interleave_count(1))
+#undef HAL_INDEPENDENT
+#define HAL_INDEPENDENT HAL_IN_LANES(HAL_LANES)
+
+#define HAL_ERF(x) (sizeof(x) == sizeof(float) ? hal_erf(x) : erf(x))
