@@ -39,6 +39,7 @@ def measure(
 ) -> Run:
     for name in ("HAL_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"):
         os.environ[name] = str(setting.threads)
+    os.environ.setdefault("HAL_TUNING", "0")
     if setting.avx2:
         _hide_avx512()
     device = hal.device(setting.device)

@@ -17,6 +17,7 @@ for _name, _examples in {"quick": 20, "full": 400}.items():
     )
 hypothesis.settings.load_profile("quick")
 os.environ.pop("HAL_DEVICE", None)
+os.environ["HAL_TUNING"] = "0"
 
 
 def pytest_addoption(parser):

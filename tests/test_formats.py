@@ -67,6 +67,11 @@ KEYS = {
         "": "version device evaluation_seconds steps",
         "steps": "nodes operators kernel shape seconds gflops share",
     },
+    "compile net.onnx --output net.hal --device cpu": {"": "version files device targets"},
+    "tune net.onnx --rounds 1": {
+        "": "version device file steps",
+        "steps": "node operator incumbent winner seconds shares wrong",
+    },
     "validate --operator relu": {
         "": "version device passed partial counts reached outcomes",
         "counts": "passed failed unsupported",
@@ -86,6 +91,7 @@ def folder(tmp_path, monkeypatch):
     """With net.onnx, which doubles two pixels."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAL_DEVICE", "reference")
+    monkeypatch.setenv("HAL_TUNING", "tuning.json")
     nodes = [node("Conv", "x w", "image"), node("Flatten", "image", axis=1)]
     weights = {"w": np.float32([[[[2]]]])}
     onnx.save(model(nodes, {"x": [1, 1, 1, 2]}, weights=weights), "net.onnx")

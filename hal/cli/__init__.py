@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from hal.cli import compare, compile, demo, devices, inspect, profile, run, validate
+from hal.cli import compare, compile, demo, devices, inspect, profile, run, tune, validate
 from hal.cli.output import say_error
 from hal.cli.process import Signalled, guard_streams, signals_interrupting
 from hal.core.errors import FileError, HalError
@@ -18,6 +18,7 @@ _COMMANDS = {
     "run": run,
     "compile": compile,
     "profile": profile,
+    "tune": tune,
     "validate": validate,
     "compare": compare,
 }

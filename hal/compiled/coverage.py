@@ -25,6 +25,7 @@ from hal.importer.field import Field
 from hal.importer.model import Model
 from hal.importer.segments import Continuation
 from hal.runtime.executable import Executable
+from hal.tuned.winners import Winners
 
 Extents = Mapping[str, Sequence[range]]
 """The sizes that each dynamic extent may have."""
@@ -64,10 +65,13 @@ def with_extents(model: Model, given: Extents) -> tuple[Model, Extents]:
 class Coverage:
     model: Model
     device: Device
+    winners: Winners | None
     executables: list[tuple[Signature, Executable]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._compiler = Compiler(Constants(self.device), precision_on(self.device, self.model))
+        self._compiler = Compiler(
+            Constants(self.device, self.winners), precision_on(self.device, self.model)
+        )
         self._entry = Entry(Continuation.of(self.model))
         self._known: dict[Hashable, list[tuple[Guards, Executable | None]]] = {}
         """None stands for sizes that the model refuses."""

@@ -24,6 +24,7 @@ from hal.files.writing import replacing
 from hal.importer.field import Field
 from hal.importer.model import Model
 from hal.runtime.threads import side_by_side
+from hal.tuned.winners import Winners
 
 
 def save(
@@ -56,7 +57,10 @@ def save(
 def covered(model: Model, extents: Extents, device: Device, target: Target | None) -> Coverage:
     if target and extents:
         target.device.cache_bytes = None  # Micro-batches need an executable for each batch size.
-    coverage = Coverage(model, target.device if target else device)
+    # Among open sizes, a tuned one is unlikely to be drawn, and would be left with no kernel.
+    coverage = Coverage(
+        model, target.device if target else device, None if extents else Winners(device)
+    )
     coverage.cover(extents)
     return coverage
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -56,6 +57,13 @@ def build(problem: Problem[Operator], algorithm: str | None) -> Kernel:
     if isinstance(problem.operator, SelfBuilt):
         return problem.operator.build(problem)
     return build_first(problem, _candidates(problem, algorithm))
+
+
+def build_preferring(problem: Problem[Operator], preferred: Sequence[Candidate]) -> Kernel:
+    """As `build`, but these are tried first."""
+    for candidate in preferred:
+        _check_takes_placeholders(candidate, problem)
+    return build_first(problem, itertools.chain(preferred, _candidates(problem, None)))
 
 
 def build_first(problem: Problem[Operator], candidates: Iterable[Candidate]) -> Kernel:
@@ -121,10 +129,14 @@ def _candidates(problem: Problem[Operator], algorithm: str | None) -> Iterator[C
         )
     unsuited = []
     for candidate in asked:
-        if not candidate.symbolic and isinstance(problem.out.allocation, Placeholder):
-            raise NeedsTensors
+        _check_takes_placeholders(candidate, problem)
         if candidate.suits(problem):
             yield candidate
         else:
             unsuited.append(candidate)
     yield from unsuited
+
+
+def _check_takes_placeholders(candidate: Candidate, problem: Problem[Operator]) -> None:
+    if not candidate.symbolic and isinstance(problem.out.allocation, Placeholder):
+        raise NeedsTensors

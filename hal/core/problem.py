@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -111,6 +111,10 @@ class Candidate:
     """
     takes_bfloat16: bool = False
     """If not, it declines every problem with such a tensor."""
+    tilings: Mapping[str, Callable[[Problem[Any]], Kernel]] = field(
+        default_factory=dict, compare=False
+    )
+    """By name, `build` with other tile shapes. Only `hal tune` tries them."""
 
 
 def can_fuse(operator: Operator, inputs: Sequence[Strided]) -> bool:

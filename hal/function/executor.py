@@ -29,6 +29,7 @@ from hal.runtime.fallback import Fallback
 from hal.runtime.instance import Instance
 from hal.runtime.memory import BORROWED
 from hal.runtime.plan import Plan
+from hal.tuned.winners import Winners
 
 T = TypeVar("T")
 Watcher: TypeAlias = Callable[[Plan, Compiled], None]
@@ -59,7 +60,8 @@ class Executor:
         keeps_plain: bool = False,
         always_rounds: bool = False,
     ) -> None:
-        self._model, self._device, self.constants = model, device, Constants(device)
+        self._model, self._device = model, device
+        self.constants = Constants(device, Winners(device))
         mixed = model.mixed_precision if always_rounds else precision_on(device, model)
         self._compiler = Compiler(self.constants, mixed, fallback, keeps_plain)
         self._whole = Entry(Continuation.of(model), caches=caches or {})

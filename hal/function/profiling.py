@@ -52,7 +52,7 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
         if plan.token not in medians:
             pairs = zip(plan.kernels, plan.graph.steps, strict=True)
             lists = [CommandList([kernel], plan.queue, [step.label]) for kernel, step in pairs]
-            rows = [_kernel_seconds(lists, plan.queue) for _ in range(rounds)]
+            rows = [kernel_seconds(lists, plan.queue) for _ in range(rounds)]
             medians[plan.token] = np.median(rows, axis=0).tolist()
         steps = zip(plan.executable.graph.steps, plan.graph.steps, plan.kernels, strict=True)
         for (own, part, kernel), seconds in zip(steps, medians[plan.token], strict=True):
@@ -81,7 +81,7 @@ def _evaluation_seconds(executor: Executor, feeds: Mapping[str, Array]) -> float
     return time.perf_counter() - start
 
 
-def _kernel_seconds(lists: list[CommandList], queue: Queue) -> list[float]:
+def kernel_seconds(lists: list[CommandList], queue: Queue) -> list[float]:
     """All run in order, so that each finds the caches as the one before leaves them."""
     events = [queue.record()]
     for commands in lists:

@@ -1,6 +1,9 @@
 """A function's constants, shared between its executables."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
@@ -15,12 +18,16 @@ from hal.core.pool import Allocation
 from hal.core.symbol import Storage, Symbol
 from hal.core.tensor import Tensor
 
+if TYPE_CHECKING:
+    from hal.tuned.winners import Winners
+
 
 class Constants:
     """Folds and uploads each constant once, and keeps it while a graph or the model uses it."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, winners: Winners | None = None) -> None:
+        self.device, self.winners = device, winners
+        """The tuned choices of kernels, for which the weights are then packed."""
         self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
         self.origins: WeakKeyDictionary[Storage, tuple[Operator, tuple[Symbol, ...]]]
         self.origins = WeakKeyDictionary()

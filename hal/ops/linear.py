@@ -54,6 +54,8 @@ class Matmul(Operator):
         yield Case("stacks that broadcast", cls(), [(2, 1, 3, 5), (4, 5, 6)], dtypes=single)
         yield Case("a vector", cls(), [(3, 5), (5,)], dtypes=single)
         yield Case("epilogue", cls(), [(7, 9), (9, 70)], dtypes=single, fused=True)
+        deep = [(2, 3, 384), (384, 5)]
+        yield Case("few, long sums", cls(), deep, dtypes=[*single, "float16"], fused=True)
         long = [Uniform(shape, 0.5, 1) for shape in [(3, 4099), (4099, 5)]]
         yield Case("a long sum, accumulated in float32", cls(), long, dtypes=halves)
 

@@ -59,7 +59,9 @@ def lower(step: Step, slots: Mapping[Storage, int], constants: Constants, sizes:
 
     with blaming(step.label), Guard(device.info.spec), Assuming(sizes) as assumed:
         with suppress(UnsupportedError, dispatch.NeedsTensors):  # The real problem will tell.
-            kernel = dispatch.build(problem_of(step, tensor, scratch), None)
+            problem = problem_of(step, tensor, scratch)
+            tuned = constants.winners and constants.winners.build(problem)
+            kernel = tuned or dispatch.build(problem, None)
             if (launches := _templates(kernel)) is not None:
                 return Variant(assumed.guards, launches, tuple(scratch.sizes))
         return Variant(assumed.guards)

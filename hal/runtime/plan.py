@@ -134,6 +134,8 @@ class Plan:
     def _configure(self, step: Step) -> Kernel:
         with blaming(step.label), self._guard:
             problem = problem_of(self.concrete.operators(step), self.tensor, self._workspace)
+            if (winners := self.executable.constants.winners) and (tuned := winners.build(problem)):
+                return tuned
             if fallback := self.executable.fallback:
                 return fallback.configure(step.label, problem)
             return self.queue.device.configure(problem)

@@ -12,13 +12,11 @@ import numpy as np
 from hal.core.dtypes import DType, compute_type
 from hal.core.integers import ceil_div
 from hal.core.kernel import Kernel
-from hal.core.operator import Body
 from hal.core.problem import Candidate, Problem, Stage
 from hal.core.tensor import Tensor
 from hal.core.window import Axis, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
-from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
 from hal.ops.integer_products import IntegerConv2d
@@ -30,11 +28,10 @@ from hal.tuned.operands import (
     Operands,
     fixed_columns,
     pack_conv2d,
-    pack_depthwise,
     pack_matmul,
     with_bias_fused,
 )
-from hal.tuned.split_k import count_parts, needs_parts, sum_parts
+from hal.tuned.split_k import count_parts, needs_parts, split_matmul, sum_parts
 from hal.tuned.winograd import WINOGRAD, Winograd
 
 
@@ -57,8 +54,17 @@ class GemmScheme:
     defines: dict[str, int] = field(default_factory=dict)
     takes_integers: bool = False
     """Whether `source` uses `MULTIPLY_ADD(sum, a, b)` where that is defined."""
+    other_tile_rows: tuple[int, ...] = ()
+    """Those that `source` also works with, for `hal tune` to try."""
 
     def candidates(self, priority: int) -> list[Candidate]:
+        others = {f"{n}r": replace(self, tile_rows=n)._own(priority) for n in self.other_tile_rows}
+        return [
+            replace(one, tilings={label: alike[k].build for label, alike in others.items()})
+            for k, one in enumerate(self._own(priority))
+        ]
+
+    def _own(self, priority: int) -> list[Candidate]:
         integers = Candidate(
             operator=IntegerConv2d.name,
             name=self.name,
@@ -77,6 +83,16 @@ class GemmScheme:
                 priority=priority,
                 build=self._matmul,
                 declines=needs_float_matrices,
+                fuses=True,
+            ),
+            Candidate(
+                operator="matmul",
+                name=f"{self.name}_split",
+                algorithm="split",
+                priority=priority + 1,
+                build=self._split_matmul,
+                declines=needs_float_matrices,
+                suits=self._suits_split_matmul,
                 fuses=True,
             ),
             Candidate(
@@ -107,6 +123,26 @@ class GemmScheme:
     def _matmul(self, problem: Problem[Matmul]) -> Kernel:
         operands = pack_matmul(problem, self._panel(problem.out.dtype, fixed_columns(problem)))
         return self._multiply(operands, problem.out, problem.epilogue)
+
+    def _split_matmul(self, problem: Problem[Matmul]) -> Kernel:
+        def multiply(parts: Problem[Matmul]) -> Kernel:
+            panel = self._panel(problem.out.dtype, fixed_columns(problem))
+            return self._multiply(pack_matmul(parts, panel), parts.out)
+
+        return split_matmul(problem, self._matmul_tiles(problem), multiply)
+
+    def _suits_split_matmul(self, problem: Problem[Matmul]) -> bool:
+        """A processor has few units, and is not worth a guard on each product's rows."""
+        if self.group_size == 1 or not allows_unproven(problem.device):
+            return False
+        return not needs_float_matrices(problem) and needs_parts(
+            problem, self._matmul_tiles(problem)
+        )
+
+    def _matmul_tiles(self, problem: Problem[Matmul]) -> int:
+        *stack, rows, columns = problem.out.shape
+        panels = ceil_div(columns, self._panel(problem.out.dtype, fixed_columns(problem)))
+        return math.prod(stack) * ceil_div(rows, self.tile_rows) * panels
 
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
         operands = pack_conv2d(problem, self._filter_panel(problem))
@@ -216,23 +252,9 @@ TILED = GemmScheme(
     name="tiled",
     source=read_source("hal.tuned", "source/tiled_product.c"),
     tile_rows=64,
+    other_tile_rows=(16, 32),
     panel_bytes=256,
     group_size=128,
     takes_integers=True,
 )
 TILED_LOCAL_BYTES = 16 * (68 * 8 + 256) + 64 * 256  # Both slabs and the results, in float64.
-
-
-def depthwise(problem: Problem[Conv2d]) -> Kernel:
-    operands, packing = pack_depthwise(problem)
-    geometry = problem.operator.geometry(problem.inputs[1].shape)
-    scalars, constants = geometry.split_arguments("filter_size")
-    body = Body(
-        source=read_source("hal.tuned", "source/depthwise.c"),
-        index=("image", "channel", "row", "column"),
-        inputs=tuple(operands),
-        scalars=scalars,
-        constants=constants,
-    )
-    inputs, epilogue = list(operands.values()), with_bias_fused(problem)
-    return bind_body(body, inputs, problem.outputs, epilogue=epilogue, setup=packing)

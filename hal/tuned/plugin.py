@@ -9,7 +9,7 @@ from hal.core.problem import Candidate
 from hal.ops.fusion import ElementwiseFusion, RowFusion
 from hal.ops.subgraph import Subgraph
 from hal.plugin.hooks import hookimpl
-from hal.tuned import attention, columns, composites, concat, gemm, movement, reductions
+from hal.tuned import attention, columns, composites, concat, direct, gemm, movement, reductions
 from hal.tuned.conditions import needs_depthwise, needs_elements
 
 
@@ -46,7 +46,7 @@ def _compiled(device: Device) -> Iterator[Candidate]:
         operator="conv2d",
         name="depthwise",
         priority=110,
-        build=gemm.depthwise,
+        build=direct.depthwise,
         declines=needs_depthwise,
         fuses=True,
     )
@@ -56,6 +56,15 @@ def _compiled(device: Device) -> Iterator[Candidate]:
         and groups.max_size >= gemm.TILED.group_size
         and groups.local_bytes >= gemm.TILED_LOCAL_BYTES
     ):
+        yield Candidate(
+            operator="conv2d",
+            name="grouped",
+            priority=109,
+            build=direct.grouped,
+            declines=direct.needs_groups,
+            suits=direct.groups_are_small,
+            fuses=True,
+        )
         yield from gemm.TILED.candidates(priority=100)
         yield Candidate(
             operator="reshape_weights",

@@ -1,10 +1,12 @@
-"""Cutting a convolution's sums into parts, where it has too few tiles to keep a GPU busy.
+"""Cutting a product's sums into parts, where it has too few tiles to keep a GPU busy.
 
 The parts go to memory, and a second kernel adds them in order. No atomic addition is used, so each
 run gives the same bits.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from hal.core.dtypes import compute_type
 from hal.core.errors import UnsupportedError
@@ -17,13 +19,14 @@ from hal.core.tensor import Tensor
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d
+from hal.ops.linear import Matmul
 from hal.tuned.operands import with_bias_fused
 
 _GROUPS_PER_UNIT = 2  # One computes while the other waits for memory.
 _SHORTEST_PART = 128  # Shorter sums would not repay storing them.
 
 
-def needs_parts(problem: Problem[Conv2d], tiles: int) -> bool:
+def needs_parts(problem: Problem[Any], tiles: int) -> bool:
     """Whether so few tiles leave half of the device idle."""
     return _wanted(problem, tiles) > 1
 
@@ -42,7 +45,7 @@ def _most_equal_parts(most: int, channels: int, step: int) -> int:
     return max((count for count in range(2, most + 1) if not channels % (count * step)), default=0)
 
 
-def _wanted(problem: Problem[Conv2d], tiles: int) -> int:
+def _wanted(problem: Problem[Any], tiles: int) -> int:
     groups = problem.device.work_groups
     return _GROUPS_PER_UNIT * groups.units // max(tiles, 1) if groups else 1
 
@@ -59,3 +62,24 @@ def sum_parts(problem: Problem[Conv2d], parts: int, convolve: Callable[[Tensor],
     )
     epilogue = with_bias_fused(problem)
     return bind_body(body, [partial], problem.outputs, epilogue=epilogue, setup=[convolve(partial)])
+
+
+def split_matmul(
+    problem: Problem[Matmul], tiles: int, multiply: Callable[[Problem[Matmul]], Kernel]
+) -> Kernel:
+    """The parts are a stack of products, which `multiply` computes."""
+    (a, b), out = problem.inputs, problem.out
+    *_, rows, depth = a.shape
+    most = min(max(_wanted(problem, tiles), 2), depth // _SHORTEST_PART)
+    if not (parts := int(computed(_most_equal_parts, most, depth, 1))):
+        raise UnsupportedError("its sums do not make long, equal parts")
+    a, b = (x[(None,) * (out.ndim - x.ndim)] for x in (a, b))
+    stack, length = range(out.ndim - 2), depth // parts
+    left = a.reshape(*a.shape[:-2], rows, parts, length).transpose(-2, *stack, -3, -1)
+    right = b.reshape(*b.shape[:-2], parts, length, b.shape[-1]).transpose(-3, *stack, -2, -1)
+    (partial,) = problem.scratch(Layout.dense((parts, *out.shape), compute_type([out.dtype])))
+    products = multiply(replace(problem, inputs=(left, right), outputs=(partial,), epilogue=()))
+    body = Body(
+        source=read_source("hal.tuned", "source/sum_stack.c"), index=(), inputs=("partial",)
+    )
+    return bind_body(body, [partial], problem.outputs, epilogue=problem.epilogue, setup=[products])

@@ -91,7 +91,7 @@ class Winograd:
 
         reading = _READING if w.size > _CACHED_WEIGHTS else 1
         is_cheapest = computed(_cheapest_tile, height, width, reading) == self.square
-        return is_cheapest and flag("HAL_WINOGRAD", default=True) and are_learnt(w)
+        return is_cheapest and may_transform(w)
 
     def pack(self, problem: Problem[Conv2d], panel: int) -> Operands:
         """`x` and `w` are as given, and `packed` is (panels, planes, channels, panel)."""
@@ -115,6 +115,10 @@ class Winograd:
         points = _POINTS[self.square]
         divisors = [math.prod(one - other for other in points if other != one) for one in points]
         return np.vstack([np.vander(points, 3, increasing=True) / np.c_[divisors], (0, 0, 1)])
+
+
+def may_transform(w: Tensor) -> bool:
+    return flag("HAL_WINOGRAD", default=True) and are_learnt(w)
 
 
 def _cheapest_tile(height: int, width: int, reading: int) -> int:

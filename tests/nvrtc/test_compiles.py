@@ -1,9 +1,11 @@
 """Every CUDA kernel compiles for three generations of GPU. That needs none, and runs nothing."""
 
 import io
+import re
 
 import numpy as np
 import pytest
+from cupy_backends.cuda.libs import nvrtc as native
 from elftools.elf.elffile import ELFFile
 
 import hal
@@ -83,6 +85,24 @@ def test_tensor_core_kernels_compile(compiler, dtype, precision, pixels):
     x = device.empty((1, 32, pixels, pixels), dtype, order=hal.CHANNELS_LAST)
     w, name = device.empty((128, 32, 3, 3), dtype), "tensor" if pixels > 3 else "tensor_split"
     assert device.kernel("conv2d", x, w, precision=precision, algorithm=name).name.endswith(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("matmul", [(1, 2048), (2048, 1000)], {"algorithm": "split"}),
+        ("conv2d", [(1, 128, 56, 56), (128, 4, 3, 3)], {"groups": 32, "algorithm": "grouped"}),
+        ("conv2d", [(1, 128, 56, 56), (128, 128, 3, 3)], {"algorithm": "tiled"}),
+    ],
+)
+def test_products_spill_nothing_and_leave_room_for_four_groups(compiler, name, shapes, options):
+    kernel = compiler.kernel(name, *map(compiler.empty, shapes), **options)
+    for launch in kernel.launches:
+        program = native.createProgram(launch.program.text[0], "kernel.cu", (), ())
+        native.compileProgram(program, (f"-arch={compiler.info.name}", "--ptxas-options=-v"))
+        report = native.getProgramLog(program)
+        assert " 0 bytes spill stores" in report
+        assert int(re.search(r"Used (\d+) registers", report)[1]) <= 65_536 // (4 * 128)
 
 
 def test_fused_plan_compiles(compiler):

@@ -28,6 +28,7 @@ SCRIPTS = {
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HAL_TUNING", str(tmp_path / "tuning.json"))
     for name in ("model.onnx", "resnet18.onnx"):
         onnx.save(build_network(), name)
     quantize_dynamic("resnet18.onnx", "resnet18-qdq.onnx")

@@ -46,6 +46,7 @@ CASES = [
     ("pad", [(3, 4), ()], {"padding": ((1, -1), (-2, 3))}),
     ("gather", [IMAGES, np.array([[0, -7, 6], [7, -8, 2]])], {"axis": 2}),
     ("matmul", [(2, 1, 3, 5), (4, 5, 6)], {}),
+    ("matmul", [(1, 256), (256, 5)], {}),
     ("matmul", [(67, 35), (35, 70)], {}),
     ("conv2d", [IMAGES, (70, 4, 3, 3)], {"padding": 1}),
     ("conv2d", [(1, 16, 5, 3), (9, 16, 3, 3)], {"padding": 1}),  # Tensor cores need 8n channels.

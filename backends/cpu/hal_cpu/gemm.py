@@ -37,7 +37,7 @@ _LARGEST_GROUPED = 5
 LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
-def matmul(problem: Problem[Matmul]) -> hal.Kernel:
+def matmul(problem: Problem[Matmul], *, across: int = 0) -> hal.Kernel:
     (a, b), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
     stack, columns = out.shape[:-2], out.shape[-1]
     # As in attention, where no two products share an operand.
@@ -45,7 +45,7 @@ def matmul(problem: Problem[Matmul]) -> hal.Kernel:
     # A head's width is an integer. A length is symbolic, and must not choose a program.
     is_narrow = packs and isinstance(columns, int) and columns <= _USUAL_COLUMNS // 2
     usual = _USUAL_COLUMNS // 2 if is_narrow else _USUAL_COLUMNS
-    tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or usual)
+    tiling = Tiling.choose(cpu, out.dtype, fixed_columns(problem) or usual, across=across)
     defines = tiling.defines
     if packs:
         operands, packing = (
@@ -76,11 +76,11 @@ def attention(problem: Problem[Any]) -> hal.Kernel:
     )
 
 
-def conv2d(problem: Problem[Conv2d], *, in_pairs: bool = False) -> hal.Kernel:
+def conv2d(problem: Problem[Conv2d], *, in_pairs: bool = False, across: int = 0) -> hal.Kernel:
     w, out, cpu = problem.inputs[1], problem.out, cpu_of(problem.out)
     geometry, groups = problem.operator.geometry(w.shape), problem.operator.groups
     per_group = out.shape[1] // groups
-    tiling = Tiling.choose(cpu, out.dtype, per_group)
+    tiling = Tiling.choose(cpu, out.dtype, per_group, across=across)
     operands, packing = (pair_conv2d if in_pairs else pack_conv2d)(problem, tiling.panel)
     fetch = _way_to_fetch(operands["x"], operands["x"].shape[1] // groups, geometry, tiling)
     scalars, constants = geometry.split_arguments(*["stride"] * (fetch == "by_entry"))

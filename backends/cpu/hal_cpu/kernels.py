@@ -4,6 +4,7 @@ from functools import partial
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
 from hal_cpu import gemm, movement, quantised, reduction, winograd
+from hal_cpu.tiling import in_each_width
 
 CANDIDATES = (
     Candidate(operator="im2col", name="runs", build=movement.im2col, declines=needs_elements),
@@ -26,6 +27,7 @@ CANDIDATES = (
         operator="matmul",
         name="gemm",
         build=gemm.matmul,
+        tilings=in_each_width(gemm.matmul),
         declines=needs_float_matrices,
         fuses=True,
     ),
@@ -34,6 +36,7 @@ CANDIDATES = (
         name="gemm",
         algorithm="im2col",
         build=gemm.conv2d,
+        tilings=in_each_width(gemm.conv2d),
         declines=needs_elements,
         fuses=True,
     ),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import hal
 from hal.backend import DType, ceil_div, compute_type
 from hal_cpu.device import CpuDevice
 from hal_cpu.processor import Vectors
@@ -11,6 +14,7 @@ from hal_cpu.processor import Vectors
 # With as many sums, the latency of two multiply-add units is hidden.
 _FEWEST_SUMS = 12
 _BLOCK_ROWS = 96
+WIDTHS = range(1, 6)
 # A block of A, its partial sums and a piece of B take 13/16 of this much level-2 cache. A larger
 # cache gains nothing from larger blocks, and a smaller one gets them in proportion.
 _LEVEL2_BYTES, _BLOCK_DEPTH_BYTES, _BLOCK_COLUMN_BYTES = 512 << 10, 2048, 1024
@@ -29,9 +33,17 @@ class Tiling:
 
     @classmethod
     def choose(
-        cls, cpu: CpuDevice, dtype: DType, columns: int, vectors: Vectors | None = None
+        cls,
+        cpu: CpuDevice,
+        dtype: DType,
+        columns: int,
+        vectors: Vectors | None = None,
+        across: int = 0,
     ) -> Tiling:
-        """The tile that takes least time over these columns, counting those it computes in vain."""
+        """The tile that takes least time over these columns, counting those it computes in vain.
+
+        `across` is its width in vectors, if that is given.
+        """
         vectors, itemsize = vectors or cpu.vectors, compute_type([dtype]).itemsize
         lanes = vectors.lanes(dtype)
 
@@ -44,7 +56,7 @@ class Tiling:
             step = max(sums, _FEWEST_SUMS) + loads / 4
             return ceil_div(columns, across * lanes) * step / rows_of(across)
 
-        across = min(range(1, 6), key=duration)
+        across = across or min(WIDTHS, key=duration)
         panel, shrink = across * lanes, min(ceil_div(_LEVEL2_BYTES, cpu.level2_bytes), 2)
         return cls(
             tile_rows=rows_of(across),
@@ -58,3 +70,8 @@ class Tiling:
     @property
     def defines(self) -> dict[str, int]:
         return {name.upper(): size for name, size in vars(self).items()}
+
+
+def in_each_width(build: Callable[..., hal.Kernel]) -> dict[str, Callable[..., hal.Kernel]]:
+    """A candidate's `tilings`."""
+    return {f"{across}v": partial(build, across=across) for across in WIDTHS}

@@ -1,6 +1,7 @@
 """Winograd's convolution on a processor."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import hal
@@ -16,7 +17,7 @@ from hal.backend import (
     with_bias_fused,
 )
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
-from hal_cpu.tiling import Tiling
+from hal_cpu.tiling import Tiling, in_each_width
 
 _MOST_CHANNELS = 4096  # One tile's planes then fit a thread's scratch memory, even in float64.
 _MOST_TILES = 32
@@ -24,14 +25,15 @@ _MOST_TILES = 32
 
 def candidates() -> Iterator[Candidate]:
     for method in WINOGRAD:
-        yield method.candidate(partial(_build, method), priority=102)
+        build = partial(_build, method)
+        yield replace(method.candidate(build, priority=102), tilings=in_each_width(build))
 
 
-def _build(method: Winograd, problem: Problem[Conv2d]) -> hal.Kernel:
+def _build(method: Winograd, problem: Problem[Conv2d], *, across: int = 0) -> hal.Kernel:
     (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
     if x.shape[1] > _MOST_CHANNELS:
         raise hal.UnsupportedError(f"it has over {_MOST_CHANNELS} channels")
-    tiling = Tiling.choose(cpu, out.dtype, out.shape[1])
+    tiling = Tiling.choose(cpu, out.dtype, out.shape[1], across=across)
     operands, packing = method.pack(problem, tiling.panel)
     # Filters that fit the cache must not be pushed out by planes. Others are read again for each
     # group of tiles, which should then be large.

@@ -29,6 +29,7 @@ def candidates(vector_bytes: int) -> list[Candidate]:
         name="vector",
         source=read_source("hal_opencl", "source/vector_product.cl"),
         tile_rows=6,
+        other_tile_rows=(4, 7, 12),
         panel_bytes=vector_bytes << halvings,
         halvings=halvings,
         group_size=1,

@@ -1,0 +1,65 @@
+"""Check and time every kernel that a model could use on a device, and keep the quickest."""
+
+import argparse
+from typing import Any
+
+from hal.cli.inputs import Inputs, add_model_arguments, add_precision_arguments, model_of
+from hal.cli.output import print_json, print_table, say
+from hal.comparison.tuning import Trial, tune
+from hal.core.errors import ConfigError
+from hal.core.integers import as_integer
+from hal.files.writing import check_apart, check_writable
+from hal.plugin import selection
+from hal.tuned.winners import store, tuning_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--device", help="such as cpu or opencl; see `hal devices`")
+    add_precision_arguments(parser)
+    parser.add_argument("--rounds", type=int, default=15, help="take the median of so many runs")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    rounds = as_integer(arguments.rounds, "--rounds", minimum=1)
+    if (path := tuning_file()) is None:
+        raise ConfigError("HAL_TUNING is 0, which leaves no file for the winners")
+    device = selection.device(arguments.device)
+    inputs = Inputs(arguments, model := model_of(arguments, device))
+    check_apart([path], sources=inputs.files)
+    check_writable([path], parents=True)
+    trials = tune(model, inputs.single(), device, rounds, progress=True)
+    changed = [one for one in trials if one.winner != one.incumbent]
+    if changed:
+        store([{**one.problem, "kernel": one.winner} for one in changed], path)
+
+    for one in trials:
+        for name in one.wrong:
+            say(f"{one.problem['operator']}.{name} is WRONG for {one.label}")
+    if arguments.json:
+        print_json(device=device.info.spec, file=str(path), steps=list(map(_described, trials)))
+    elif changed:
+        print_table(["node", "shape", "was", "is", "ms", "time"], map(_row, changed))
+        saved = sum(one.seconds * (1 - one.shares[one.winner]) for one in changed)
+        print(f"\nThese save {1e3 * saved:.3g} ms on {device.info.spec}, and are kept in {path}")
+    else:
+        print(f"On {device.info.spec}, no other kernel is clearly quicker.")
+    return int(any(one.wrong for one in trials))
+
+
+def _described(trial: Trial) -> dict[str, Any]:
+    return {
+        "node": trial.label,
+        "operator": trial.problem["operator"],
+        "incumbent": trial.incumbent,
+        "winner": trial.winner,
+        "seconds": trial.seconds,
+        "shares": trial.shares,
+        "wrong": trial.wrong,
+    }
+
+
+def _row(trial: Trial) -> list[str]:
+    shape = "x".join(map(str, trial.problem["tensors"][-1][1]))
+    times = f"{1e3 * trial.seconds:.3f}", f"{trial.shares[trial.winner]:.0%}"
+    return [trial.label, shape, trial.incumbent, trial.winner, *times]

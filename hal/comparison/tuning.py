@@ -1,0 +1,171 @@
+"""Finding the quickest kernel that is right, for each step of a model."""
+
+import json
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hal.core import dispatch
+from hal.core.commands import CommandList
+from hal.core.device import Device
+from hal.core.dtypes import Array
+from hal.core.errors import UnsupportedError
+from hal.core.guard import Guard, blaming
+from hal.core.kernel import Kernel
+from hal.core.problem import Candidate, Problem
+from hal.function.compiling import Compiled
+from hal.function.executor import Executor
+from hal.function.profiling import kernel_seconds
+from hal.function.random_inputs import completed, making_up
+from hal.graph.graph import Step
+from hal.importer.model import Model
+from hal.runtime.lowering import problem_of
+from hal.runtime.plan import Plan
+from hal.terminal.progress import tracked
+from hal.tuned.winners import contenders, described
+from hal.validation.expectation import Values, expect
+
+_MARGIN = 0.95  # A smaller gain may be noise, and is not worth other bits.
+_HOPELESS = 3  # So many times slower in one run, a kernel is timed no further.
+
+
+@dataclass
+class Trial:
+    """Of the steps that have one problem."""
+
+    problem: dict[str, Any]
+    label: str
+    incumbent: str
+    numbers: list[int] = field(default_factory=list)
+    right: list[Candidate] = field(default_factory=list)
+    wrong: list[str] = field(default_factory=list)
+    seconds: float = 0
+    shares: dict[str, float] = field(default_factory=dict)
+    """Each rival's time over the incumbent's."""
+
+    @property
+    def winner(self) -> str:
+        best = min(self.shares, key=self.shares.__getitem__, default=self.incumbent)
+        is_better = self.shares.get(best, 1) < _MARGIN or self.incumbent in self.wrong
+        return best if is_better else self.incumbent
+
+
+def tune(
+    model: Model, given: Mapping[str, Array], device: Device, rounds: int, *, progress: bool
+) -> list[Trial]:
+    feeds, trials, seen = completed(model, given), list[Trial](), set[Compiled]()
+
+    def watch(plan: Plan, compiled: Compiled) -> None:
+        if compiled not in seen:
+            seen.add(compiled)
+            trials.extend(_Tuner(plan, rounds, progress).trials())
+
+    with (
+        making_up([name for name in feeds if name not in given], watch) as watcher,
+        Executor(model, device).evaluation(feeds, None, watcher),
+    ):
+        return trials
+
+
+class _Tuner:
+    def __init__(self, plan: Plan, rounds: int, progress: bool) -> None:
+        self._plan, self._steps, self._rounds = plan, plan.graph.steps, rounds
+        self._progress, self._guard = progress, Guard(plan.queue.device.info.spec)
+
+    def trials(self) -> list[Trial]:
+        found: dict[str, Trial] = {}
+        pairs = list(enumerate(zip(self._steps, self._plan.kernels, strict=True)))
+        for number, (step, kernel) in tracked(pairs, lambda _: "checking", shown=self._progress):
+            with blaming(step.label), self._guard:
+                key = described(problem := self._problem(step))
+                fresh = Trial(key, step.label, kernel.name.partition(".")[2])
+                if (trial := found.setdefault(json.dumps(key), fresh)) is fresh:
+                    self._check(trial, step, list(contenders(problem)))
+                trial.numbers.append(number)
+                self._seconds(kernel)
+        contested = [one for one in found.values() if one.right or one.wrong]
+        turns = range(max((len(one.right) for one in contested), default=0))
+        for turn in tracked(turns, lambda _: "timing", shown=self._progress):
+            self._time([(one, one.right[turn]) for one in contested if turn < len(one.right)])
+        return contested
+
+    def _check(self, trial: Trial, step: Step, offered: Sequence[Candidate]) -> None:
+        """Each runs in the plan's own buffers, on what the steps before it gave."""
+        kernels = dict(self._built(step, offered)) if offered[1:] else {}
+        if len(kernels) < 2 or not all(y.size for y in step.outputs):
+            return
+        seconds = {name: min(map(self._seconds, [one] * 2)) for name, one in kernels.items()}
+        usual = seconds.get(trial.incumbent, min(seconds.values()))
+        values, expected = Values(), {}
+        for x in step.reads:
+            if not x.storage.is_on_host:
+                values[x] = self._plan.tensor(x).numpy()
+        for candidate in (
+            one for one in offered if seconds.get(one.name, np.inf) <= _HOPELESS * usual
+        ):
+            kernel, reach = kernels[candidate.name], candidate.error_reach
+            if reach not in expected:
+                expected[reach] = expect([step], values, step.outputs, reach)
+            outputs = list(map(self._plan.tensor, step.outputs))
+            for y in outputs:  # Or one that wrote nothing would pass.
+                y.write(np.full(y.shape, 113).astype(y.dtype))
+                y.allocation.synchronize()
+            self._seconds(kernel)
+            excesses = (
+                one.scaled(kernel.error_factor).excess(y.numpy(), one.exact).max()
+                for y, one in zip(outputs, expected[reach], strict=True)
+            )
+            if not max(excesses) <= 1:
+                trial.wrong.append(candidate.name)
+            elif candidate.name != trial.incumbent:
+                trial.right.append(candidate)
+
+    def _time(self, rivals: Sequence[tuple[Trial, Candidate]]) -> None:
+        """Within whole runs, where weights come from memory, in turns with the incumbents."""
+        theirs = list(self._plan.kernels)
+        for trial, candidate in rivals:
+            for number in trial.numbers:
+                with blaming(trial.label), self._guard:
+                    built = dict(self._built(self._steps[number], [candidate]))
+                theirs[number] = built.get(candidate.name, theirs[number])
+        queue = self._plan.queue
+        sides = [
+            [
+                CommandList([one], queue, [step.label])
+                for one, step in zip(kernels, self._steps, strict=True)
+            ]
+            for kernels in (self._plan.kernels, theirs)
+        ]
+        times = np.array([[kernel_seconds(x, queue) for x in sides] for _ in range(self._rounds)])
+        for trial, candidate in rivals:
+            usual, rival = times[..., trial.numbers].sum(axis=-1).T
+            trial.seconds = statistics.median(usual.tolist())
+            trial.shares[candidate.name] = statistics.median((rival / usual.clip(1e-9)).tolist())
+
+    def _built(self, step: Step, offered: Sequence[Candidate]) -> Iterator[tuple[str, Kernel]]:
+        """On copies of the weights, so that their packed forms go with the kernels."""
+        problem = self._problem(step)
+        inputs = tuple(
+            x.copy().freeze() if x.is_frozen and not x.layout.may_repeat else x
+            for x in problem.inputs
+        )
+        for candidate in offered:
+            with suppress(UnsupportedError):
+                yield (
+                    candidate.name,
+                    dispatch.build_first(replace(problem, inputs=inputs), [candidate]),
+                )
+
+    def _problem(self, step: Step) -> Problem[Any]:
+        return problem_of(step, self._plan.tensor, {})
+
+    def _seconds(self, kernel: Kernel) -> float:
+        start = self._plan.queue.record()
+        kernel.run(queue=self._plan.queue)
+        end = self._plan.queue.record()
+        self._plan.queue.synchronize()
+        return end.seconds_since(start)

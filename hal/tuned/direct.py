@@ -1,0 +1,53 @@
+"""Convolutions that are no matrix product worth tiling, with a work-item for each result."""
+
+from hal.core.integers import ceil_div
+from hal.core.kernel import Kernel
+from hal.core.operator import Body
+from hal.core.problem import Problem
+from hal.kernels.portable import bind_body
+from hal.kernels.text import read_source
+from hal.ops.convolution import Conv2d
+from hal.tuned.conditions import allows_unproven, needs_elements
+from hal.tuned.operands import pack_depthwise, with_bias_fused
+from hal.tuned.packing import pack_panels
+
+_FEW_FILTERS = 16  # Of a group. A tile would compute four times as many.
+_LINE = 32  # Elements.
+
+
+def depthwise(problem: Problem[Conv2d]) -> Kernel:
+    operands, packing = pack_depthwise(problem)
+    geometry = problem.operator.geometry(problem.inputs[1].shape)
+    scalars, constants = geometry.split_arguments("filter_size")
+    body = Body(
+        source=read_source("hal.tuned", "source/depthwise.c"),
+        index=("image", "channel", "row", "column"),
+        inputs=tuple(operands),
+        scalars=scalars,
+        constants=constants,
+    )
+    inputs, epilogue = list(operands.values()), with_bias_fused(problem)
+    return bind_body(body, inputs, problem.outputs, epilogue=epilogue, setup=packing)
+
+
+def grouped(problem: Problem[Conv2d]) -> Kernel:
+    x, w, *_ = problem.inputs
+    packed, packing = pack_panels(w.transpose(2, 3, 1, 0), ceil_div(w.shape[0], _LINE) * _LINE)
+    scalars = problem.operator.geometry(w.shape).arguments
+    body = Body(
+        source=read_source("hal.tuned", "source/grouped.c"),
+        index=("image", "filter", "row", "column"),
+        inputs=("x", "packed"),
+        scalars={**scalars, "per_group": w.shape[0] // problem.operator.groups},
+    )
+    epilogue = with_bias_fused(problem)
+    return bind_body(body, [x, packed], problem.outputs, epilogue=epilogue, setup=packing)
+
+
+def needs_groups(problem: Problem[Conv2d]) -> str | None:
+    return needs_elements(problem) if problem.operator.groups > 1 else "it has one group"
+
+
+def groups_are_small(problem: Problem[Conv2d]) -> bool:
+    is_small = problem.out.shape[1] <= _FEW_FILTERS * problem.operator.groups
+    return is_small and allows_unproven(problem.device)

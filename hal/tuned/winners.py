@@ -1,0 +1,123 @@
+"""The kernels that `hal tune` found quickest, and the file that keeps them."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from hal.core import dispatch
+from hal.core.device import Device
+from hal.core.errors import ConfigError
+from hal.core.kernel import Kernel
+from hal.core.problem import Candidate, Problem
+from hal.core.tensor import Tensor
+from hal.files.writing import make_folder, replacing
+from hal.ops.convolution import Conv2d
+from hal.tuned.winograd import may_transform
+
+VERSION = 1
+_FORMAT, _KEYS = "hal tuning", {"backend", "device", "operator", "options", "tensors", "kernel"}
+
+
+class Winners:
+    """One device's, as the file had them when this was made."""
+
+    def __init__(self, device: Device) -> None:
+        own = (device.info.backend, device.info.name)
+        self._entries = [x for x in _read(tuning_file()) if (x["backend"], x["device"]) == own]
+
+    def build(self, problem: Problem[Any]) -> Kernel | None:
+        """Comparing a symbolic extent makes a guard, so other sizes keep their usual kernels."""
+        for entry in self._entries:
+            if entry["operator"] == problem.operator.name and _is_for(entry, described(problem)):
+                named = [one for one in contenders(problem) if one.name == entry["kernel"]]
+                return dispatch.build_preferring(problem, named)
+        return None
+
+
+def contenders(problem: Problem[Any]) -> Iterator[Candidate]:
+    """All of the operator's candidates that may be chosen, each in all of its tile shapes."""
+    for one in problem.device.candidates:
+        if one.operator == problem.operator.name and _is_allowed(one, problem):
+            yield one
+            for label, build in one.tilings.items():
+                yield dataclasses.replace(one, name=f"{one.name}/{label}", build=build)
+
+
+def described(problem: Problem[Any]) -> dict[str, Any]:
+    """What a kernel's speed mostly depends on, for JSON."""
+    info, fields = problem.device.info, dataclasses.fields(problem.operator)
+    options = {one.name: _plain(getattr(problem.operator, one.name)) for one in fields}
+    return {
+        "backend": info.backend,
+        "device": info.name,
+        "operator": problem.operator.name,
+        "options": {name: value for name, value in options.items() if value is not None},
+        "tensors": [_tensor(x) for x in (*problem.inputs, *problem.outputs)],
+    }
+
+
+def store(entries: list[dict[str, Any]], path: Path) -> None:
+    """Each is `described`, with a "kernel". Those for other problems and devices are kept."""
+    kept = [old for old in _read(path) if not any(_is_for(old, new) for new in entries)]
+    lines = ",\n".join(map(json.dumps, [*kept, *entries]))
+    make_folder(path.parent)
+    with replacing(path) as partial:
+        text = f'{{"format": "{_FORMAT}", "version": {VERSION}, "winners": [\n{lines}\n]}}\n'
+        partial.write_text(text, "utf-8")
+
+
+def tuning_file() -> Path | None:
+    chosen = os.environ.get("HAL_TUNING", "").strip()
+    usual = platformdirs.user_data_path("hal") / "tuning.json"
+    return None if chosen == "0" else Path(chosen).expanduser() if chosen else usual
+
+
+def _read(path: Path | None) -> list[dict[str, Any]]:
+    if path is None or not os.path.isfile(path):  # noqa: PTH113  A home folder may be closed.
+        return []
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read the tuning file {path}: {error}") from error
+    match content:
+        case {"format": "hal tuning", "version": int(version)} if version > VERSION:
+            raise ConfigError(f"{path} has version {version}, but this hal reads {VERSION}")
+        case {"format": "hal tuning", "winners": list(entries)} if all(map(_is_entry, entries)):
+            return entries
+    raise ConfigError(f"{path} is not a file of `hal tune`; remove it, or change HAL_TUNING")
+
+
+def _is_entry(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.keys() >= _KEYS and isinstance(entry["options"], dict)
+
+
+def _is_for(entry: Mapping[str, Any], problem: Mapping[str, Any]) -> bool:
+    """An option that an operator has gained since does not count."""
+    if not all(problem["options"].get(name) == one for name, one in entry["options"].items()):
+        return False
+    return all(entry[key] == problem[key] for key in ("backend", "device", "operator", "tensors"))
+
+
+def _is_allowed(candidate: Candidate, problem: Problem[Any]) -> bool:
+    """Speed must not decide whether designed filters keep their exact results."""
+    is_transform = candidate.error_reach and isinstance(problem.operator, Conv2d)
+    return not is_transform or (
+        not candidate.declines(problem) and may_transform(problem.inputs[1])
+    )
+
+
+def _plain(option: object) -> Any:
+    if isinstance(option, tuple):
+        return list(map(_plain, option))
+    return option if isinstance(option, int | str) else None
+
+
+def _tensor(x: Tensor) -> list[Any]:
+    """Its dtype, its shape, and its fastest axis."""
+    fastest = next((axis for axis in x.layout.order[::-1] if x.shape[axis] > 1), None)
+    return [x.dtype.name, list(x.shape), fastest]
