@@ -19,7 +19,7 @@ from hal.kernels.epilogue import POINT_PARAMETERS, argument, at_point, local, re
 from hal.kernels.names import in_scope_of
 
 ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
-_SHORT_LOOP = 3
+_SHORT_LOOP, _CACHED_LOOPS = 3, range(16, 4096)
 
 
 def build_portable(problem: Problem[Any]) -> Kernel:
@@ -70,7 +70,7 @@ def loop_order(out: Tensor) -> Sequence[int]:
 def _longer_last(order: Sequence[int], shape: Sequence[int]) -> Sequence[int]:
     """A processor would spend a very short last loop on starting it. No symbol is asked."""
     match [shape[axis] for axis in order[-2:]]:
-        case [int(outer), int(inner)] if inner <= _SHORT_LOOP < outer // 4:
+        case [int(outer), int(inner)] if inner <= _SHORT_LOOP and outer in _CACHED_LOOPS:
             return (*order[:-2], order[-1], order[-2])
     return order
 

@@ -176,9 +176,10 @@ class Conv2d(Operator):
             cls(groups=19, stride=2, padding=1),
             [wide, (19, 1, 3, 3)],
         )
-        for size, stride, dilation in [(2, 1, 2), (8, 2, 1), (16, 1, 1)]:
+        for size, trait in {2: "dilation", 8: "stride", 16: "padding"}.items():
+            stride, dilation = 1 + (trait == "stride"), 1 + (trait == "dilation")
             yield Case(
-                f"groups of {size} channels and filters",
+                f"groups of {size} channels and filters, {trait}",
                 cls(groups=48 // size, stride=stride, dilation=dilation, padding=1),
                 [(2, 48, 9, 11), (48, size, 3, 3), (48,)],
                 dtypes=single if size > 2 else half,

@@ -78,10 +78,9 @@ def _batch_normalized(node: OnnxNode, x: Symbol) -> tuple[Symbol, ...]:
 
 @onnx_rule("InstanceNormalization")
 def _instance_normalization(node: OnnxNode) -> Symbol:
-    """PyTorch spells group normalisation as this, between two reshapes."""
     x, *affine = node.given
     scale, shift = (_by_channel(one, x) for one in affine)
-    images = node.graph.unreshaped(x)
+    images = node.graph.unreshaped(x)  # PyTorch spells group norm as this, between two reshapes.
     if (
         x.ndim == 3
         and _has_vectors_of_channels(images, x.shape[1])
