@@ -46,9 +46,10 @@ def _contest(device: hal.Device, layer: Layer, batch: int) -> Contest:
     images = np.random.default_rng(0).standard_normal((batch, pixels, pixels, channels), "f")
     weights = [device.tensor(one.numpy()).freeze() for one in theirs.parameters()]
     x = device.tensor(images).transpose(0, 3, 1, 2)
+    convolve = hal.jit(lambda x: hal.ops.conv2d(x, *weights, **options))
 
     def ours() -> hal.Tensor:
-        return finished(hal.ops.conv2d(x, *weights, **options))
+        return finished(convolve(x))
 
     return Contest(
         f"{layer}, batch {batch}",
