@@ -32,8 +32,10 @@ HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const
   do {
     UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
     upcoming += pace;
+    vector right[TILE_VECTORS];
+    UNROLLED (j, TILE_VECTORS) right[j] = in_register(((const vector*)b)[j]);
     EACH_ROW (i, height) {
-      UNROLLED (j, TILE_VECTORS) MULTIPLY_ADD(sums[i][j], rows[i][*offsets], ((const vector*)b)[j]);
+      UNROLLED (j, TILE_VECTORS) MULTIPLY_ADD(sums[i][j], rows[i][*offsets], right[j]);
     }
     b += PANEL;
   } while (++offsets < end);

@@ -31,6 +31,14 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 #define FUSE
 #endif
 
+// With few registers to spare, GCC would read such a value from memory again at each use.
+HAL_FUNCTION vector in_register(vector value) {
+#if defined(__AVX__) && !defined(__clang__)
+  __asm__("" : "+v"(value));
+#endif
+  return value;
+}
+
 typedef __typeof__((vector){0} == 0) lane_numbers;
 
 HAL_FUNCTION vector shuffled(vector values, lane_numbers sources) {
