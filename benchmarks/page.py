@@ -28,6 +28,8 @@ def _cells(run: Run) -> Iterator[tuple[str, str]]:
     yield "Limit of multiply-adds", f"{run.limit_gflops:.0f} GFLOP/s"
     for suite, results in run.suites.items():
         yield f"**{suite.capitalize()}**", ""
+        for batch, (mean, _) in run.summaries().items() if suite == "models" else ():
+            yield f"Geometric mean, {batch}", f"**{mean:.2f}x**"
         yield from ((result.work, _cell(result)) for result in results)
 
 
@@ -39,13 +41,17 @@ def _cell(result: Result) -> str:
     return cell
 
 
+def _single(run: Run) -> list[Result]:
+    return [one for one in run.suites.get("models", ()) if ", batch 1," in f"{one.work},"]
+
+
 def chart(runs: Sequence[Run]) -> Figure:
-    """The ratios of whole models, with their quartiles."""
-    works = list(dict.fromkeys(one.work for run in runs for one in run.suites.get("models", ())))
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    """The ratios of whole models at batch 1, with their quartiles."""
+    works = list(dict.fromkeys(one.work for run in runs for one in _single(run)))
+    figure = Figure(figsize=(8, 8), layout="constrained")
     axes, thickness = figure.subplots(), 0.8 / len(runs)
     for number, run in enumerate(runs):
-        if results := run.suites.get("models"):
+        if results := _single(run):
             places = [works.index(one.work) - 0.4 + (number + 0.5) * thickness for one in results]
             ratios = np.array([one.ratio for one in results])
             spread = np.abs(np.transpose([one.quartiles for one in results]) - ratios)

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x8
 _STACK = r"(\(%rsp\)|-\d+\(%rbp\))"
 VECTOR_ON_THE_STACK = re.compile(rf"%[yz]mm.*{_STACK}|{_STACK}.*%[yz]mm|\bq\d+, \[(sp|x29)")
 MOVE = re.compile(r"vmovaps\s+%[yz]mm\d+, %[yz]mm")
+RELOAD = re.compile(r"vfmadd\w+\s+-?\w*\([^)]*\), ")  # Of the panel, for each row.
 
 
 def inner_loop(compiler, vectors, tiling, real="float", headers=(), **others):
@@ -74,6 +75,7 @@ def test_the_micro_kernel_spills_no_sum(monkeypatch, program, flags, most_sums):
         assert multiply_adds(loop) == tiling.tile_rows * tiling.tile_vectors, tiling
         assert not VECTOR_ON_THE_STACK.search(loop), tiling
         assert len(MOVE.findall(loop)) <= 2, tiling
+        assert tiling.tile_vectors == 1 or not RELOAD.search(loop), tiling
 
 
 @pytest.mark.parametrize(
