@@ -85,6 +85,23 @@ def test_one_source_serves_every_vector_width(monkeypatch, random, vectors, x86_
         assert_close(y, Filter((), (3, 3), (1, 1), (1, 1), same).convolve(x, w, groups=groups))
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86-64's flags")
+@pytest.mark.parametrize("flags", ["-mno-avx512f", "-mno-avx2"])
+def test_integers_and_small_groups_pass_with_fewer_instructions(monkeypatch, flags):
+    monkeypatch.setenv("HAL_CFLAGS", flags)
+    usual = hal.device("cpu")
+    cpu = CpuDevice(usual.info, usual.registry, Compiler.find(), usual.threads)
+    tried = {"conv2d.grouped", "hal_integer_conv2d.gemm", "hal_integer_conv2d.depthwise"}
+    cpu.candidates = [
+        one
+        for one in cpu.candidates
+        if "conv2d" not in one.operator or f"{one.operator}.{one.name}" in tried
+    ]
+    report = hal.validate(cpu, operators=["conv2d", "hal_integer_conv2d"])
+    assert report.failures == ()
+    assert tried <= {one.subject for one in report.outcomes if one.verdict == "passed"}
+
+
 def test_tuned_kernels_are_the_ones_chosen():
     cpu = hal.device("cpu")
     x, w = cpu.empty((1, 8, 8, 8)), cpu.empty((8, 1, 3, 3))

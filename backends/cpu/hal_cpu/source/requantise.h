@@ -17,12 +17,11 @@ typedef union {
 HAL_FUNCTION void store_bytes(void* to, integers wide) {
   typedef hal_uint8 narrow __attribute__((vector_size(LANES), aligned(1), may_alias));
 #if defined(__AVX2__) && VECTOR_BYTES == 32
-  typedef hal_uint8 whole __attribute__((vector_size(32)));
   typedef hal_int64 halves __attribute__((vector_size(32)));
-  whole firsts = {0, 4, 8, 12, [16] = 0, 4, 8, 12};
+  halves firsts = {0x0c080400, 0, 0x0c080400};  // The first byte of each word, in each half.
   __asm__("vpshufb %0, %1, %0" : "+x"(firsts) : "x"(wide));
   __asm__("vpermd %0, %1, %0" : "+x"(firsts) : "x"((halves){4ll << 32}));
-  *(narrow*)to = (narrow)((halves)firsts)[0];
+  *(narrow*)to = (narrow)firsts[0];
 #else
   *(narrow*)to = __builtin_convertvector(wide, narrow);
 #endif
