@@ -1,12 +1,11 @@
 """A cache that grows in place. Its growing axis is the slowest in memory."""
 
-import itertools
 from dataclasses import replace
 
-from hal.core.integers import as_axis
 from hal.core.layout import Layout, cache_layout
 from hal.core.symbol import Storage
 from hal.graph.graph import Graph, Step
+from hal.graph.placement import concat_parts
 from hal.ops.elementwise import Copy
 from hal.ops.movement import Concat
 
@@ -25,13 +24,11 @@ def append_in_place(graph: Graph, slots: dict[Storage, int]) -> Graph:
         if not isinstance(append := step.operator, Append) or step.epilogue:
             steps.append(step)
             continue
-        (cache, *parts), (whole,) = step.inputs, step.outputs
+        (cache, *_), (whole,) = step.inputs, step.outputs
         if cache.storage not in slots:  # Its precision has been lowered.
             steps.append(step)
             continue
-        slots[whole.storage], axis = slots[cache.storage], as_axis(append.axis, whole.ndim)
-        cuts = itertools.accumulate(x.shape[axis] for x in step.inputs)
-        for x, part in zip(parts, itertools.pairwise(cuts), strict=True):
-            tail = whole[(*[slice(None)] * axis, slice(*part))]
+        slots[whole.storage] = slots[cache.storage]
+        for x, tail in concat_parts(step, append.axis, skipped=1):
             steps.append(replace(step, operator=Copy(), inputs=(x,), outputs=(tail,)))
     return replace(graph, steps=steps)

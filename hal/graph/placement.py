@@ -22,7 +22,7 @@ def placed(graph: Graph) -> Graph:
     for step in reversed(graph.steps):
         (x, *_), (y, *_) = step.inputs or step.outputs, step.outputs
         if type(step.operator) is Concat and not step.epilogue and y not in places:
-            parts = list(_parts(step, step.operator.axis))
+            parts = list(concat_parts(step, step.operator.axis))
             free = [(x, part) for x, part in parts if x not in places]
             if inside := {x: part for x, part in free if _fits(x, part, step, graph)}:
                 places |= inside
@@ -42,12 +42,12 @@ def placed(graph: Graph) -> Graph:
     return replace(graph, steps=[_moved(step, places) for step in reversed(steps)])
 
 
-def _parts(concat: Step, axis: int) -> Iterator[tuple[Symbol, Symbol]]:
-    """Each input, and its place in the result."""
+def concat_parts(concat: Step, axis: int, skipped: int = 0) -> Iterator[tuple[Symbol, Symbol]]:
+    """Each input after the first `skipped`, and its place in the result."""
     (whole,) = concat.outputs
     axis = as_axis(axis, whole.ndim)
     cuts = itertools.accumulate((x.shape[axis] for x in concat.inputs), initial=0)
-    for x, span in zip(concat.inputs, itertools.pairwise(cuts), strict=True):
+    for x, span in list(zip(concat.inputs, itertools.pairwise(cuts), strict=True))[skipped:]:
         yield x, whole[(*[slice(None)] * axis, slice(*span))]
 
 

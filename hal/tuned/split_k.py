@@ -34,11 +34,15 @@ def needs_parts(problem: Problem[Any], tiles: int) -> bool:
 def count_parts(problem: Problem[Conv2d], tiles: int, channel_step: int = 1) -> int:
     """How many equal runs of channels fill the device best. Each is a multiple of the step."""
     _, channels, height, width = problem.inputs[1].shape
-    most = min(max(_wanted(problem, tiles), 2), channels * height * width // _SHORTEST_PART)
+    most = _most_parts(problem, tiles, channels * height * width)
     parts = computed(_most_equal_parts, most, channels, channel_step)
     if problem.operator.groups > 1 or not parts:
         raise UnsupportedError("it is not one group whose channels make long, equal parts")
     return int(parts)
+
+
+def _most_parts(problem: Problem[Any], tiles: int, depth: int) -> int:
+    return min(max(_wanted(problem, tiles), 2), depth // _SHORTEST_PART)
 
 
 def _most_equal_parts(most: int, channels: int, step: int) -> int:
@@ -70,7 +74,7 @@ def split_matmul(
     """The parts are a stack of products, which `multiply` computes."""
     (a, b), out = problem.inputs, problem.out
     *_, rows, depth = a.shape
-    most = min(max(_wanted(problem, tiles), 2), depth // _SHORTEST_PART)
+    most = _most_parts(problem, tiles, depth)
     if not (parts := int(computed(_most_equal_parts, most, depth, 1))):
         raise UnsupportedError("its sums do not make long, equal parts")
     a, b = (x[(None,) * (out.ndim - x.ndim)] for x in (a, b))

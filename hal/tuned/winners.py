@@ -32,8 +32,10 @@ class Winners:
 
     def build(self, problem: Problem[Any]) -> Kernel | None:
         """Comparing a symbolic extent makes a guard, so other sizes keep their usual kernels."""
-        for entry in self._entries:
-            if entry["operator"] == problem.operator.name and _is_for(entry, described(problem)):
+        entries = [one for one in self._entries if one["operator"] == problem.operator.name]
+        description = described(problem) if entries else {}
+        for entry in entries:
+            if _is_for(entry, description):
                 named = [one for one in contenders(problem) if one.name == entry["kernel"]]
                 return dispatch.build_preferring(problem, named)
         return None
