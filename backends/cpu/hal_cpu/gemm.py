@@ -67,7 +67,8 @@ def matmul(problem: Problem[Matmul], *, across: int = 0) -> hal.Kernel:
 
 def attention(problem: Problem[Any]) -> hal.Kernel:
     (binding, shared), out, cpu = bind_attention(problem), problem.out, cpu_of(problem.out)
-    tiling = Tiling.choose(cpu, out.dtype, _QUERY_VECTORS * cpu.vectors.lanes(out.dtype))
+    queries, usual = out.shape[-2], _QUERY_VECTORS * cpu.vectors.lanes(out.dtype)
+    tiling = Tiling.choose(cpu, out.dtype, max(queries, usual) if type(queries) is int else usual)
     return SourceKernel(
         tuned_source(cpu, "attention", ["leading.h", "tile.h", "gemm.h"], tiling.defines, shared),
         binding,

@@ -2,10 +2,16 @@
 // across lanes, and keys and values are the left operands of gemm.h, which reads them in place.
 // Each query keeps its highest score so far, and its sums under that score.
 
-enum { KEYS = 2 * BLOCK_ROWS, AHEAD = 6, WHOLE_DEPTH = (DEPTH + LANES - 1) / LANES * LANES };
+enum {
+  KEYS = 2 * BLOCK_ROWS,
+  AHEAD = 6,
+  WHOLE_DEPTH = (DEPTH + LANES - 1) / LANES * LANES,
+  WHOLE_WIDTH = (WIDTH + LANES - 1) / LANES * LANES,
+};
 
 typedef struct {
-  real queries[WHOLE_DEPTH * PANEL] ALIGNED, sums[WIDTH * PANEL], highest[PANEL], total[PANEL];
+  real queries[WHOLE_DEPTH * PANEL] ALIGNED, sums[WHOLE_WIDTH * PANEL];
+  real highest[PANEL], total[PANEL];
 } query_panel;
 
 enum { PANELS = 1 + (128 << 10) / sizeof(query_panel) };
@@ -13,7 +19,8 @@ enum { PANELS = 1 + (128 << 10) / sizeof(query_panel) };
 typedef struct {
   workspace multiplying;
   query_panel panels[PANELS];
-  real weights[KEYS * PANEL] ALIGNED, kept[PANEL];
+  real weights[KEYS * PANEL] ALIGNED, most[PANEL], kept[PANEL];
+  real rows[LANES * (WHOLE_DEPTH + WHOLE_WIDTH)];  // Of queries or results, beside a transposition.
 } attending;
 _Static_assert(sizeof(attending) <= SCRATCH_BYTES, "");
 
@@ -31,15 +38,16 @@ struct job {
   UNROLLED (axis, QUERY) point[axis] = (job)->corner[axis]; \
   point[QUERY] = row, point[KEY] = column
 
-// e^x for x up to 0. It gives no subnormals, which many processors are slow to multiply.
+// e^x for x up to 0, as a power of 2. That loses bits only where x is so low that they do not count
+// in the sum. It gives no subnormals, which many processors are slow to multiply.
 HAL_FUNCTION real decay(real x) {
   if (sizeof(real) > sizeof(float)) return exp(x);
-  const float bounded = x < -80 ? -80 : x;
-  const c_float_bits rounder = {0x1.8p23f}, rounded = {HAL_FMA(bounded, 1.442695f, rounder.number)};
-  const float n = rounded.number - rounder.number;
-  const float r = HAL_FMA(n, -3.1946183e-5f, HAL_FMA(n, -0x1.62ep-1f, bounded));
-  const float power = hal_power_of_two(rounded.bits - rounder.bits);
-  return x < -80 ? 0 : (1 + hal_small_expm1(r)) * power;
+  const float log2_e = 1.442695f, rounder = 0x1.8p23f + 127;
+  const c_float_bits rounded = {HAL_FMA((float)x, log2_e, rounder)};
+  const float rest = HAL_FMA((float)x, log2_e, rounder - rounded.number);
+  const float fit =
+      HAL_POLYNOMIAL(rest, 1, 0.693147f, 0.24022242f, 0.05550734f, 0.009671514f, 0.0013264719f);
+  return x < -80 ? 0 : fit * (c_float_bits){.bits = rounded.bits << 23}.number;
 }
 
 HAL_FUNCTION real shift_for(real highest) { return highest == -INFINITY ? 0 : highest; }
@@ -71,18 +79,24 @@ HAL_FUNCTION void fetch(job* job, hal_index row, hal_index rows, hal_index start
 HAL_FUNCTION void finish(const job* job, hal_index row_in_block, hal_index rows, hal_index column,
                          hal_index columns, const real* sums) {
   attending* work = job->work;
-  for (hal_index i = job->block_row + row_in_block; rows--; ++i, sums += PANEL) {
-    if (job->is_scoring) {
-      VECTORISED for (hal_index j = 0; j < columns; ++j) {
-        POINT(job, job->corner[QUERY] + j, job->corner[KEY] + i);
-        work->weights[i * PANEL + j] = hal_score(job->args, point, sums[j]);
-      }
-    } else {
-      VECTORISED for (int j = 0; j < PANEL; ++j) {
-        job->own->sums[i * PANEL + j] = job->own->sums[i * PANEL + j] * work->kept[j] + sums[j];
-      }
+  const hal_index first = job->block_row + row_in_block;
+  if (!job->is_scoring) {
+    for (real* row = job->own->sums + first * PANEL; rows--; row += PANEL, sums += PANEL) {
+      VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) row[j] =
+          row[j] * work->kept[j] + sums[j];
+    }
+    return;
+  }
+  real most[PANEL];
+  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = work->most[j];
+  for (hal_index i = first; rows--; ++i, sums += PANEL) {
+    VECTORISED_IN_REGISTERS for (hal_index j = 0; j < columns; ++j) {
+      POINT(job, job->corner[QUERY] + j, job->corner[KEY] + i);
+      const real score = work->weights[i * PANEL + j] = hal_score(job->args, point, sums[j]);
+      most[j] = score > most[j] ? score : most[j];
     }
   }
+  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) work->most[j] = most[j];
 }
 
 HAL_FUNCTION const void* later_results(const job* job, hal_index rows) { return 0; }
@@ -90,15 +104,10 @@ HAL_FUNCTION const void* later_results(const job* job, hal_index rows) { return 
 // Turns a block's scores into weights.
 HAL_FUNCTION void weigh(attending* work, query_panel* own, hal_index keys) {
   real most[PANEL], added[PANEL] = {0};
-  VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] = own->highest[j];
-  for (const real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
-    VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) most[j] =
-        row[j] > most[j] ? row[j] : most[j];
-  }
   VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) {
-    work->kept[j] = decay(own->highest[j] - shift_for(most[j]));
-    own->highest[j] = most[j];
-    most[j] = shift_for(most[j]);
+    most[j] = shift_for(work->most[j]);
+    work->kept[j] = decay(own->highest[j] - most[j]);
+    own->highest[j] = work->most[j];
   }
   for (real *row = work->weights, *end = row + keys * PANEL; row < end; row += PANEL) {
     VECTORISED_IN_REGISTERS for (int j = 0; j < PANEL; ++j) added[j] += row[j] =
@@ -110,26 +119,32 @@ HAL_FUNCTION void weigh(attending* work, query_panel* own, hal_index keys) {
 
 HAL_FUNCTION void begin_panel(const job* job, query_panel* own, hal_index first,
                               hal_index queries) {
-  for (int k = 0; k < DEPTH * PANEL && queries < PANEL; ++k) own->queries[k] = 0;
-  for (int k = 0; k < WIDTH * PANEL; ++k) own->sums[k] = 0;
+  real* const rows = job->work->rows;
+  for (int k = 0; k < WHOLE_WIDTH * PANEL; ++k) own->sums[k] = 0;
   for (int j = 0; j < PANEL; ++j) own->highest[j] = -INFINITY, own->total[j] = 0;
-  for (hal_index j = 0; j < queries; ++j) {
-    for (int d = 0; d < DEPTH; ++d) {
-      POINT(job, first + j, d);
-      own->queries[d * PANEL + j] = q_get(&job->args->q, point);
+  for (int corner = 0; corner < PANEL; corner += LANES) {
+    HAL_ROLLED for (int j = 0; j < LANES; ++j) {
+      VECTORISED for (int d = 0; d < DEPTH; ++d) {
+        POINT(job, first + min(corner + j, queries - 1), d);
+        rows[j * WHOLE_DEPTH + d] = q_get(&job->args->q, point);
+      }
     }
+    for (int d = 0; d < DEPTH; d += LANES)
+      transpose(own->queries + d * PANEL + corner, PANEL, rows + d, WHOLE_DEPTH);
   }
 }
 
 HAL_FUNCTION void end_panel(const job* job, query_panel* own, hal_index first, hal_index queries) {
-  for (int e = 0; e < WIDTH; ++e) {
-    real* sums = own->sums + e * PANEL;
-    VECTORISED for (int j = 0; j < PANEL; ++j) sums[j] = hal_mean(sums[j], own->total[j]);
-  }
-  for (hal_index j = 0; j < queries; ++j) {
-    VECTORISED for (int e = 0; e < WIDTH; ++e) {
-      POINT(job, first + j, e);
-      hal_finish(job->args, point, own->sums[e * PANEL + j]);
+  real* const rows = job->work->rows;
+  for (hal_index corner = 0; corner < queries; corner += LANES) {
+    for (int e = 0; e < WIDTH; e += LANES)
+      transpose(rows + e, WHOLE_WIDTH, own->sums + e * PANEL + corner, PANEL);
+    for (hal_index j = 0; j < min(queries - corner, LANES); ++j) {
+      const real total = own->total[corner + j];
+      VECTORISED for (int e = 0; e < WIDTH; ++e) {
+        POINT(job, first + corner + j, e);
+        hal_finish(job->args, point, hal_mean(rows[j * WHOLE_WIDTH + e], total));
+      }
     }
   }
 }
@@ -146,6 +161,7 @@ HAL_FUNCTION void attend_panels(job* job, hal_index start, hal_index end) {
     count = next_piece(keys - done, KEYS);
     EACH_PANEL(own, first) {
       for (int k = 0; k < count * PANEL && end - first < PANEL; ++k) work->weights[k] = 0;
+      for (int j = 0; j < PANEL; ++j) work->most[j] = own->highest[j];
       job->own = own, job->corner[QUERY] = first, job->corner[KEY] = done, job->is_scoring = true;
       multiply(job, count, 0, min(end - first, PANEL), own->queries, DEPTH);
       weigh(work, own, count);

@@ -20,6 +20,7 @@ _Static_assert(sizeof(workspace) <= SCRATCH_BYTES, "");
 
 // Up to this depth, B stays in cache, and it is the stores that wait for memory.
 enum { SHALLOW = 64 };
+enum { STREAMING_AHEAD = 4096 };  // In bytes, where B passes once.
 
 typedef struct job job;
 
@@ -51,7 +52,9 @@ HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_in
     const bool is_last = start + depth == total_depth;
     fetch(job, row, rows, start, depth, &work->a);
     const char* results = total_depth <= SHALLOW ? later_results(job, rows) : 0;
-    const int pace = results ? min(TILE_ROWS * PANEL_BYTES / depth, 64 * PREFETCHES) : tiles.pace;
+    const int pace = rows <= FEW_ROWS ? PANEL_BYTES
+                     : results        ? min(TILE_ROWS * PANEL_BYTES / depth, 64 * PREFETCHES)
+                                      : tiles.pace;
     for (hal_index panel = 0; panel < panels; ++panel) {
       const real* b = packed + panel * panel_size + start * PANEL;
       const real* next = panel + 1 < panels ? b + panel_size
@@ -62,6 +65,7 @@ HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_in
         height = height_of(tiles, tile);
         const char* upcoming = results ? results + (panel * rows + done) * PANEL_BYTES
                                        : (const char*)next + tile * pace * depth;
+        if (rows <= FEW_ROWS) upcoming = (const char*)b + STREAMING_AHEAD;
         real* sums = work->partial[panel] + done * PANEL;
         multiply_tile(height, work->a.rows + done, work->a.offsets, b, depth, start ? sums : 0,
                       is_last ? work->complete : sums, upcoming, pace);

@@ -8,6 +8,7 @@
 enum {
   PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
   PREFETCHES = (PANEL_BYTES + 127) / 128,  // At each step of the depth: half of what it reads.
+  FEW_ROWS = TILE_ROWS / 2,                // So few wait for memory, and prefetch all of it.
 };
 
 #ifndef MULTIPLY_ADD
@@ -30,7 +31,9 @@ HAL_FUNCTION void multiply_rows(const int height, const real* const* rows, const
   // With a way around the loop, GCC would move the sums between registers at each step.
   const hal_index* const end = offsets + depth;
   do {
-    UNROLLED (line, PREFETCHES) __builtin_prefetch(upcoming + 64 * line, 0, 2);
+    UNROLLED (line, (PANEL_BYTES + 63) / 64) {
+      if (line < PREFETCHES || height <= FEW_ROWS) __builtin_prefetch(upcoming + 64 * line, 0, 2);
+    }
     upcoming += pace;
     vector right[TILE_VECTORS];
     UNROLLED (j, TILE_VECTORS) right[j] = in_register(((const vector*)b)[j]);

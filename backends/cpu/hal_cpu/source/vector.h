@@ -51,6 +51,32 @@ HAL_FUNCTION vector shuffled(vector values, lane_numbers sources) {
 #endif
 }
 
+// The lanes of one half of `a` and of `b`, in turns.
+HAL_FUNCTION vector zipped(vector a, vector b, const int half) {
+  const int first = half * LANES / 2;
+#if defined(__clang__)
+  vector taken;
+  UNROLLED (lane, LANES) taken[lane] = (lane % 2 ? b : a)[first + lane / 2];
+  return taken;
+#else
+  lane_numbers sources;
+  UNROLLED (lane, LANES) sources[lane] = lane % 2 * LANES + first + lane / 2;
+  return __builtin_shuffle(a, b, sources);
+#endif
+}
+
+// Copies a square of LANES x LANES, whose rows are a pitch apart, and turns them into columns.
+static __attribute__((noinline, unused)) void transpose(real* to, hal_index to_pitch,
+                                                        const real* from, hal_index from_pitch) {
+  vector rows[LANES], next[LANES];
+  UNROLLED (i, LANES) rows[i] = *(const vector*)(from + i * from_pitch);
+  UNROLLED (round, __builtin_ctz(LANES)) {
+    UNROLLED (i, LANES) next[i] = zipped(rows[i / 2], rows[i / 2 + LANES / 2], i % 2);
+    UNROLLED (i, LANES) rows[i] = next[i];
+  }
+  UNROLLED (i, LANES) *(vector*)(to + i * to_pitch) = rows[i];
+}
+
 HAL_FUNCTION bool is_zero(vector values) {
   const __auto_type differs = values != 0;
   int any = 0;
