@@ -45,6 +45,7 @@ VOCABULARY = {
     "within": "hal.core.within:Within",
     "ceil_div": "hal.core.integers:ceil_div",
     "argument": "hal.core.scalar:word_of",
+    "guided_step": "hal.core.splitting:guided_step",
     "product_step": "hal.core.splitting:product_step",
     "count_parts": "hal.kernels.combining:_count_parts",
     "part_length": "hal.kernels.combining:_part_length",

@@ -59,9 +59,9 @@ INDEX = """{
 WORDS = (
     "add sub mul floordiv mod lt eq int max getattr bytes fraction arange item tobytes word tuple "
     "dtype scalar polynomial guards record operator formula variable layout storage symbol flat "
-    "listed strided within ceil_div argument product_step count_parts part_length equal_parts "
-    "winograd_tile evaluate range_count progression extended rounded_product taps stretch moves "
-    "nearest interpolation reach turns"
+    "listed strided within ceil_div argument guided_step product_step count_parts part_length "
+    "equal_parts winograd_tile evaluate range_count progression extended rounded_product taps "
+    "stretch moves nearest interpolation reach turns"
 )
 
 
@@ -99,6 +99,8 @@ def test_no_word_has_gone():
 @pytest.mark.parametrize(
     ("call", "result"),
     [
+        (["guided_step", 0, False, 2, 1, 56, 56, 4, 64], 1),
+        (["guided_step", 1, True, 8, 1, 7, 7, 32, 64], 1),
         (["product_step", 0, 2, 1, 56, 56, 4, 64], 7),
         (["product_step", 1, 8, 1, 7, 7, 32, 64], 4),
         (["product_step", 0, 16, 12, 197, 1, 4, 64], 50),

@@ -14,21 +14,25 @@ from hal_cpu.libraries import ENTRY, build_pool, program_source
 PROBE = """
 typedef struct { long long start, end, step, size; } axis;
 static void probe(const axis* window, const void* values, void* const* buffers) {
-  long long *count = buffers[0], *own = count + 1 + 4 * __sync_fetch_and_add(count, 1);
-  for (int k = 0; k < 4; ++k) own[k] = window[k].end - window[k].start;
+  long long *count = buffers[0], *own = count + 1 + 8 * __sync_fetch_and_add(count, 1);
+  for (int k = 0; k < 4; ++k) own[2 * k] = window[k].start, own[2 * k + 1] = window[k].end;
 }
 """
 
 
-def launched(threads, window):
-    """The extents of each part that the pool runs."""
+def bounds(threads, window):
+    """The start and end along each axis, of each part that the pool runs."""
     with mock.patch.dict(os.environ, HAL_CFLAGS=f"-DPOOL_OF={threads}"):  # Workers of its own.
-        compiler, log = Compiler.find(), np.zeros(1 << 16, np.int64)
+        compiler, log = Compiler.find(), np.zeros(1 << 18, np.int64)
     pool = ThreadPool(build_pool(compiler), threads)
     pool.program(compiler.build(program_source(PROBE, "probe")), ENTRY).launch(
         window, Arguments((log,), b""), None
     )
-    return log[1 : 1 + 4 * log[0]].reshape(-1, 4)
+    return log[1 : 1 + 8 * log[0]].reshape(-1, 4, 2)
+
+
+def launched(threads, window):
+    return np.diff(bounds(threads, window))[..., 0]
 
 
 def parts(threads, shape, panel=64):
@@ -46,6 +50,22 @@ def test_parts_cover_the_result_and_no_thread_lacks_one(threads, shape):
     assert len(extents) > 0.85 * threads
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+def test_each_point_is_in_one_part_that_starts_at_a_step(threads):
+    random = np.random.default_rng(threads)
+    for shape, steps in random.integers(1, [[[12]], [[4]]], (2, 50, 4)).swapaxes(0, 1).tolist():
+        visits = np.zeros(shape, int)
+        for part in bounds(threads, hal.Window.over(shape, steps)):
+            assert not (part[:, 0] % steps).any()
+            visits[tuple(slice(*axis) for axis in part)] += 1
+        assert (visits == 1).all()
+
+
+def test_each_threads_parts_shrink_by_halves():
+    sizes = launched(2, hal.Window.over((1, 1, 64, 100)))[:, 2]
+    assert sorted(sizes) == sorted(2 * [16, 8, 4, 2, 2])
+
+
 def test_threads_share_out_the_pixels_of_a_large_image_and_the_filters_of_a_small_one():
     assert set(parts(2, (1, 256, 56, 56))[:, 3]) == {256}
     assert set(parts(2, (1, 512, 7, 7))[:, 1]) == {7}
@@ -54,5 +74,5 @@ def test_threads_share_out_the_pixels_of_a_large_image_and_the_filters_of_a_smal
 @pytest.mark.parametrize("threads", [1, 2])
 def test_no_part_is_too_long_to_wait_for(threads):
     assert len(launched(1, hal.Window.over((1, 16, 224, 224)))) == 1
-    assert set(launched(threads, hal.Window.over((1, 1, 2**14, 2**14))).prod(axis=1)) == {2**20}
+    assert launched(threads, hal.Window.over((1, 1, 2**14, 2**14))).prod(axis=1).max() <= 2**20
     assert parts(threads, (1, 512, 2048, 2048)).prod(axis=1).max() <= 2**21

@@ -60,7 +60,7 @@ def matmul(problem: Problem[Matmul], *, across: int = 0) -> hal.Kernel:
         Binding(inputs=operands, outputs={"out": out}),
         epilogue=problem.epilogue,
         window=hal.Window.over(out.shape, (*[1] * (out.ndim - 1), tiling.panel)),
-        loops=lambda part: share_product(cpu.threads, part, out.ndim - 2),
+        loops=lambda part: share_product(cpu.threads, part, out.ndim - 2, in_place=not packs),
         setup=packing,
     )
 
@@ -91,7 +91,7 @@ def conv2d(problem: Problem[Conv2d], *, in_pairs: bool = False, across: int = 0)
         Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
         epilogue=with_bias_fused(problem),
         window=hal.Window.over(out.shape, (1, tiling.panel if groups == 1 else per_group, 1, 1)),
-        loops=lambda part: share_pixels(cpu.threads, part),
+        loops=lambda part: share_pixels(cpu.threads, part, in_place=fetch == "in_place"),
         setup=packing,
     )
 

@@ -42,7 +42,7 @@ def _conv2d(problem: Problem[Any]) -> hal.Kernel:
         tuned_source(cpu, "conv2d", headers, defines, shared),
         binding,
         window=hal.Window.over(out.shape, (1, tiling.panel if groups == 1 else per_group, 1, 1)),
-        loops=lambda part: share_pixels(cpu.threads, part),
+        loops=lambda part: share_pixels(cpu.threads, part, in_place=True),
         setup=setup,
     )
 

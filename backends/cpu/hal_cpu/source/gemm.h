@@ -39,12 +39,15 @@ HAL_FUNCTION void space_offsets(operand* a, hal_index depth, hal_index step) {
   for (hal_index k = 0, offset = 0; k < depth; ++k, offset += step) a->offsets[k] = offset;
 }
 
-// One block of the result, over the whole depth. `column` is a multiple of PANEL.
+// One block of the result, over the whole depth. `column` is a multiple of PANEL. The next block
+// starts at `next_column`.
 HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_index column,
-                                 hal_index columns, const real* packed, hal_index total_depth) {
+                                 hal_index columns, hal_index next_column, const real* packed,
+                                 hal_index total_depth) {
   workspace* work = hal_scratch();
   const hal_index panels = (columns + PANEL - 1) / PANEL, panel_size = total_depth * PANEL;
   const tiling tiles = tiling_of(rows);
+  const real* const next_block = packed + next_column * total_depth;
   packed += column * total_depth;
 
   for (hal_index start = 0; start < total_depth; start += BLOCK_DEPTH) {
@@ -58,7 +61,7 @@ HAL_FUNCTION void multiply_block(job* job, hal_index row, hal_index rows, hal_in
     for (hal_index panel = 0; panel < panels; ++panel) {
       const real* b = packed + panel * panel_size + start * PANEL;
       const real* next = panel + 1 < panels ? b + panel_size
-                         : is_last          ? packed
+                         : is_last          ? next_block
                                             : packed + (start + depth) * PANEL;
       const hal_index first = column + panel * PANEL, width = columns - panel * PANEL;
       for (int tile = 0, done = 0, height; tile < tiles.count; ++tile, done += height) {
@@ -87,7 +90,8 @@ HAL_FUNCTION void multiply(job* job, hal_index total_rows, hal_index first, hal_
     const hal_index columns = min(end - column, BLOCK_COLUMNS);
     for (hal_index row = 0, rows; row < total_rows; row += rows) {
       rows = next_piece(total_rows - row, BLOCK_ROWS);
-      multiply_block(job, row, rows, column, columns, packed, total_depth);
+      const hal_index next_column = row + rows < total_rows ? column : column + columns;
+      multiply_block(job, row, rows, column, columns, next_column, packed, total_depth);
     }
   }
 }

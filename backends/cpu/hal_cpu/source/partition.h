@@ -1,8 +1,14 @@
 // How a task's window is cut into parts, which may run in any order and at the same time.
+//
+// The steps of its slowest axes are counted through, and each thread gets an even run of them. A
+// run's parts halve in size, as in guided self-scheduling: few are needed, and yet the last ones,
+// which a quicker thread takes over, are small.
 
 enum {
-  PARTS_PER_THREAD = 4,   // A thread that falls behind leaves parts for the others to take.
-  LARGEST_PART = 1 << 20  // In points. Nothing interrupts a part, so one must not take long.
+  PARTS_PER_RUN = 5,
+  STEPS_PER_RUN = 1 << PARTS_PER_RUN,  // No further axis is cut once there are as many.
+  LONGEST_RUN = 1
+      << 20  // In points. Nothing interrupts a round of runs, so one must not take long.
 };
 
 typedef struct {
@@ -13,15 +19,15 @@ typedef struct {
   const hal_task* task;
   const range* window;
   const char* table;
-  int64_t rank, wanted, count;
-  int64_t together;  // How many run between two looks at the clock: all, unless they are long.
+  int64_t rank, axes, steps;  // So many of the axes are cut, and have so many steps together.
+  int64_t rounds;             // In each, all threads have a run.
 } partition;
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// Into how many pieces an axis is cut, when the slower ones have given `parts`.
-static int64_t pieces_of(range axis, int64_t parts, int64_t wanted) {
-  return parts < wanted ? least((wanted + parts - 1) / parts, axis.size) : 1;
+// Where piece `number` starts, of `pieces` that are even.
+static int64_t boundary(int64_t count, int64_t number, int64_t pieces) {
+  return count / pieces * number + least(count % pieces, number);
 }
 
 static int64_t points_of(const hal_task* task, const char* table) {
@@ -32,31 +38,46 @@ static int64_t points_of(const hal_task* task, const char* table) {
   return points;
 }
 
-// The slowest axes are cut first, which keeps inner loops long.
 static partition partition_of(const hal_task* task, const char* table, int64_t points,
                               int threads) {
   const range* window = (const range*)(table + task->window);
   const int64_t rank = (task->window_end - task->window) / sizeof(range);
-  int64_t count = 1;
-  const int64_t fewest = (points + LARGEST_PART - 1) / LARGEST_PART;
-  const int64_t usual = threads * PARTS_PER_THREAD;
-  const int64_t wanted = threads > 1 && usual > fewest ? usual : fewest;
-  for (int axis = 0; axis < rank; ++axis) count *= pieces_of(window[axis], count, wanted);
-  return (partition){task, window, table, rank, wanted, count, fewest > usual ? usual : count};
+  const int64_t rounds = (points - 1) / LONGEST_RUN / threads + 1;
+  const int64_t wanted = threads > 1 ? rounds * threads * STEPS_PER_RUN : rounds;
+  int64_t axes = 0, steps = 1;
+  while (axes < rank && steps < wanted) steps *= window[axes++].size;
+  return (partition){
+      task, window, table, rank, axes, steps, least(rounds, (steps + threads - 1) / threads)};
 }
 
-static void run_part(const partition* whole, int64_t number) {
-  range part[whole->rank];
-  for (int64_t axis = 0, slower = 1; axis < whole->rank; ++axis) {
-    const range all = part[axis] = whole->window[axis];
-    const int64_t pieces = pieces_of(all, slower, whole->wanted);
-    if (pieces == 1) continue;
-    slower *= pieces;
-    const int64_t piece = number / (whole->count / slower) % pieces;
-    const int64_t first = all.size * piece / pieces, end = all.size * (piece + 1) / pieces;
-    part[axis] = (range){all.start + first * all.step, least(all.start + end * all.step, all.end),
-                         all.step, end - first};
+// Steps [first, end), as the fewest windows.
+static void run_steps(const partition* whole, int64_t first, int64_t end) {
+  range part[whole->rank + 1];
+  for (int64_t taken; first < end; first += taken) {
+    taken = 1;
+    for (int64_t axis = whole->rank - 1, inner = 1, slower = first; axis >= 0; --axis) {
+      const range all = part[axis] = whole->window[axis];
+      if (axis >= whole->axes || all.size == 1) continue;
+      const int64_t at = slower % all.size;
+      const int64_t count = taken < inner ? 1 : least(all.size - at, (end - first) / inner);
+      const int64_t start = all.start + at * all.step;
+      part[axis] = (range){start, least(start + count * all.step, all.end), all.step, count};
+      taken *= count, inner *= all.size, slower /= all.size;
+    }
+    const hal_task* task = whole->task;
+    task->entry(part, whole->table + task->values, (void* const*)(whole->table + task->buffers));
   }
-  const hal_task* task = whole->task;
-  task->entry(part, whole->table + task->values, (void* const*)(whole->table + task->buffers));
+}
+
+// A run of so many steps has this many parts.
+static int count_parts(int64_t steps) {
+  int parts = 0;
+  while (parts < PARTS_PER_RUN && steps >> parts) ++parts;
+  return parts;
+}
+
+// The part of the run [first, end) that has `later` ones behind it.
+static void run_part(const partition* whole, int64_t first, int64_t end, int later) {
+  const int64_t steps = end - first, left = steps >> (count_parts(steps) - 1 - later);
+  run_steps(whole, end - left, later ? end - left / 2 : end);
 }

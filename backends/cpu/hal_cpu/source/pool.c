@@ -10,10 +10,10 @@ enum {
   TURN_NANOSECONDS = 100000000  // After this long, hal_run starts no further parts.
 };
 
-// A thread's run: the parts from end - left up to end. Each has a cache line to itself.
+// A thread's run of steps, and how many of its parts are left. Each has a cache line to itself.
 typedef struct {
   _Alignas(128) atomic_llong left;
-  int64_t end;
+  int64_t first, end;
 } share;
 
 static share shares[MAX_THREADS];
@@ -42,10 +42,12 @@ static void take_parts(int self) {
   const int threads = sharing;
   for (int distance = 0; distance < threads && self < threads; ++distance) {
     share* from = &shares[(self + distance) % threads];
-    // Only after a claim succeeds are `current` and `end` known to stay until the part is done.
-    for (int64_t left; from->left > 0 && (left = from->left--) > 0; --unfinished) {
-      run_part(current, from->end - left);
+    int done = 0;
+    // Only after a claim succeeds are `current` and the run known to stay until the part is done.
+    for (int64_t left; from->left > 0 && (left = from->left--) > 0; ++done) {
+      run_part(current, from->first, from->end, left - 1);
     }
+    if (done) unfinished -= done;
   }
 }
 
@@ -75,10 +77,12 @@ static void run_shared(const partition* parts, int64_t first, int64_t count, int
   const int threads = least(workers + 1, wanted);
   sharing = threads;
   current = parts;
-  unfinished = count;
+  const int64_t each = count / threads, longer = count % threads;
+  unfinished = longer * count_parts(each + 1) + (threads - longer) * count_parts(each);
   for (int thread = 0; thread < threads; ++thread) {
-    shares[thread].end = first + count * (thread + 1) / threads;
-    shares[thread].left = shares[thread].end - (first + count * thread / threads);
+    share* own = &shares[thread];
+    own->first = first, own->end = first += each + (thread < longer);
+    own->left = count_parts(own->end - own->first);
   }
   ++generation;
   if (sleepers) {
@@ -91,28 +95,32 @@ static void run_shared(const partition* parts, int64_t first, int64_t count, int
 }
 
 int64_t hal_run(hal_recording* recording, const char* table, int64_t from) {
-  int64_t number = from >> PART_BITS, first = from & ((1ll << PART_BITS) - 1), now = nanoseconds();
+  int64_t number = from >> PART_BITS, round = from & ((1ll << PART_BITS) - 1), now = nanoseconds();
   const int64_t deadline = now + TURN_NANOSECONDS;
   while (number < recording->count) {
-    if (now > deadline) return number << PART_BITS | first;
+    if (now > deadline) return number << PART_BITS | round;
     hal_task* task = recording->tasks + number;
     const int64_t points = points_of(task, table), before = now;
+    if (!points) {
+      ++number;
+      continue;
+    }
     const bool is_quick =
-        !first && points <= __atomic_load_n(&task->quick_points, __ATOMIC_RELAXED);
+        !round && points <= __atomic_load_n(&task->quick_points, __ATOMIC_RELAXED);
     const int threads = is_quick ? 1 : recording->threads;
     const partition parts = partition_of(task, table, points, threads);
-    const int64_t taken = least(parts.together, parts.count - first);
+    const int64_t first = boundary(parts.steps, round, parts.rounds);
+    const int64_t taken = boundary(parts.steps, round + 1, parts.rounds) - first;
     if (taken > 1 && threads > 1 && !atomic_exchange(&is_owned, true)) {
       run_shared(&parts, first, taken, threads);
       is_owned = false;
     } else {
-      for (int64_t part = first; part < first + taken; ++part) run_part(&parts, part);
+      run_steps(&parts, first, first + taken);
     }
     now = nanoseconds();
-    const bool was_quick = now - before < QUICK_NANOSECONDS && points <= LARGEST_PART;
+    const bool was_quick = now - before < QUICK_NANOSECONDS && points <= LONGEST_RUN;
     __atomic_store_n(&task->quick_points, was_quick ? points : 0, __ATOMIC_RELAXED);
-    first += taken;
-    if (first == parts.count) ++number, first = 0;
+    if (++round == parts.rounds) ++number, round = 0;
   }
   return 0;
 }
