@@ -96,10 +96,17 @@ def check_name(kind: str, name: str, names: Collection[str]) -> None:
 
 
 def _feed_for(field: Field, value: Any) -> Array | Tensor:
-    if has_no_dtype(value):
-        value = as_numbers(value, field.dtype, f'the values of input "{field.name}"')
-    feed = value if isinstance(value, Tensor) else as_array(value)
-    if not isinstance(feed, Tensor) and feed.dtype.name in ("int4", "uint4", "int2", "uint2"):
-        feed = feed.astype(np.uint8 if "u" in feed.dtype.name else np.int8)
+    is_ready = isinstance(value, Tensor) or (
+        type(value) is np.ndarray and value.dtype == field.dtype
+    )
+    feed = value if is_ready else _converted(field, value)
     field.check(feed.shape, feed.dtype)
+    return feed
+
+
+def _converted(field: Field, value: Any) -> Array:
+    if has_no_dtype(value):
+        return as_numbers(value, field.dtype, f'the values of input "{field.name}"')
+    if (feed := as_array(value)).dtype.name in ("int4", "uint4", "int2", "uint2"):
+        return feed.astype(np.uint8 if "u" in feed.dtype.name else np.int8)
     return feed

@@ -46,11 +46,8 @@ class Plan:
         slots = executable.memory.slots
         copied = {name: x for name, x in graph.inputs.items() if slots[x.storage] < BORROWED}
         self._inputs = {name: self.tensor(symbol) for name, symbol in copied.items()}
-        fed = dict(zip(copied.values(), self._inputs.values(), strict=True))
-        self._checks = [
-            (one, fed[one.symbol] if one.symbol in fed else self.tensor(one.symbol))
-            for one in executable.device_checks
-        ]
+        names = {x: name for name, x in copied.items()}
+        self._checks = [(one, names.get(one.symbol, "")) for one in executable.device_checks]
         self._replay = self._recorded(chosen)
         self.outputs = {name: self.tensor(symbol) for name, symbol in graph.outputs.items()}
         self._uploaders = {
@@ -73,10 +70,12 @@ class Plan:
                 else:
                     self._uploaders[name](feed)
         self._replay()
-        for check, tensor in self._checks:
-            self.queue.synchronize()
+        for check, name in self._checks:
             with blaming(check.label), self._guard, Assuming(self.sizes):
-                check.verify(tensor.numpy())
+                if not isinstance(values := feeds.get(name), np.ndarray):
+                    self.queue.synchronize()
+                    values = self.tensor(check.symbol).numpy()
+                check.verify(values)
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
         """The outputs of a finished run, on the host."""
