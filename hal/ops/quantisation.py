@@ -25,8 +25,8 @@ class Quantise(Elementwise):
     """`x` is already over its scale. Halves round to even, and NaN gives the lowest value."""
 
     name, inputs = "hal_quantise", ("x", "zero")
-    source = """const real level = rint(x) + zero, raised = level > low ? level : low;
-                out = (hal_int32)(raised < high ? raised : high);"""
+    source = """const real least = low - zero, most = high - zero, raised = x > least ? x : least;
+                out = (hal_int32)rint(raised < most ? raised : most) + zero;"""
     bits: int | None = None
     """If there are fewer than the zero point's dtype has."""
 

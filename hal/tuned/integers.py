@@ -20,7 +20,7 @@ from hal.kernels.names import in_scope_of
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.integer_products import BYTES, IntegerConv2d
-from hal.tuned.operands import pack_depthwise
+from hal.tuned.operands import depthwise_width
 from hal.tuned.packing import packed_once
 from hal.tuned.words import WORD, as_words, lies_in_words, pack_words
 
@@ -35,6 +35,7 @@ class IntegerOperands(NamedTuple):
     That is also given the elements of those operands that are bytes with channels last, which
     `HAL_BYTE_OPERANDS(EACH)` lists with their first axes. So it has only lanes of 32 bits.
     `hal_store_result(&args, point, sum)` reads those itself, and stores the result.
+    `HAL_SCALAR_OPERANDS(EACH)` lists those that have one element.
     """
     setup: list[Kernel]
     geometry: FilterGeometry
@@ -47,28 +48,28 @@ def bind_integer_conv2d(
 
     A word has four channels if the weights are int8, and the device multiplies those by `byte`.
     Otherwise it has two, and `PAIRS` is defined. Without a `panel` the convolution is depthwise:
-    `x` is as given, and `packed` is float32, which holds its sums exactly.
+    `x` is as given, and each word of `packed` has one weight, in its low half.
     """
     x, w, *_ = problem.inputs
     geometry = problem.operator.geometry(w.shape)
-    if panel is None:
-        inputs, setup = pack_depthwise(problem)
-        binding, source = _finishing(problem, inputs, geometry, np.dtype(np.float32), "")
-        return IntegerOperands(binding, source, setup, geometry)
-
     has_bytes = byte is not None and x.dtype.itemsize == w.dtype.itemsize == 1
-    part = byte if byte is not None and has_bytes else _HALF_WORD
-    words, staging = _in_words(problem, geometry, part)
-    packed, packing = pack_words(w, problem.operator.groups, panel, 4 // part.itemsize)
-    inputs, setup, correction = {"x": words, "packed": packed}, [*staging, *packing], ""
-    if has_bytes:
+    if panel is None:
+        words, part, setup = x, x.dtype, list[Kernel]()
+        packed, packing = pack_words(w, 1, depthwise_width(w), 2)
+    else:
+        part = byte if byte is not None and has_bytes else _HALF_WORD
+        words, setup = _in_words(problem, geometry, part)
+        packed, packing = pack_words(w, problem.operator.groups, panel, 4 // part.itemsize)
+        geometry = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
+    inputs, correction = {"x": words, "packed": packed}, ""
+    if part != _HALF_WORD:  # Those are staged less their zero point.
         inputs["totals"], summing = packed_once(w, "totals", partial(_summing, problem))
         zero_point = f"zero_load(hal_args->zero.data) + {_shift(x.dtype, part)}"
         correction = f"- (hal_uint32)({zero_point}) * totals_get(&hal_args->totals, hal_point + 1)"
         setup += summing
-    unpadded = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
-    binding, source = _finishing(problem, inputs, unpadded, WORD, correction)
-    return IntegerOperands(binding, "#define PAIRS\n" * (not has_bytes) + source, setup, unpadded)
+    binding, source = _finishing(problem, inputs, geometry, correction)
+    pairs = "#define PAIRS\n" * (not has_bytes)
+    return IntegerOperands(binding, pairs + source, [*setup, *packing], geometry)
 
 
 def _shift(dtype: DType, part: DType) -> int:
@@ -120,7 +121,6 @@ def _finishing(
     problem: Problem[IntegerConv2d],
     inputs: dict[str, Tensor],
     geometry: FilterGeometry,
-    real: DType,
     correction: str,
 ) -> tuple[Binding, str]:
     (_, _, zero, *others), out = problem.inputs, problem.out
@@ -134,14 +134,16 @@ def _finishing(
         outputs={"out": out},
         scalars={**body.scalars, **geometry.arguments},
         constants=body.constants,
-        computes_in=real,
+        computes_in=WORD,
     )
     axes = {name: out.ndim - x.ndim for name, x in operands.items()}
     runs = [name for name, x in operands.items() if _has_runs_of_bytes(x)]
+    single = ["zero", *(name for name, x in operands.items() if not any(x.layout.element_strides))]
     wide = "hal_int32" if out.dtype.itemsize == 1 else "out_value"
     lines = [
         f"typedef {wide} hal_result_type;",
         f"#define HAL_BYTE_OPERANDS(EACH) {' '.join(f'EACH({x}, {axes[x]})' for x in runs)}",
+        f"#define HAL_SCALAR_OPERANDS(EACH) {' '.join(f'EACH({x})' for x in single)}",
         f"HAL_FUNCTION {wide} hal_result({POINT_PARAMETERS}, hal_int32 hal_sum",
         *(f", hal_int32 {name}" for name in runs),
         f") {{ const hal_int32 {body.inputs[0]} = hal_sum {correction};",

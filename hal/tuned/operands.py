@@ -72,9 +72,12 @@ def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
 def pack_depthwise(problem: Problem[Any]) -> Operands:
     """`x` is as given, and `packed` is (1, kh, kw, channels or a few more)."""
     x, w, *_ = problem.inputs
-    width = ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
-    packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), width)
+    packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), depthwise_width(w))
     return Operands({"x": x, "packed": packed}, packing)
+
+
+def depthwise_width(w: Tensor) -> int:
+    return ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
 
 
 def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:

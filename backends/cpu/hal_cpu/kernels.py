@@ -44,7 +44,7 @@ CANDIDATES = (
         operator="conv2d",
         name="pairs",
         algorithm="im2col",
-        priority=101,
+        priority=103,  # Between the two tiles of Winograd's method, whose products are floats.
         build=partial(gemm.conv2d, in_pairs=True),
         declines=gemm.needs_bfloat16,
         suits=lambda problem: problem.device.prefers_bfloat16,

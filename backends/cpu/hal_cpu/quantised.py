@@ -24,7 +24,7 @@ from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
 from hal_cpu.tiling import Tiling
 
 _WORD = np.dtype(np.float32)  # As far as tiles go.
-_PIXELS = ("bytes.h", "requantise.h", "patches.h", "pixels.h")
+_PIXELS = ("dot.h", "bytes.h", "requantise.h", "patches.h", "pixels.h")
 _FEW_ROWS, _ROW_VECTORS = 6, 2
 _DEEPEST_ROW = 1 << 17  # It then fits a thread's scratch memory.
 
@@ -36,7 +36,7 @@ def _conv2d(problem: Problem[Any]) -> hal.Kernel:
     vectors = replace(cpu.vectors, spare=cpu.vectors.spare + (cpu.dot_byte is None))
     tiling = Tiling.choose(cpu, _WORD, per_group, vectors)
     binding, shared, setup, geometry = bind_integer_conv2d(problem, tiling.panel, cpu.dot_byte)
-    headers = ["dot.h", *_PIXELS, "tile.h", "gemm.h"]
+    headers = [*_PIXELS, "tile.h", "gemm.h"]
     defines = {**tiling.defines, "FETCH": "in_place" if geometry.size == (1, 1) else "unpadded"}
     return SourceKernel(
         tuned_source(cpu, "conv2d", headers, defines, shared),

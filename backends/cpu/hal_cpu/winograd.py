@@ -26,7 +26,8 @@ _MOST_TILES = 32
 def candidates() -> Iterator[Candidate]:
     for method in WINOGRAD:
         build = partial(_build, method)
-        yield replace(method.candidate(build, priority=102), tilings=in_each_width(build))
+        candidate = method.candidate(build, priority=100 + method.square)
+        yield replace(candidate, tilings=in_each_width(build))
 
 
 def _build(method: Winograd, problem: Problem[Conv2d], *, across: int = 0) -> hal.Kernel:

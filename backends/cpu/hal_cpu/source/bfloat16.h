@@ -12,4 +12,5 @@ HAL_FUNCTION vector dot(vector sum, real word, vector b) {
   return sum;
 }
 
+#undef MULTIPLY_ADD
 #define MULTIPLY_ADD(sum, a, b) sum = dot(sum, a, b)

@@ -18,5 +18,3 @@ HAL_FUNCTION integers load_bytes(const void* from, bool is_signed) {
     wide[lane] = is_signed ? ((const hal_int8*)from)[lane] : ((const hal_uint8*)from)[lane];
   return wide;
 }
-
-HAL_FUNCTION vector as_reals(integers wide) { return __builtin_convertvector(wide, vector); }

@@ -11,20 +11,20 @@ enum {
   // Pixel w of a strip meets column w * STEP + j under tap j. Where taps do not overlap, STEP is
   // the filter's width, and the columns are not evenly spaced in the image.
   COLUMNS_READ = (STRIP - 1) * STEP + FILTER_WIDTH,
+  POINTERS = (VECTOR_BYTES + sizeof(void*) - 1) / sizeof(void*),
+  PLACES = (COLUMNS_READ + POINTERS - 1) / POINTERS * POINTERS,
 };
 
-typedef const x_element* footprint[FILTER_HEIGHT][COLUMNS_READ];
+typedef const x_element* footprint[FILTER_HEIGHT][PLACES];
 
-// Integers are multiplied as floats, less their zero point.
-#ifdef PADDING
-#define LOAD(from) (as_reals(load_bytes(from, (x_element)(-1) < 0)) - zero)
+#ifdef PADDING  // The images are bytes.
+#define LOAD(from) (vector) load_bytes(from, (x_element)(-1) < 0)
 #else
 #define PADDING(args) 0
 #define LOAD(from) load_channels(from, 1)
 #endif
 
-HAL_FUNCTION vector load_member(const x_element* from, hal_index channel, hal_index member,
-                                real zero) {
+HAL_FUNCTION vector load_member(const x_element* from, hal_index channel, hal_index member) {
   if (GROUP >= LANES) return x_load(from + (channel & -GROUP) + member) - (vector){0};
   const vector all = LOAD(from + channel);
   lane_numbers firsts;
@@ -32,24 +32,29 @@ HAL_FUNCTION vector load_member(const x_element* from, hal_index channel, hal_in
   return GROUP > 1 ? shuffled(all, firsts + (int)member) : all;
 }
 
+// Of a strip's columns from its first, in the image and in memory.
+typedef struct {
+  hal_index columns[PLACES], elements[PLACES];
+} distances;
+
 // Padding reads from a run of zeros.
-HAL_FUNCTION void locate(footprint under, const hal_arguments* args, pixel at, hal_index first,
-                         const x_element* zeros) {
-  const hal_index* stride = args->x.stride;
-  UNROLLED (i, FILTER_HEIGHT) {
+HAL_FUNCTION void locate(footprint under, const hal_arguments* args, const distances* apart,
+                         pixel at, hal_index first, const x_element* zeros) {
+  const hal_index *stride = args->x.stride, left = pixel_under(args, 1, at.column, 0);
+  const x_element* corner = args->x.data + at.image * stride[0] + left * stride[3] + first;
+  for (int i = 0; i < FILTER_HEIGHT; ++i) {
     const hal_index v = pixel_under(args, 0, at.row, i);
-    const x_element* line = args->x.data + at.image * stride[0] + v * stride[2] + first;
-    UNROLLED (k, COLUMNS_READ) {
-      const hal_index u = pixel_under(args, 1, at.column + k / STEP, k % STEP);
-      const bool inside = is_inside(args, 0, v) & is_inside(args, 1, u);
-      under[i][k] = inside ? line + u * stride[3] : zeros + LANES;
+    const hal_unsigned_index width = is_inside(args, 0, v) ? args->x.shape[3] : 0;
+    VECTORISED_IN_REGISTERS for (int k = 0; k < PLACES; ++k) {
+      const x_element* inside = corner + v * stride[2] + apart->elements[k];
+      under[i][k] = (hal_unsigned_index)(left + apart->columns[k]) < width ? inside : zeros + LANES;
     }
   }
 }
 
 // The last vector ends with the last channel. So it may overlap the one before, or start before 0.
 FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_step,
-                           hal_index count, real zero, real (*to)[LANES + RUN]) {
+                           hal_index count, real (*to)[LANES + RUN]) {
   FUSE for (hal_index next = 0; next < count; next += LANES) {
     const hal_index channel = min(next, count - LANES);
     vector sums[STRIP] = {0};
@@ -59,9 +64,10 @@ FUSING void convolve_strip(footprint under, const real* weights, hal_index tap_s
         vector taps[FILTER_WIDTH];
         UNROLLED (j, FILTER_WIDTH) taps[j] = *(const vector*)(row + j * GROUP * tap_step);
         UNROLLED (k, COLUMNS_READ) {
-          const vector input = load_member(under[i][k], channel, member, zero);
+          const vector input = load_member(under[i][k], channel, member);
           UNROLLED (w, STRIP) {
-            if (k >= w * STEP && k < w * STEP + FILTER_WIDTH) sums[w] += input * taps[k - w * STEP];
+            if (k >= w * STEP && k < w * STEP + FILTER_WIDTH)
+              MULTIPLY_ADD(sums[w], input, taps[k - w * STEP]);
           }
         }
       }
@@ -76,14 +82,19 @@ HAL_KERNEL(depthwise) {
   real sums[STRIP][LANES + RUN] ALIGNED;
   x_element zeros[RUN + LANES];
   for (int k = 0; k < RUN + LANES; ++k) zeros[k] = PADDING(&args);
-  footprint under;
+  footprint under ALIGNED;
+  distances apart ALIGNED;
+  for (int k = 0; k < PLACES; ++k) {
+    apart.columns[k] = k / STEP * args.stride[1] + k % STEP * args.dilation[1];
+    apart.elements[k] = apart.columns[k] * args.x.stride[3];
+  }
   for (hal_index first = channels.start; first < channels.end; first += RUN) {
     const hal_index count = min(channels.end - first, RUN);
     HAL_FOR(IMAGES, image) HAL_FOR(ROWS, row) {
       for (hal_index column = columns.start; column < columns.end; column += STRIP) {
-        locate(under, &args, (pixel){image, row, column}, first, zeros);
+        locate(under, &args, &apart, (pixel){image, row, column}, first, zeros);
         convolve_strip(under, args.packed.data + first, args.packed.shape[packed_rank - 1], count,
-                       PADDING(&args), sums);
+                       sums);
         finish_run(&args, (pixel){image, row, column}, min(columns.end - column, STRIP), first,
                    count, sums[0] + LANES, LANES + RUN);
       }

@@ -1,5 +1,5 @@
-// The multiply-add of tile.h for words of two or four integers, whose products are summed exactly.
-// AVX2's instruction for bytes saturates, so without VNNI the words hold pairs.
+// The multiply-add of tile.h and depthwise.c for words of two or four integers, whose products are
+// summed exactly. AVX2's instruction for bytes saturates, so without VNNI the words hold pairs.
 
 #if defined(__AVX512VNNI__) && VECTOR_BYTES == 64
 #define VNNI(name) name " %2, %1, %0"
@@ -7,8 +7,7 @@
 #define VNNI(name) "%{vex%} " name " %2, %1, %0"
 #endif
 
-HAL_FUNCTION vector dot(vector sum, real word, vector b) {
-  const vector a = word + (vector){0};
+HAL_FUNCTION vector dot(vector sum, vector a, vector b) {
 #if defined(VNNI) && defined(PAIRS)
   __asm__(VNNI("vpdpwssd") : "+v"(sum) : "v"(a), "v"(b));
 #elif defined(VNNI)
@@ -19,10 +18,13 @@ HAL_FUNCTION vector dot(vector sum, real word, vector b) {
   vector products;
   __asm__("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
   sum += products;
+#elif defined(FILTER_WIDTH)  // A depthwise filter has one channel, so the second weight is 0.
+  sum += a * (b * 65536 >> 16);
 #else
   sum += (a * 65536 >> 16) * (b * 65536 >> 16) + (a >> 16) * (b >> 16);
 #endif
   return sum;
 }
 
-#define MULTIPLY_ADD(sum, a, b) sum = dot(sum, a, b)
+#undef MULTIPLY_ADD
+#define MULTIPLY_ADD(sum, a, b) sum = dot(sum, a + (vector){0}, b)

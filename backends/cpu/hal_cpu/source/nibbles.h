@@ -9,6 +9,8 @@ typedef struct {
 
 static const real LEVELS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
+HAL_FUNCTION vector as_reals(integers wide) { return __builtin_convertvector(wide, vector); }
+
 // Less the block's zero point, but not yet scaled.
 HAL_FUNCTION chunk unpack(const hal_arguments* args, hal_index column, hal_index block, int part) {
   const hal_index at[] = {column, block};

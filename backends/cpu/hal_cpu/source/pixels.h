@@ -35,14 +35,14 @@ HAL_FUNCTION void list_pixels(pixel* list, const hal_axis* axes, int step, hal_i
 // neighbouring filters, and stores them.
 HAL_FUNCTION void finish_run(const hal_arguments* args, pixel at, hal_index run, hal_index first,
                              hal_index count, const real* sums, hal_index pitch) {
-  HAL_ROLLED for (hal_index column = at.column; column < at.column + run; ++column, sums += pitch) {
-#ifdef FINISH_PIXEL
-    FINISH_PIXEL(args, (hal_index[]){at.image, first, at.row, column}, count, sums);
+#ifdef FINISH_RUN
+  FINISH_RUN(args, (hal_index[]){at.image, first, at.row, at.column}, run, count, sums, pitch);
 #else
+  HAL_ROLLED for (hal_index column = at.column; column < at.column + run; ++column, sums += pitch) {
     VECTORISED for (hal_index k = 0; k < count; ++k)
         hal_finish(args, (const hal_index[]){at.image, first + k, at.row, column}, sums[k]);
-#endif
   }
+#endif
 }
 
 // A vector of channels of the images `x`, which are `step` apart.

@@ -2,7 +2,7 @@
 // at once, or else narrow ones. So bytes are widened before its arithmetic and narrowed after it.
 
 #define PADDING(args) zero_load((args)->zero.data)
-#define FINISH_PIXEL finish_pixel
+#define FINISH_RUN finish_bytes
 
 typedef union {
   integers all;
@@ -22,6 +22,8 @@ HAL_FUNCTION void store_bytes(void* to, integers wide) {
   __asm__("vpshufb %0, %1, %0" : "+x"(firsts) : "x"(wide));
   __asm__("vpermd %0, %1, %0" : "+x"(firsts) : "x"((halves){4ll << 32}));
   *(narrow*)to = (narrow)firsts[0];
+#elif defined(__AVX512F__) && VECTOR_BYTES == 64
+  __asm__("vpmovdb %1, %0" : "=m"(*(narrow*)to) : "v"(wide));
 #else
   *(narrow*)to = __builtin_convertvector(wide, narrow);
 #endif
@@ -45,17 +47,25 @@ HAL_FUNCTION void finish_vector(const hal_arguments* args, const hal_index* poin
   }
 }
 
-// A last vector overlaps the one before.
-HAL_FUNCTION void finish_pixel(const hal_arguments* args, hal_index* point, hal_index count,
-                               const real* sums) {
+#define COPIED(x)                              \
+  const x##_element x##_copy = *given->x.data; \
+  own.x.data = &x##_copy;
+
+// As pixels.h's finish_run. A last vector overlaps the one before.
+HAL_FUNCTION void finish_bytes(const hal_arguments* given, hal_index* point, hal_index run,
+                               hal_index count, const real* sums, hal_index pitch) {
+  // A store of bytes may alias anything but these copies, which so stay in registers.
+  hal_arguments own = *given;
+  HAL_SCALAR_OPERANDS(COPIED)
   const hal_index first = point[1];
-  HAL_ROLLED for (hal_index next = 0; next < count; next += count < LANES ? 1 : LANES) {
-    const hal_index k = count < LANES ? next : min(next, count - LANES);
-    point[1] = first + k;
+  HAL_ROLLED for (; run--; ++point[3], sums += pitch) {
+    for (hal_index k = 0; k < count - LANES; k += LANES)
+      point[1] = first + k, finish_vector(&own, point, sums + k);
     if (count >= LANES) {
-      finish_vector(args, point, sums + k);
-    } else {
-      hal_store_result(args, point, sums[k]);
+      point[1] = first + count - LANES, finish_vector(&own, point, sums + count - LANES);
+      continue;
     }
+    HAL_ROLLED for (hal_index k = 0; k < count; ++k) point[1] = first + k,
+                                                     hal_store_result(&own, point, sums[k]);
   }
 }

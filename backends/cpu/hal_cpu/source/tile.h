@@ -11,10 +11,6 @@ enum {
   FEW_ROWS = TILE_ROWS / 2,                // So few wait for memory, and prefetch all of it.
 };
 
-#ifndef MULTIPLY_ADD
-#define MULTIPLY_ADD(sum, a, b) sum += a * b
-#endif
-
 // Clang optimises a function before it is inlined, and must be able to unroll it by then.
 #define EACH_ROW(i, height) \
   UNROLLED (i, TILE_ROWS)   \

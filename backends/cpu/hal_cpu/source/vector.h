@@ -31,6 +31,8 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 #define FUSE
 #endif
 
+#define MULTIPLY_ADD(sum, a, b) sum += a * b  // dot.h and bfloat16.h have others.
+
 // With few registers to spare, GCC would read such a value from memory again at each use.
 HAL_FUNCTION vector in_register(vector value) {
 #if defined(__AVX__) && !defined(__clang__)
