@@ -13,7 +13,7 @@ from benchmarks.runtimes import Evaluate, once, runtimes
 from benchmarks.timing import Contest
 from hal.core.dtypes import Array
 
-_PROMPT, _TOKENS, _SENTENCES = 128, 32, 6
+PROMPT, TOKENS, _SENTENCES = 128, 32, 6
 
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
@@ -38,16 +38,16 @@ def generating(
     name: str, device: hal.Device, setting: Setting, tolerance: float
 ) -> Iterator[Contest]:
     """All go on with the same tokens, whatever they would choose."""
-    path, words = zoo.model(name, setting.folder), zoo.tokens(1, _PROMPT + _TOKENS)["input_ids"]
+    path, words = zoo.model(name, setting.folder), zoo.tokens(1, PROMPT + TOKENS)["input_ids"]
     loaded, prompt = (
         runtimes(path, device, setting.threads),
-        zoo.continuation(words[:, :_PROMPT], 0),
+        zoo.continuation(words[:, :PROMPT], 0),
     )
-    yield once(f"{name}, a prompt of {_PROMPT}", loaded, prompt | zoo.empty_cache(), tolerance)
+    yield once(f"{name}, a prompt of {PROMPT}", loaded, prompt | zoo.empty_cache(), tolerance)
     starts = {runtime: _passing_cache(run) for runtime, run in loaded.items()}
-    starts[OURS] = _with_state(hal.load(path, device, state=zoo.CACHE))
-    writers = {runtime: _writing(start, words) for runtime, start in starts.items()}
-    yield Contest(f"{name}, {_TOKENS} tokens after it", writers, tolerance, is_prepared=True)
+    starts[OURS] = with_state(hal.load(path, device, state=zoo.CACHE))
+    writers = {runtime: writing(start, words) for runtime, start in starts.items()}
+    yield Contest(f"{name}, {TOKENS} tokens after it", writers, tolerance, is_prepared=True)
 
 
 def _speaking(run: Evaluate) -> Callable[[], Any]:
@@ -63,16 +63,16 @@ def _speaking(run: Evaluate) -> Callable[[], Any]:
     return prepare
 
 
-def _writing(start: Callable[[], Callable[[zoo.Feeds], Array]], words: Array) -> Callable[[], Any]:
+def writing(start: Callable[[], Callable[[zoo.Feeds], Array]], words: Array) -> Callable[[], Any]:
     def prepare() -> Callable[[], list[Array]]:
-        (step := start())(zoo.continuation(words[:, :_PROMPT], 0))
-        calls = [zoo.continuation(words[:, [k]], k) for k in range(_PROMPT, _PROMPT + _TOKENS)]
+        (step := start())(zoo.continuation(words[:, :PROMPT], 0))
+        calls = [zoo.continuation(words[:, [k]], k) for k in range(PROMPT, PROMPT + TOKENS)]
         return lambda: list(map(step, calls))
 
     return prepare
 
 
-def _with_state(function: hal.Function) -> Callable[[], Callable[[zoo.Feeds], Array]]:
+def with_state(function: hal.Function) -> Callable[[], Callable[[zoo.Feeds], Array]]:
     def start() -> Callable[[zoo.Feeds], Array]:
         function.reset()
         return lambda feeds: function.evaluate(feeds, outputs=["logits"])["logits"]

@@ -1,13 +1,15 @@
 // A row at a time, at the speed of memory: each weight is unpacked in a register and used once.
 
-enum { COLUMNS_AT_ONCE = 4, AHEAD = 2048 };
+enum { COLUMNS_AT_ONCE = 4, AHEAD = 4096 };  // In bytes of weights.
 
 // `row` is in chunks, and has zeros up to the end of the last block.
 FUSING void multiply_columns(const hal_arguments* args, const chunk* row, hal_index first,
                              hal_index last, real* results) {
   FUSE vector sums[COLUMNS_AT_ONCE] = {0};
   const hal_uint8* upcoming = args->packed.data + first * args->packed.stride[0] + AHEAD;
+  const scales_element* scales = args->scales.data + first * args->scales.stride[0];
   for (hal_index block = 0; block < args->packed.shape[1]; ++block, row += CHUNKS) {
+    __builtin_prefetch(scales + block * COLUMNS_AT_ONCE + AHEAD * 2 / BLOCK);
     vector parts[COLUMNS_AT_ONCE];
     UNROLLED (part, CHUNKS) {
       __builtin_prefetch(upcoming), upcoming += COLUMNS_AT_ONCE * LANES;
