@@ -11,11 +11,12 @@ enum {
   // Pixel w of a strip meets column w * STEP + j under tap j. Where taps do not overlap, STEP is
   // the filter's width, and the columns are not evenly spaced in the image.
   COLUMNS_READ = (STRIP - 1) * STEP + FILTER_WIDTH,
-  POINTERS = (VECTOR_BYTES + sizeof(void*) - 1) / sizeof(void*),
-  PLACES = (COLUMNS_READ + POINTERS - 1) / POINTERS * POINTERS,
+  POINTERS = VECTOR_BYTES / sizeof(void*),
+  PIECES = (COLUMNS_READ + POINTERS - 1) / POINTERS,
 };
 
-typedef const x_element* footprint[FILTER_HEIGHT][PLACES];
+typedef uintptr_t addresses __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef const x_element* footprint[FILTER_HEIGHT][PIECES * POINTERS];
 
 #ifdef PADDING  // The images are bytes.
 #define LOAD(from) (vector) load_bytes(from, (x_element)(-1) < 0)
@@ -34,7 +35,7 @@ HAL_FUNCTION vector load_member(const x_element* from, hal_index channel, hal_in
 
 // Of a strip's columns from its first, in the image and in memory.
 typedef struct {
-  hal_index columns[PLACES], elements[PLACES];
+  addresses columns[PIECES], bytes[PIECES];
 } distances;
 
 // Padding reads from a run of zeros.
@@ -44,10 +45,12 @@ HAL_FUNCTION void locate(footprint under, const hal_arguments* args, const dista
   const x_element* corner = args->x.data + at.image * stride[0] + left * stride[3] + first;
   for (int i = 0; i < FILTER_HEIGHT; ++i) {
     const hal_index v = pixel_under(args, 0, at.row, i);
-    const hal_unsigned_index width = is_inside(args, 0, v) ? args->x.shape[3] : 0;
-    VECTORISED_IN_REGISTERS for (int k = 0; k < PLACES; ++k) {
-      const x_element* inside = corner + v * stride[2] + apart->elements[k];
-      under[i][k] = (hal_unsigned_index)(left + apart->columns[k]) < width ? inside : zeros + LANES;
+    const uintptr_t width = is_inside(args, 0, v) ? args->x.shape[3] : 0;
+    UNROLLED (k, PIECES) {
+      const addresses inside = (addresses)(apart->columns[k] + (uintptr_t)left < width);
+      ((addresses*)under[i])[k] =
+          (inside & (apart->bytes[k] + (uintptr_t)(corner + v * stride[2]))) |
+          (~inside & (uintptr_t)(zeros + LANES));
     }
   }
 }
@@ -83,10 +86,11 @@ HAL_KERNEL(depthwise) {
   x_element zeros[RUN + LANES];
   for (int k = 0; k < RUN + LANES; ++k) zeros[k] = PADDING(&args);
   footprint under ALIGNED;
-  distances apart ALIGNED;
-  for (int k = 0; k < PLACES; ++k) {
-    apart.columns[k] = k / STEP * args.stride[1] + k % STEP * args.dilation[1];
-    apart.elements[k] = apart.columns[k] * args.x.stride[3];
+  distances apart;
+  for (int k = 0; k < PIECES * POINTERS; ++k) {
+    const hal_index column = k / STEP * args.stride[1] + k % STEP * args.dilation[1];
+    apart.columns[k / POINTERS][k % POINTERS] = column;
+    apart.bytes[k / POINTERS][k % POINTERS] = column * args.x.stride[3] * sizeof(x_element);
   }
   for (hal_index first = channels.start; first < channels.end; first += RUN) {
     const hal_index count = min(channels.end - first, RUN);

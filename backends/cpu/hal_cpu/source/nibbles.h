@@ -18,15 +18,11 @@ HAL_FUNCTION chunk unpack(const hal_arguments* args, hal_index column, hal_index
       args->packed.data + column * args->packed.stride[0] + block * (BLOCK / 2) + part * LANES,
       false);
   const real zero = ZERO_IS_SHARED ? zeros_load(args->zeros.data) : zeros_get(&args->zeros, at);
-#if VECTOR_BYTES == 64 && defined(__AVX512F__)
   if (LANES == 16) {  // A vector holds all 16 levels, and a permutation reads just 4 bits.
     const vector levels = *(const vector*)LEVELS - zero;
-    chunk weights;
-    __asm__("vpermps %2, %1, %0" : "=v"(weights.even) : "v"(bytes), "v"(levels));
-    __asm__("vpermps %2, %1, %0" : "=v"(weights.odd) : "v"(bytes >> 4), "v"(levels));
-    return weights;
+    const lane_numbers numbers = __builtin_convertvector(bytes, lane_numbers);
+    return (chunk){shuffled(levels, numbers), shuffled(levels, numbers >> 4)};
   }
-#endif
   return (chunk){as_reals(bytes & 15) - zero, as_reals(bytes >> 4) - zero};
 }
 

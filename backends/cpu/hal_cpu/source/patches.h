@@ -32,15 +32,29 @@ typedef real cell;
   }
 
 HAL_FUNCTION void copy_run(cell* restrict to, hal_index to_step, const x_element* restrict from,
-                           hal_index from_step, hal_index count){
-    IN_BLOCKS(i, count, to[i * to_step] = TO_CELL(from + i * from_step))}
+                           hal_index from_step, hal_index count) {
+#if defined(__clang__)  // It would leave half of a block with gaps to a scalar loop.
+  if (__builtin_constant_p(from_step) && from_step == 2 && to_step == 1 && count >= 16) {
+    typedef x_element __attribute__((aligned(1), may_alias, ext_vector_type(8))) eight;
+    for (hal_index next = 0; next < count; next += 8) {
+      const hal_index i = min(next, count - 8);
+      const eight low = *(const eight*)(from + 2 * i), high = *(const eight*)(from + 2 * i + 7);
+      const eight taken = __builtin_shufflevector(low, high, 0, 2, 4, 6, 9, 11, 13, 15);
+      UNROLLED (k, 8) to[i + k] = TO_CELL((const x_element*)&taken + k);
+    }
+    return;
+  }
+#endif
+  IN_BLOCKS(i, count, to[i * to_step] = TO_CELL(from + i * from_step));
+}
 
-HAL_FUNCTION void fill_run(cell* to, hal_index to_step, cell value,
-                           hal_index count){IN_BLOCKS(i, count, to[i * to_step] = value)}
+HAL_FUNCTION void fill_run(cell* to, hal_index to_step, cell value, hal_index count) {
+  IN_BLOCKS(i, count, to[i * to_step] = value);
+}
 
 // Where a tap lies in the image along an axis, when the filter is at `position`.
-HAL_FUNCTION hal_index
-    pixel_under(const hal_arguments* args, int axis, hal_index position, hal_index tap) {
+HAL_FUNCTION hal_index pixel_under(const hal_arguments* args, int axis, hal_index position,
+                                   hal_index tap) {
   return position * args->stride[axis] + tap * args->dilation[axis] - args->pad[axis];
 }
 

@@ -43,10 +43,17 @@ HAL_FUNCTION vector in_register(vector value) {
 
 typedef __typeof__((vector){0} == 0) lane_numbers;
 
+// `sources` count modulo LANES.
 HAL_FUNCTION vector shuffled(vector values, lane_numbers sources) {
 #if defined(__clang__)
   vector taken;
-  UNROLLED (lane, LANES) taken[lane] = values[sources[lane]];
+#if VECTOR_BYTES == 64 ? defined(__AVX512F__) : VECTOR_BYTES == 32 && defined(__AVX2__)
+  if (sizeof(real) == 4) {  // Clang would go through memory.
+    __asm__("vpermps %2, %1, %0" : "=v"(taken) : "v"(sources), "v"(values));
+    return taken;
+  }
+#endif
+  UNROLLED (lane, LANES) taken[lane] = values[sources[lane] & (LANES - 1)];
   return taken;
 #else
   return __builtin_shuffle(values, sources);
