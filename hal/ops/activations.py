@@ -53,7 +53,7 @@ class Elu(Elementwise):
 
 
 class Sigmoid(Elementwise):
-    name, kinds, source = "sigmoid", "f", "out = 1 / (1 + exp(-x));"
+    name, kinds, source = "sigmoid", "f", "out = HAL_LOGISTIC(x);"
 
     def reference(self, x: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-x)))

@@ -23,3 +23,15 @@ def test_is_within_five_units_in_the_last_place_over_all_floats(name):
     np.testing.assert_array_equal(y[~finite], rounded[~finite])
     np.testing.assert_array_max_ulp(y[finite], rounded[finite], 5)
     assert (np.signbit(y) == np.signbit(rounded))[finite].all()
+
+
+def test_the_sigmoid_is_as_close_down_to_the_smallest_normal_float():
+    spread = np.arange(0, 2**32, 1031).astype(np.uint32).view(np.float32)
+    x = np.concatenate([spread, np.float32(EDGES), -np.float32(EDGES)])
+    cpu, exact = hal.device("cpu"), torch.from_numpy(x).double()
+    (kernel := cpu.kernel("sigmoid", cpu.tensor(x))).run()
+    y = kernel.outputs[0].numpy()
+    rounded, tiny = exact.sigmoid().float().numpy(), np.finfo(np.float32).tiny
+    np.testing.assert_array_max_ulp(y[rounded >= tiny], rounded[rounded >= tiny], 5)
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(x))
+    assert ((y >= 0) & (y <= tiny))[rounded < tiny].all()

@@ -51,7 +51,7 @@ class CpuDevice(HostDevice):
     prelude = "\n".join(
         [
             C_PRELUDE,
-            read_source("hal.kernels", "source/erf.h"),
+            read_source("hal.kernels", "source/activations.h"),
             read_source("hal_cpu", "source/elementary.h"),
         ]
     )

@@ -44,8 +44,8 @@ class OpenClDevice(hal.Device):
         self._lanes = min(max(native.native_vector_width_float, 4), 16)
         if self._uses_vectors:
             own = read_source("hal_opencl", "source/processor.h")
-            erf = read_source("hal.kernels", "source/erf.h")
-            self.prelude = f"{self.prelude}\n#define HAL_LANES {self._lanes}\n{own}\n{erf}"
+            functions = read_source("hal.kernels", "source/activations.h")
+            self.prelude = f"{self.prelude}\n#define HAL_LANES {self._lanes}\n{own}\n{functions}"
         self.work_groups = WorkGroups(
             max_size=min(native.max_work_group_size, native.max_work_item_sizes[0]),
             local_bytes=native.local_mem_size,

@@ -1,2 +1,2 @@
 // (1 + tanh(u)) / 2 is the logistic function of 2u, in which nothing cancels.
-out = x / (1 + exp(-2 * gain * (x + cubic * x * x * x)));
+out = x * HAL_LOGISTIC(2 * gain * (x + cubic * x * x * x));

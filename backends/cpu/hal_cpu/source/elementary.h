@@ -1,6 +1,6 @@
 // The float functions behind activations, as arithmetic that vectorises where a call to the C
 // library would not. Each is within 5 units in the last place. The polynomials are least-squares
-// fits of the relative error, with the lowest power first. The core's erf.h precedes this.
+// fits of the relative error, with the lowest power first. The core's activations.h precedes this.
 
 #define HAL_POLYNOMIAL(x, ...) \
   hal_polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))

@@ -7,5 +7,3 @@
   HAL_PRAGMA(clang loop vectorize(assume_safety) vectorize_width(lanes) interleave_count(1))
 #undef HAL_INDEPENDENT
 #define HAL_INDEPENDENT HAL_IN_LANES(HAL_LANES)
-
-#define HAL_ERF(x) (sizeof(x) == sizeof(float) ? hal_erf(x) : erf(x))

@@ -1,5 +1,5 @@
-// erf for floats, as arithmetic that vectorises where a library's would not. It is within 5 units
-// in the last place.
+// erf and the logistic function for floats on a processor, as arithmetic that vectorises where a
+// library's would not. They are within 5 units in the last place.
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define HAL_FMA __builtin_fmaf
@@ -22,3 +22,21 @@ HAL_FUNCTION float hal_erf(float x) {
   root = hal_horner(root, excess, 0.004333957f, -0.4154863f, 0.6297695f);
   return size < 1 ? x * slope : __builtin_copysignf(HAL_FMA(-root * root, root * root, 1), x);
 }
+
+// Near the end of the normal floats, the result drops to 0.
+HAL_FUNCTION float hal_logistic(float x) {
+  const float size = __builtin_fabsf(x), rounder = 0x1.8p23f + 127;
+  // e^-size is 2^n e^rest. The sum is an integer, and its low bits are the exponent of 2^n.
+  const union {
+    float number;
+    hal_uint32 bits;
+  } rounded = {HAL_FMA(size, -1.442695f, rounder)}, power = {.bits = rounded.bits << 23};
+  const float n = rounded.number - rounder;
+  const float rest = HAL_FMA(n, -3.1946183e-5f, HAL_FMA(n, -0x1.62ep-1f, -size));
+  const float bend = hal_horner(0.0013893844f, rest, 0.008363199f, 0.041666944f, 0.16666578f);
+  const float small = size > 87.6f ? 0 : hal_horner(bend, rest, 0.5f, 1, 1) * power.number;
+  return (x < 0 ? small : 1) / (1 + small);
+}
+
+#define HAL_ERF(x) (sizeof(x) == sizeof(float) ? hal_erf(x) : erf(x))
+#define HAL_LOGISTIC(x) (sizeof(x) == sizeof(float) ? hal_logistic(x) : 1 / (1 + exp(-(x))))
