@@ -36,5 +36,7 @@ def _contests(device: hal.Device, layer: Layer, batch: int) -> Iterator[Contest]
         OURS: lambda: finished(hal.ops.col2im(our_cols, layer.pixels, **options)),
         "PyTorch": lambda: finished(functional.fold(cols, layer.pixels, **options)),
     }
-    yield Contest(f"im2col {layer}", unfolding, tolerance=0)
+    columns = torch.empty_like(cols)
+    filling = {"filling": lambda: finished(columns.fill_(1))}
+    yield Contest(f"im2col {layer}", unfolding, tolerance=0, limits=filling)
     yield Contest(f"col2im {layer}", folding, tolerance=1e-6)

@@ -25,6 +25,8 @@ class Contest:
     """The multiplications and additions of the plain algorithm."""
     guests: tuple[str, ...] = ()
     """Contestants that are timed, but left out of the ratio."""
+    limits: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    """Other work, which no contestant could beat. It is timed as a guest is."""
     peak_bytes: dict[str, int] = field(default_factory=dict)
     """Filled by contestants that are processes of their own."""
     is_prepared: bool = False
@@ -36,12 +38,13 @@ class Contest:
 
 def hold(contest: Contest, rounds: int) -> Result:
     distances = _check_agreement(contest)
-    times: dict[str, list[float]] = {name: [] for name in contest.contestants}
+    timed = {**contest.contestants, **contest.limits}
+    times: dict[str, list[float]] = {name: [] for name in timed}
     for _ in range(rounds):
-        for name, run in contest.contestants.items():
+        for name, run in timed.items():
             times[name].append(_only_turn(run()) if contest.is_prepared else take_turn(run))
     medians = {name: statistics.median(turns) for name, turns in times.items()}
-    best = min(medians.keys() - {OURS, *contest.guests}, key=medians.__getitem__)
+    best = min(contest.contestants.keys() - {OURS, *contest.guests}, key=medians.__getitem__)
     low, ratio, high = np.percentile(np.divide(times[best], times[OURS]), [25, 50, 75]).tolist()
     return Result(
         work=contest.work,

@@ -70,7 +70,7 @@ HAL_FUNCTION void unfold_by_tap(const hal_arguments* args, cell* to, const x_ele
 
 // On a small image, mending the seams would cost more than the copy. So an entry is copied whole,
 // with what lies around its plane, under a mask of the positions at which its tap is inside.
-enum { MOST_MASKED = 4096, MOST_TAPS = 64 };
+enum { MOST_MASKED = 1 << 13, MOST_TAPS = 64 };
 
 HAL_FUNCTION void unfold_masked(const hal_arguments* args, cell* to, const x_element* image,
                                 hal_index first, hal_index end, hal_index top, hal_index rows) {
@@ -78,7 +78,7 @@ HAL_FUNCTION void unfold_masked(const hal_arguments* args, cell* to, const x_ele
   const hal_index count = rows * width, across = args->stride[1] * args->x.stride[3];
   const hal_index step = args->out.stride[2],
                   last_plane = (args->x.shape[1] - 1) * args->x.stride[1];
-  bits masks[MOST_MASKED] ALIGNED;
+  bits* const masks = hal_scratch();
   footprint met[MOST_TAPS];
   for (hal_index tap = 0; tap < taps; ++tap) {
     met[tap] = footprint_of(args, tap, top, rows);
