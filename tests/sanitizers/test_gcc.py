@@ -36,7 +36,7 @@ def watch(folder, sanitizer, *work):
 @pytest.mark.parametrize("sanitizer", FLAGS)
 def test_nothing_is_found(tmp_path, sanitizer, work):
     done = watch(tmp_path, sanitizer, work)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 @pytest.mark.parametrize(

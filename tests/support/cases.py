@@ -76,6 +76,8 @@ CASES = [
 
 def arrays_for(inputs, dtype):
     random = np.random.default_rng(0)
+    if [getattr(one, "dtype", None) for one in inputs[:2]] == [np.uint8, np.int8]:
+        dtype = "float32"  # That of the sums which an integer product's epilogue scales.
 
     def array(one):
         if isinstance(one, Uniform):

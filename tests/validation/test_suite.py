@@ -10,7 +10,7 @@ import pytest
 
 import hal
 import planted
-from cases import CASES
+from cases import CASES, arrays_for
 from hal.cli import main
 from hal.ops.activations import Relu
 from processes import install_plugin, run_python
@@ -59,6 +59,14 @@ def test_every_operator_declares_cases():
 
 def test_the_sanitizers_meet_every_operator():
     assert {name for name, _, _ in CASES} == set(hal.device("reference").registry.operators)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_problems_for_sanitizers_are_valid_in_each_float(dtype):
+    device = hal.device("reference")
+    for name, inputs, options in CASES:
+        kernel = device.kernel(name, *map(device.tensor, arrays_for(inputs, dtype)), **options)
+        assert kernel.name.startswith(name)
 
 
 def test_full_goes_further():
