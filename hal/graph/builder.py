@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from hal.core.dtypes import HALVES, Array
+from hal.core.dtypes import HALVES, Array, is_float
 from hal.core.expression import is_concrete, memoized
 from hal.core.layout import CHANNELS_LAST, Layout
 from hal.core.onnx_rule import OnnxNode, Tracer
@@ -19,9 +19,11 @@ from hal.graph.shape_arithmetic import fold_integers
 from hal.ops.algebra import Expr
 from hal.ops.elementwise import Cast, Copy
 from hal.ops.filters import Sliding
+from hal.ops.linear import Matmul
 from hal.ops.reduction import COMBINING
 
 _SMALL_FOLD, _FOLD_GROWTH = 2**20, 16
+_BLAS_SPEED = 64  # Operations of a product in the time that NumPy takes for one element.
 _SMALL_TABLE = 256  # The host computes it for each new shape, and a device would be quicker.
 
 
@@ -178,4 +180,5 @@ def _reference_work(
     if not is_concrete((operator, *inputs, *outputs)):
         return None
     work = sum(limits.volume(one.shape) for one in (*inputs, *outputs))
-    return work + (operator.operations(*inputs) or 0)
+    speed = _BLAS_SPEED if type(operator) is Matmul and is_float(outputs[0].dtype) else 1
+    return work + (operator.operations(*inputs) or 0) // speed

@@ -16,6 +16,7 @@ from hal.graph.microbatching import in_microbatches
 from hal.graph.placement import placed
 from hal.graph.precision import MixedPrecision, lower_precision
 from hal.graph.rewriting import rewritten
+from hal.graph.stacks import merge_stacks
 from hal.ops.attention import Attention
 from hal.ops.normalization import BatchNorm
 from hal.tuned.conditions import allows_unproven
@@ -47,4 +48,4 @@ def optimize(
     graph = fuse(graph, device.candidates, spec)
     if owns_memory and device.cache_bytes is not None:
         graph = in_microbatches(graph, device.cache_bytes)
-    return placed(graph) if owns_memory and allows_unproven(device) else graph
+    return merge_stacks(placed(graph) if owns_memory and allows_unproven(device) else graph)

@@ -163,7 +163,7 @@ def helper_functions(text: str) -> tuple[str, tuple[str, ...]]:
             )
         parameters = [one for one in code.arguments(k) if one != ("void",)]
         for position in range(start, k if parameters else code.after(k + 1)):
-            if code[position] in ("static", "inline") or (
+            if code[position] in ("static", "inline", "HAL_FUNCTION") or (
                 position > k and code[position] == "void"
             ):
                 edits.words[position] = ""

@@ -20,6 +20,7 @@ from hal.core.rounding import Rounding
 from hal.kernels.user import PortableKernel, group_kernel
 from hal.ops.algebra import Expr, composition, concat
 from hal.ops.checks import body_source, require_axes, require_dtype
+from hal.ops.elementwise import Copy
 from hal.ops.gathers import check_lengths
 from hal.ops.kernel_operator import KernelOperator
 
@@ -44,7 +45,7 @@ _CURVES = {
     "leakyrelu": _Curve("v < 0 ? a * v : v", lambda v, a: np.where(v < 0, a * v, v), (0.01,)),
     "relu": _Curve("v < 0 ? 0 : v", lambda v: v.clip(0)),
     "scaledtanh": _Curve("a * tanh(b * v)", lambda v, a, b: a * np.tanh(b * v), (1, 1)),
-    "sigmoid": _Curve("1 / (1 + exp(-v))", lambda v: 1 / (1 + np.exp(-v))),
+    "sigmoid": _Curve("HAL_LOGISTIC(v)", lambda v: 1 / (1 + np.exp(-v))),
     "softplus": _Curve("max(v, (real)0) + log1p(exp(-fabs(v)))", lambda v: np.logaddexp(0, v)),
     "softsign": _Curve("v / (1 + fabs(v))", lambda v: v / (1 + abs(v))),
     "tanh": _Curve("tanh(v)", np.tanh),
@@ -141,6 +142,21 @@ class Recurrence(KernelOperator):
         c = (1 - admitted if self.input_forget else kept) * c + admitted * others[0](sums[3])
         return f(sums[1] + peeps[1] * c) * others[1](c), c
 
+    def cell_source(self, hidden: int) -> str:
+        """The C that a kernel starts with: these constants, the activations and `next_state`."""
+        constants = {
+            "HIDDEN": hidden,
+            "GATES": self.gates,
+            "PHASES": 1 + (self.gates == 3 and not self.linear_before_reset),
+            "REVERSES": self.reverses,
+            "COUPLES": self.input_forget,
+        }
+        lines = [f"#define {name} {value:d}" for name, value in constants.items()]
+        for name, *ways in zip(("f", "g", "squash"), *self.activations, strict=False):
+            body = f"if (!way) {ways[0].source}" * (ways[0] != ways[-1]) + ways[-1].source
+            lines.append(f"HAL_FUNCTION real {name}(hal_index way, real v) {{ {body} }}")
+        return "\n".join([*lines, body_source("recurrence_cell")])
+
     def build(self, problem: Problem[Any]) -> Kernel:
         (y, last), inputs = problem.outputs, dict(zip(_INPUTS, problem.inputs, strict=True))
         return _kernel(self, int(last.shape[3])).build(
@@ -166,17 +182,6 @@ def _in_strips(hidden: int) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _kernel(operator: Recurrence, hidden: int) -> PortableKernel:
-    constants = {
-        "HIDDEN": hidden,
-        "GATES": operator.gates,
-        "PHASES": 1 + (operator.gates == 3 and not operator.linear_before_reset),
-        "REVERSES": operator.reverses,
-        "COUPLES": operator.input_forget,
-    }
-    helpers = [f"#define {name} {value:d}" for name, value in constants.items()]
-    for name, *ways in zip(("f", "g", "squash"), *operator.activations, strict=False):
-        forward = f"if (!way) {ways[0].source}" * (ways[0] != ways[-1])
-        helpers.append(f"real {name}(hal_index way, real v) {{ {forward} {ways[-1].source} }}")
     return group_kernel(
         "recurrence",
         body_source("recurrence"),
@@ -184,7 +189,7 @@ def _kernel(operator: Recurrence, hidden: int) -> PortableKernel:
         shared={"state": (float, 2, _in_strips(hidden)), "gate": (float, operator.gates * hidden)},
         inputs=_INPUTS,
         outputs=("y", "last"),
-        helpers="\n".join([*helpers, body_source("recurrence_helpers")]),
+        helpers="\n".join([operator.cell_source(hidden), body_source("recurrence_helpers")]),
     )
 
 
@@ -245,7 +250,7 @@ def _recurrent(op_type: str, *defaults: str) -> OnnxRule:
         shares = (x @ w.reshape(ways * width, w.shape[2]).mT).reshape(steps, batch, ways, width)
         y, last = (shares + biases[0]).apply_all(
             operator,
-            r.mT.resized(1, _in_strips(hidden)).reshape(-1).reshape(ways, -1, width),
+            r.mT.resized(1, _in_strips(hidden)).apply(Copy()),  # Its gates become neighbours.
             biases[1],
             or_zeros(peepholes, ways, 3 * hidden),
             concat([or_zeros(one, ways, batch, hidden)[None] for one in (h, c)], 0),

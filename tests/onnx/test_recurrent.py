@@ -61,6 +61,22 @@ def test_each_row_has_its_own_length(device, random, kind, linear, direction, om
         np.testing.assert_allclose(ours, expected, atol=2e-6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "batch", "hidden"), [("GRU", 70, 150), ("LSTM", 1, 530), ("RNN", 2, 300)]
+)
+def test_wide_layer_is_cut_into_blocks(random, kind, batch, hidden):
+    width = GATES[kind] * hidden
+    shapes = [(3, batch, FEATURES), (1, width, FEATURES), (1, width, hidden), (1, 2 * width)]
+    given = [random.normal(0, 0.1, shape).astype("f") for shape in shapes]
+    given.append(random.integers(0, 4, batch, np.int32) if batch > 2 else None)
+    ours, expected = (
+        run_node(hal.device(spec), kind, given, "y h", hidden_size=hidden)
+        for spec in ("cpu", "reference")
+    )
+    for one, other in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(one, other, atol=2e-6)
+
+
 def test_length_beyond_the_sequence_is_an_error(device):
     one = np.ones((1, 1, 1), "f")
     with pytest.raises(hal.HalError, match="a length of 2 does not fit"):

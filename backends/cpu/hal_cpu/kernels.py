@@ -4,6 +4,7 @@ from functools import partial
 
 from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
 from hal_cpu import gemm, movement, quantised, reduction, winograd
+from hal_cpu.recurrence import recurrence
 from hal_cpu.tiling import in_each_width
 
 CANDIDATES = (
@@ -73,6 +74,7 @@ CANDIDATES = (
         declines=needs_elements,
         fuses=True,
     ),
+    Candidate(operator="hal_recurrence", name="gemm", build=recurrence, declines=needs_elements),
     *quantised.CANDIDATES,
     *reduction.candidates(),
     *winograd.candidates(),

@@ -29,22 +29,12 @@ for (hal_index step = 0; step < length; ++step) {
   }
 
   each(j, HIDDEN) {
-    real sums[GATES], result;
-    for (int k = 0; k < GATES; ++k) sums[k] = x(t, row, way, k * HIDDEN + j) + gate(k * HIDDEN + j);
-#if GATES == 1
-    result = f(way, sums[0]);
-#elif GATES == 3
-    const real update = f(way, sums[0]), reset = PHASES == 1 ? f(way, sums[1]) : 1;
-    const real fresh = g(way, x(t, row, way, 2 * HIDDEN + j) + reset * gate(2 * HIDDEN + j));
-    result = (1 - update) * fresh + update * state(0, j);
-#else
-    const real old = state(1, j), admitted = f(way, sums[0] + peephole(way, j) * old);
-    const real kept =
-        COUPLES ? 1 - admitted : f(way, sums[2] + peephole(way, 2 * HIDDEN + j) * old);
-    const real cell = kept * old + admitted * g(way, sums[3]);
-    result = f(way, sums[1] + peephole(way, HIDDEN + j) * cell) * squash(way, cell);
-    state(1, j) = cell;
-#endif
+    real given[GATES], carried[GATES], peeps[3], c = state(1, j);
+    for (int k = 0; k < GATES; ++k) given[k] = x(t, row, way, k * HIDDEN + j);
+    for (int k = 0; k < GATES; ++k) carried[k] = gate(k * HIDDEN + j);
+    for (int k = 0; k < 3; ++k) peeps[k] = peephole(way, k * HIDDEN + j);
+    const real result = next_state(way, given, carried, peeps, state(0, j), &c);
+    state(1, j) = c;
     state(0, j) = result;
     y(t, way, row, j) = result;
   }

@@ -1,0 +1,47 @@
+"""How a model's matrix products reach their kernels."""
+
+import numpy as np
+import pytest
+
+import hal
+from models import model, node
+
+
+def steps_and_result(device, nodes, x, weights):
+    function = hal.load(model(nodes, {"x": [None] * x.ndim}, weights=weights), device)
+    with function._executor.acquire({"x": x}) as plan:
+        steps = plan.graph.steps
+    return steps, function.evaluate({"x": x})["y"]
+
+
+@pytest.mark.parametrize(
+    ("addend", "left"), [((7,), (15, 4)), ((5, 3, 7), (15, 4)), ((3, 7), (5, 3, 4))]
+)
+def test_stack_is_one_matrix_unless_that_would_cost_its_epilogue(random, addend, left):
+    x, w, b = (random.normal(size=shape).astype("f") for shape in [(5, 3, 4), (4, 7), addend])
+    nodes = [node("MatMul", "x w", "p"), node("Add", "p b")]
+    (step,), y = steps_and_result("cpu", nodes, x, {"w": w, "b": b})
+    assert step.inputs[0].shape == left
+    np.testing.assert_allclose(y, x @ w + b, atol=1e-5)
+
+
+def test_stack_may_also_be_an_operand_of_its_epilogue(device, random):
+    x, w = (random.normal(size=shape).astype("f") for shape in [(5, 3, 1), (1, 7)])
+    _, y = steps_and_result(device, [node("MatMul", "x w", "p"), node("Add", "p x")], x, {"w": w})
+    np.testing.assert_allclose(y, x @ w + x, atol=1e-5)
+
+
+def test_product_of_weights_is_folded(random):
+    x, a, b = (random.normal(size=(256, 256)).astype("f") for _ in range(3))
+    nodes = [node("MatMul", "a b", "p"), node("Add", "x p")]
+    steps, y = steps_and_result("cpu", nodes, x, {"a": a, "b": b})
+    assert [step.operator.name for step in steps] == ["add"]
+    np.testing.assert_allclose(y, x + a @ b, atol=1e-4)
+
+
+def test_recurrent_weights_lie_along_their_gates(random):
+    x, w, r = (random.normal(size=shape).astype("f") for shape in [(3, 1, 8), *[(1, 32, 8)] * 2])
+    lstm = node("LSTM", "x w r", hidden_size=8)
+    steps, _ = steps_and_result("reference", [lstm], x, {"w": w, "r": r})
+    (recurrence,) = (step for step in steps if step.operator.name == "hal_recurrence")
+    assert recurrence.inputs[1].layout.element_strides[-1] == 1
