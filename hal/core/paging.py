@@ -35,7 +35,7 @@ class SpillFile:
         if self._file is None or nbytes > self._free.size:
             import tempfile  # A compiled model starts without it.
 
-            self._file = None
+            self.close()
             file, self._end = tempfile.TemporaryFile(), max(nbytes, _CHUNK)  # noqa: SIM115
             file.truncate(self._end)
             self._file, self._free = file, np.frombuffer(mapped(file), np.uint8)
@@ -50,6 +50,7 @@ class SpillFile:
         """The arrays stay valid."""
         if self._file:
             self._file.close()
+        self._file = None
 
 
 def page_out(contents: Array) -> None:
