@@ -13,11 +13,13 @@ from hal.graph.graph import Graph
 from hal.graph.integers import in_integers
 from hal.graph.limits import FoldingBudget
 from hal.graph.microbatching import in_microbatches
+from hal.graph.multipliers import REPEAT_CHANNELS
 from hal.graph.placement import placed
 from hal.graph.precision import MixedPrecision, lower_precision
 from hal.graph.rewriting import rewritten
 from hal.graph.stacks import merge_stacks
 from hal.ops.attention import Attention
+from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm
 from hal.tuned.conditions import allows_unproven
 
@@ -42,6 +44,8 @@ def optimize(
     offered = fusible_operators(device.candidates)
     if BatchNorm.name in offered:
         graph = rewritten(graph, SCALE_BATCH_NORM, builder, spec)
+    if Conv2d.name in offered:
+        graph = rewritten(graph, REPEAT_CHANNELS, builder, spec)
     if Attention.name in offered and allows_unproven(device):
         graph = fuse_attention(graph, partial(is_fusible, offered=offered))
     graph = lower_precision(graph, builder, constants, mixed)

@@ -1,6 +1,7 @@
 """Wrapping a portable body in an entry point that visits every point of a window."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from hal.core.kernel import Kernel
 from hal.core.operator import Body
 from hal.core.problem import Problem, Stage
 from hal.core.tensor import Tensor
+from hal.core.window import Window
 from hal.kernels.accessors import reader
 from hal.kernels.binder import Binding
 from hal.kernels.checking import Checker, is_checking
@@ -20,6 +22,7 @@ from hal.kernels.names import in_scope_of
 
 ENTRY = "hal_portable"  # Never the user's name, which may be one of a language's built-ins.
 _SHORT_LOOP, _CACHED_LOOPS = 3, range(16, 4096)
+_STRIP = 16  # So many lines of a transposed input stay in cache until all of them is read.
 
 
 def build_portable(problem: Problem[Any]) -> Kernel:
@@ -54,9 +57,13 @@ def bind_body(
     if body.index is not None and body.fill is None and is_checking():
         binding = (checker := Checker(binding)).binding
     order = loop_order(out) if out.device.info.is_gpu else _longer_last(loop_order(out), out.shape)
+    loops: Sequence[int] | Callable[[Window], Window] = order
+    entry = entry_point(order)
+    if body.index is None and (crossed := _crossed_order(order, inputs, out)):
+        loops, entry = partial(_in_strips, crossed), _entry_point_in_strips(crossed)
     compute = in_scope_of(body, *_point_function(body, binding, bool(epilogue), checker))
-    text = "\n".join([*([checker.source] if checker else []), compute, *entry_point(order)])
-    kernel = SourceKernel(Source(text, ENTRY), binding, epilogue=epilogue, loops=order, setup=setup)
+    text = "\n".join([*([checker.source] if checker else []), compute, *entry])
+    kernel = SourceKernel(Source(text, ENTRY), binding, epilogue=epilogue, loops=loops, setup=setup)
     return checker.checked(kernel) if checker else kernel
 
 
@@ -73,6 +80,21 @@ def _longer_last(order: Sequence[int], shape: Sequence[int]) -> Sequence[int]:
         case [int(outer), int(inner)] if inner <= _SHORT_LOOP and outer in _CACHED_LOOPS:
             return (*order[:-2], order[-1], order[-2])
     return order
+
+
+def _crossed_order(order: Sequence[int], inputs: Sequence[Tensor], out: Tensor) -> Sequence[int]:
+    """`order` with a transposed input's fastest axis last, if a processor has such an input."""
+    if out.device.work_groups is None and len(order) > 1:
+        for strides in (x.layout.element_strides for x in inputs):
+            fastest = [axis for axis in order if out.shape[axis] > 1 and strides[axis] == 1]
+            if fastest and strides[order[-1]] not in (0, 1):
+                return (*(axis for axis in order if axis != fastest[0]), fastest[0])
+    return ()
+
+
+def _in_strips(order: Sequence[int], part: Window) -> Window:
+    *slower, cut, last = (part[axis] for axis in order)
+    return Window(*slower, cut._replace(step=_STRIP), last)
 
 
 def fills(body: Body, inputs: Mapping[str, Tensor]) -> dict[str, np.generic]:
@@ -121,12 +143,29 @@ def _point_function(
 
 
 def entry_point(order: Sequence[int]) -> Iterator[str]:
-    counters = [f"hal_i{axis}" for axis in order] or ["hal_i0"]
+    *slower, last = order or [0]
+    loops = [f"HAL_FOR({loop}, hal_i{axis})" for loop, axis in enumerate(slower)]
+    return _entry_point(len(slower) + 1, *loops, f"HAL_FOR_LAST({len(slower)}, hal_i{last})")
+
+
+def _entry_point_in_strips(order: Sequence[int]) -> Iterator[str]:
+    """The output's fastest axis is still the innermost loop, but only for a strip at a time."""
+    *slower, cut, last = order
+    span, i = f"HAL_WINDOW.axes[{len(slower)}]", f"hal_i{cut}"
+    return _entry_point(
+        len(order),
+        *(f"HAL_FOR({loop}, hal_i{axis})" for loop, axis in enumerate(slower)),
+        f"for (hal_index hal_at = {span}.start, hal_end = {span}.end; hal_at < hal_end;",
+        f"hal_at += {_STRIP}) HAL_FOR({len(slower) + 1}, hal_i{last}) HAL_INDEPENDENT",
+        f"for (hal_index {i} = hal_at; {i} < min(hal_at + {_STRIP}, hal_end); ++{i})",
+    )
+
+
+def _entry_point(rank: int, *loops: str) -> Iterator[str]:
     yield f"HAL_KERNEL({ENTRY}) {{"
     yield "const hal_arguments hal_args = HAL_ARGUMENTS;"
-    yield from (f"HAL_FOR({loop}, {counter})" for loop, counter in enumerate(counters[:-1]))
-    yield f"HAL_FOR_LAST({len(counters) - 1}, {counters[-1]}) {{"
-    point = ", ".join(f"hal_i{axis}" for axis in range(len(counters)))
+    yield from (*loops, "{")
+    point = ", ".join(f"hal_i{axis}" for axis in range(rank))
     yield f"const hal_index hal_point[] = {{{point}}};"
     yield "hal_compute(&hal_args, hal_point);"
     yield "}}"

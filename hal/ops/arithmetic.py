@@ -80,7 +80,7 @@ class Pow(Elementwise):
     """A float to any power, or an integer to an integer's. That wraps, and drops fractions."""
 
     name, inputs = "pow", ("x", "y")
-    source, integer_source = "out = pow((real)x, (real)y);", body_source("pow_integers")
+    source, integer_source = "out = HAL_POW((real)x, (real)y);", body_source("pow_integers")
     roundings = 34  # OpenCL allows 16 units in the last place, and the reference has one.
 
     def check_dtypes(self, *inputs: Layout) -> None:
@@ -225,6 +225,8 @@ def _pow(node: OnnxNode) -> Symbol:
     x, y = node.given
     if y.size == 1 and y.ndim <= x.ndim and y.value == 2:
         return node.apply(Mul(), x, x)
+    if y.size == 1 and y.ndim <= x.ndim and y.value == 3 and x.dtype == np.float32:
+        return node.apply(Mul(), node.apply(Mul(), x, x), x)  # As in GELU with tanh.
     if is_float(x.dtype) or not is_float(y.dtype):
         return node.apply(Pow(), x, y)
     # A float's power may fall just short of a whole number, and would then be cut to the one below.

@@ -37,7 +37,8 @@ def _sampled(
         pixels = extend(first + steps, extent)
         is_inside.append((pixels >= 0) & (pixels < extent))
         coordinates.append(pixels.astype(np.int32).astype(np.int64))
-    rows = x.reshape(count := math.prod(x.shape[:-1]), channels)
+    # Flattening makes neighbours of a pixel's channels, which each tap then reads as one run.
+    rows = x.reshape(x.size).reshape(count := math.prod(x.shape[:-1]), channels)
     taps = rows.take(
         where(functools.reduce(Expr.__and__, is_inside), raveled(coordinates, x.shape[:-1]), count)
     )

@@ -107,6 +107,10 @@ def test_tuned_kernels_are_the_ones_chosen():
     x, w = cpu.empty((1, 8, 8, 8)), cpu.empty((8, 1, 3, 3))
     assert cpu.kernel("conv2d", x, x).name == "conv2d.gemm"
     assert cpu.kernel("conv2d", x, w, groups=8).name == "conv2d.depthwise"
+    assert cpu.kernel("conv2d", x, cpu.empty((8, 1, 31, 31)), groups=8, padding=15).name == (
+        "conv2d.depthwise"
+    )
+    assert cpu.kernel("max_pool2d", x, kernel_size=7).name == "max_pool2d.runs"
     assert cpu.kernel("reduce_mean", x, axes=(2, 3)).name == "reduce_mean.lines"
     assert cpu.kernel("concat", x, x, axis=3).name == "concat.copies"
     assert cpu.kernel("concat", x, x, axis=1).name == "concat.portable"

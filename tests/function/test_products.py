@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hal
-from models import model, node
+from models import evaluate, model, node
 
 
 def steps_and_result(device, nodes, x, weights):
@@ -45,3 +45,12 @@ def test_recurrent_weights_lie_along_their_gates(random):
     steps, _ = steps_and_result("reference", [lstm], x, {"w": w, "r": r})
     (recurrence,) = (step for step in steps if step.operator.name == "hal_recurrence")
     assert recurrence.inputs[1].layout.element_strides[-1] == 1
+
+
+def test_channel_multiplier_reaches_the_depthwise_kernel(compiling_device, random):
+    shapes = [(2, 10, 7, 9), (30, 1, 3, 3), (30,)]
+    x, w, b = (random.normal(size=shape).astype("f") for shape in shapes)
+    nodes, weights = [node("Conv", "x w b", group=10, strides=[2, 1])], {"w": w, "b": b}
+    steps, y = steps_and_result(compiling_device, nodes, x, weights)
+    assert [step.operator.groups for step in steps if step.operator.name == "conv2d"] == [30]
+    np.testing.assert_allclose(y, evaluate("reference", nodes, x, weights), atol=1e-5)

@@ -1,4 +1,4 @@
-"""What the five operators must satisfy over geometry, dtype and strides. PyTorch is the judge."""
+"""What the main operators must satisfy over geometry, dtype and strides, most by PyTorch."""
 
 import numpy as np
 import pytest
@@ -120,6 +120,33 @@ def test_matmul_across_block_edges(device, sizes, dtype, arrangement, random):
     assert_close(product, a.astype(float) @ b.astype(float))
 
 
+@given(filters(), CHANNELS | st.just(300), FLOATS, ARRANGEMENTS, st.booleans(), SEEDS)
+def test_mean_equals_the_references(device, shape, channels, dtype, arrangement, counts, random):
+    x = sample(random, (2, channels, *shape.image), dtype)
+    options = {"kernel_size": shape.size, "count_include_pad": counts, **shape.options}
+    ours, exact = (
+        result_of(one.kernel("average_pool2d", arranged(one, x, arrangement), **options))
+        for one in (device, hal.device("reference"))
+    )
+    assert_close(ours, exact.astype(float))
+
+
+def result_of(kernel):
+    kernel.run()
+    return kernel.outputs[0].numpy()
+
+
+@pytest.mark.parametrize("arrangement", ["dense", "channels_last"])
+def test_large_maximum_keeps_nan(device, random, arrangement):
+    x = sample(random, (1, 20, 9, 300))
+    x[0, 3, 4, 250] = np.nan
+    ours, exact = (
+        result_of(one.kernel("max_pool2d", arranged(one, x, arrangement), kernel_size=7, padding=3))
+        for one in (device, hal.device("reference"))
+    )
+    np.testing.assert_array_equal(ours, exact)
+
+
 @st.composite
 def calls(draw):
     """An operator's name, input arrays and options."""
@@ -134,6 +161,8 @@ def calls(draw):
         "matmul": ([columns.swapaxes(1, 2)[:, :200], columns[0, :, :200]], {}),
         "reshape_weights": ([w, *bias], form),
         "max_pool2d": ([x], sliding),
+        "average_pool2d": ([x], sliding),
+        "copy": ([x], {}),
     }
     name = draw(st.sampled_from([*by_name, "conv2d", "conv2d"]))
     return name, *by_name[name]

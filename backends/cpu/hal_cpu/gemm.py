@@ -127,6 +127,13 @@ def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     return _in_strips(problem, operands, packing)
 
 
+def needs_filter_per_channel(problem: Problem[Conv2d]) -> str | None:
+    """As `needs_depthwise`, but of any size."""
+    if problem.inputs[1].shape[:2] != (problem.operator.groups, 1):
+        return "it is not one filter for each channel"
+    return needs_elements(problem)
+
+
 def grouped(problem: Problem[Conv2d]) -> hal.Kernel:
     x, w, *_ = problem.inputs
     # With an odd count of cache lines, the taps do not compete for one set of the cache.

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from hal.backend import Candidate, needs_depthwise, needs_elements, needs_float_matrices
-from hal_cpu import gemm, movement, quantised, reduction, winograd
+from hal.backend import Candidate, needs_elements, needs_float_matrices
+from hal_cpu import gemm, movement, pooling, quantised, reduction, winograd
 from hal_cpu.recurrence import recurrence
 from hal_cpu.tiling import in_each_width
 
@@ -56,7 +56,7 @@ CANDIDATES = (
         name="depthwise",
         priority=110,
         build=gemm.depthwise,
-        declines=needs_depthwise,
+        declines=gemm.needs_filter_per_channel,
         fuses=True,
     ),
     Candidate(
@@ -75,6 +75,7 @@ CANDIDATES = (
         fuses=True,
     ),
     Candidate(operator="hal_recurrence", name="gemm", build=recurrence, declines=needs_elements),
+    *pooling.CANDIDATES,
     *quantised.CANDIDATES,
     *reduction.candidates(),
     *winograd.candidates(),

@@ -12,6 +12,9 @@
 #define HAL_ERF(x) erf(x)
 #define HAL_LOGISTIC(x) (1 / (1 + exp(-(x))))
 #endif
+#ifndef HAL_POW
+#define HAL_POW pow
+#endif
 
 typedef struct {
   hal_int64 start, end, step, size;

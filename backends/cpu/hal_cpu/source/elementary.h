@@ -44,18 +44,57 @@ HAL_FUNCTION float hal_expm1(float x) {
   return copysignf(fabsf(x) < 0.347f ? hal_small_expm1(x) : hal_exp(x) - 1, x);
 }
 
-HAL_FUNCTION float hal_log1p(float x) {
-  // The sum is m * 2^n with m within a factor of sqrt(2) of 1, and ln m is 2 atanh(s).
-  const c_float_bits sum = {1 + x}, root_of_half = {0.70710678f};
-  const int32_t n = (int32_t)(sum.bits - root_of_half.bits) >> 23;
-  const float m = (c_float_bits){.bits = sum.bits - ((uint32_t)n << 23)}.number,
-              s = (m - 1) / (m + 1);
+// A positive float as m * 2^n, with m within a factor of sqrt(2) of 1.
+typedef struct {
+  float m, n;
+} hal_octave;
+
+HAL_FUNCTION hal_octave hal_octave_of(float x) {
+  const c_float_bits normal = {x * (x < 0x1p-126f ? 0x1p23f : 1)}, root_of_half = {0.70710678f};
+  const int32_t n = (int32_t)(normal.bits - root_of_half.bits) >> 23;
+  return (hal_octave){(c_float_bits){.bits = normal.bits - ((uint32_t)n << 23)}.number,
+                      (float)n - (x < 0x1p-126f ? 23.f : 0)};
+}
+
+// ln x + rest, for a small `rest`. ln m is 2 atanh(s).
+HAL_FUNCTION float hal_log_plus(float x, float rest) {
+  const hal_octave parts = hal_octave_of(x);
+  const float s = (parts.m - 1) / (parts.m + 1);
   const float series = HAL_POLYNOMIAL(s * s, 2 / 3.f, 2 / 5.f, 2 / 7.f, 2 / 9.f);
-  const float lost = (x - (sum.number - 1)) / sum.number;
-  const float usual = (float)n * 0.6931472f + (2 * s + (s * s * s * series + lost));
-  // At -1 this is minus infinity, and below that NaN. Infinity and NaN stay as they are.
-  const float special = x / sqrtf(x > 0 ? 1 : sum.number);
-  return ((x > -1) & (x < INFINITY)) ? copysignf(usual, x) : special;
+  const float usual = parts.n * 0.6931472f + (2 * s + (s * s * s * series + rest));
+  const float special = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+  return ((x > 0) & (x < INFINITY)) ? usual : special;
+}
+
+HAL_FUNCTION float hal_log(float x) { return hal_log_plus(x, -0.f); }
+
+HAL_FUNCTION float hal_log1p(float x) {
+  const float sum = 1 + x;
+  return copysignf(hal_log_plus(sum, (x - (sum - 1)) / sum), x);
+}
+
+// Doubles keep it within a rounding, so that a power which a float can hold is exact.
+HAL_FUNCTION float hal_pow(float x, float y) {
+  const hal_octave parts = hal_octave_of(fabsf(x));
+  const double s = (parts.m - 1.) / (parts.m + 1.);
+  double ln_m = 0;
+  HAL_UNROLL for (int k = 13; k > 0; k -= 2) ln_m = ln_m * (s * s) + 2. / k;
+  const float special = x == 0 ? -INFINITY : fabsf(x);
+  const float n = (x != 0) & (fabsf(x) < INFINITY) ? parts.n : special;
+  double power = (n * 0.6931471805599453 + s * ln_m) * y;
+  power = power < -110 ? -110 : power;
+  power = power > 90 ? 90 : power;
+  const c_float_bits rounder = {0x1.8p23f}, rounded = {(float)power * 1.442695f + rounder.number};
+  const double rest = power - (rounded.number - rounder.number) * 0.6931471805599453;
+  double series = 1;
+  HAL_UNROLL for (int k = 9; k; --k) series = 1 + series * (rest * (1. / k));
+  const int32_t exponent = (int32_t)(rounded.bits - rounder.bits), half = exponent >> 1;
+  const float size = series * hal_power_of_two(half) * hal_power_of_two(exponent - half);
+  const bool is_whole = __builtin_rintf(y) == y;
+  const bool is_odd = is_whole & (__builtin_rintf(y / 2) != y / 2);
+  const float usual = (x < 0) & (x > -INFINITY) & !is_whole ? NAN : size;
+  const bool is_one = (y == 0) | (x == 1) | ((x == -1) & is_whole);
+  return copysignf(is_one ? 1 : usual, is_odd ? x : 1);
 }
 
 HAL_FUNCTION float hal_tanh(float x) {
@@ -104,6 +143,7 @@ HAL_FUNCTION float hal_cos(float x) { return hal_wave(x, 0.25); }
 #undef cos
 #undef exp
 #undef expm1
+#undef log
 #undef log1p
 #undef tanh
 #undef erfc
@@ -113,7 +153,10 @@ HAL_FUNCTION float hal_cos(float x) { return hal_wave(x, 0.25); }
 #define cos(x) HAL_OURS_FOR_FLOAT(cos, x)
 #define exp(x) HAL_OURS_FOR_FLOAT(exp, x)
 #define expm1(x) HAL_OURS_FOR_FLOAT(expm1, x)
+#define log(x) HAL_OURS_FOR_FLOAT(log, x)
 #define log1p(x) HAL_OURS_FOR_FLOAT(log1p, x)
 #define tanh(x) HAL_OURS_FOR_FLOAT(tanh, x)
 #define erfc(x) HAL_OURS_FOR_FLOAT(erfc, x)
 #define erf(x) HAL_OURS_FOR_FLOAT(erf, x)
+// For operators alone, since compilers simplify `pow` with the constants that users' kernels have.
+#define HAL_POW(x, y) _Generic((x), float: hal_pow, default: pow)(x, y)

@@ -1,0 +1,50 @@
+"""Tuned pooling: means, and maxima over more taps than the portable kernel can unroll."""
+
+import math
+from typing import Any
+
+import hal
+from hal.backend import Binding, Candidate, Problem, SourceKernel, needs_elements
+from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
+
+_MOST_UNROLLED_TAPS, _STEP = 25, 16
+
+
+def _build(problem: Problem[Any]) -> hal.Kernel:
+    (x,), out, pool = problem.inputs, problem.out, problem.operator
+    averages, along_channels = pool.name == "average_pool2d", is_channels_last(x)
+    defines = {
+        "AVERAGES": int(averages),
+        "COUNTS_PADDING": int(averages and pool.count_include_pad),
+        "CHANNELS_LAST": int(along_channels),
+    }
+    scalars, constants = pool.geometry.split_arguments(
+        "dilation", *["stride"] * (not along_channels)
+    )
+    scalars = {**scalars, "pad_after": pool.geometry.pad_after}
+    return SourceKernel(
+        tuned_source(cpu_of(out), "pooling", ["patches.h", "pixels.h"], defines),
+        Binding(inputs={"x": x}, outputs={"out": out}, scalars=scalars, constants=constants),
+        epilogue=problem.epilogue,
+        window=hal.Window.over(out.shape, (1, _STEP, 1, 1) if along_channels else (1, 1, 1, _STEP)),
+        loops=(0, 2, 3, 1) if along_channels else None,
+    )
+
+
+def _needs_floats(problem: Problem[Any]) -> str | None:
+    return "it has no floats" if problem.out.dtype.kind in "iu" else needs_elements(problem)
+
+
+CANDIDATES = (
+    Candidate(
+        operator="average_pool2d", name="runs", build=_build, declines=_needs_floats, fuses=True
+    ),
+    Candidate(
+        operator="max_pool2d",
+        name="runs",
+        build=_build,
+        declines=_needs_floats,
+        suits=lambda problem: math.prod(problem.operator.geometry.size) > _MOST_UNROLLED_TAPS,
+        fuses=True,
+    ),
+)
