@@ -137,9 +137,12 @@ def result_of(kernel):
 
 
 @pytest.mark.parametrize("arrangement", ["dense", "channels_last"])
-def test_large_maximum_keeps_nan(device, random, arrangement):
-    x = sample(random, (1, 20, 9, 300))
-    x[0, 3, 4, 250] = np.nan
+@pytest.mark.parametrize(
+    ("dtype", "highest"), [("float32", np.nan), ("int8", 127), ("uint64", 2**64 - 1)]
+)
+def test_maximum_over_a_large_filter(device, random, arrangement, dtype, highest):
+    x = sample(random, (1, 20, 9, 300), dtype) - 100
+    x[0, 3, 4, 250] = highest
     ours, exact = (
         result_of(one.kernel("max_pool2d", arranged(one, x, arrangement), kernel_size=7, padding=3))
         for one in (device, hal.device("reference"))

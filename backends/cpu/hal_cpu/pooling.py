@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import hal
 from hal.backend import Binding, Candidate, Problem, SourceKernel, needs_elements
 from hal_cpu.sources import cpu_of, is_channels_last, tuned_source
@@ -21,7 +23,9 @@ def _build(problem: Problem[Any]) -> hal.Kernel:
     scalars, constants = pool.geometry.split_arguments(
         "dilation", *["stride"] * (not along_channels)
     )
-    scalars = {**scalars, "pad_after": pool.geometry.pad_after}
+    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    identity = x.dtype.type(0 if averages else lowest)
+    scalars = {**scalars, "pad_after": pool.geometry.pad_after, "identity": identity}
     return SourceKernel(
         tuned_source(cpu_of(out), "pooling", ["patches.h", "pixels.h"], defines),
         Binding(inputs={"x": x}, outputs={"out": out}, scalars=scalars, constants=constants),
@@ -31,19 +35,15 @@ def _build(problem: Problem[Any]) -> hal.Kernel:
     )
 
 
-def _needs_floats(problem: Problem[Any]) -> str | None:
-    return "it has no floats" if problem.out.dtype.kind in "iu" else needs_elements(problem)
-
-
 CANDIDATES = (
     Candidate(
-        operator="average_pool2d", name="runs", build=_build, declines=_needs_floats, fuses=True
+        operator="average_pool2d", name="runs", build=_build, declines=needs_elements, fuses=True
     ),
     Candidate(
         operator="max_pool2d",
         name="runs",
         build=_build,
-        declines=_needs_floats,
+        declines=needs_elements,
         suits=lambda problem: math.prod(problem.operator.geometry.size) > _MOST_UNROLLED_TAPS,
         fuses=True,
     ),

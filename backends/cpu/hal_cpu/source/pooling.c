@@ -23,8 +23,8 @@ HAL_FUNCTION void pool(const hal_arguments* args, pixel at, hal_index channel, h
   const range down = taps_within(args, 0, at.row, 0, args->x.shape[2]);
   const range across = CHANNELS_LAST ? taps_within(args, 1, at.column, 0, args->x.shape[3])
                                      : (range){0, args->filter_size[1]};
-  real results[RUN] ALIGNED;
-  VECTORISED for (hal_index k = 0; k < count; ++k) results[k] = AVERAGES ? 0 : -INFINITY;
+  x_value results[RUN] ALIGNED;
+  VECTORISED for (hal_index k = 0; k < count; ++k) results[k] = args->identity;
   for (hal_index i = down.first; i < down.end; ++i) {
     for (hal_index j = across.first; j < across.end; ++j) {
       const range run =
@@ -33,7 +33,7 @@ HAL_FUNCTION void pool(const hal_arguments* args, pixel at, hal_index channel, h
         const hal_index point[] = {at.image, channel + k * IN_CHANNELS,
                                    pixel_under(args, 0, at.row, i),
                                    pixel_under(args, 1, at.column + k * IN_COLUMNS, j)};
-        const real x = x_get(&args->x, point);
+        const x_value x = x_get(&args->x, point);
         results[k] = AVERAGES ? results[k] + x : (x > results[k]) | (x != x) ? x : results[k];
       }
     }
