@@ -60,7 +60,7 @@ class Sigmoid(Elementwise):
 
 
 class Tanh(Elementwise):
-    name, kinds, source = "tanh", "f", "out = tanh(x);"
+    name, kinds, source = "tanh", "f", "out = HAL_TANH(x);"
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))

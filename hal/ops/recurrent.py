@@ -48,7 +48,7 @@ _CURVES = {
     "sigmoid": _Curve("HAL_LOGISTIC(v)", lambda v: 1 / (1 + np.exp(-v))),
     "softplus": _Curve("max(v, (real)0) + log1p(exp(-fabs(v)))", lambda v: np.logaddexp(0, v)),
     "softsign": _Curve("v / (1 + fabs(v))", lambda v: v / (1 + abs(v))),
-    "tanh": _Curve("tanh(v)", np.tanh),
+    "tanh": _Curve("HAL_TANH(v)", np.tanh),
     "thresholdedrelu": _Curve("v > a ? v : 0", lambda v, a: np.where(v > a, v, 0), (1,)),
 }
 

@@ -1,5 +1,5 @@
-// erf and the logistic function for floats on a processor, as arithmetic that vectorises where a
-// library's would not. They are within 5 units in the last place.
+// erf, tanh and the logistic function for floats on a processor, as arithmetic that vectorises
+// where a library's would not. They are within 5 units in the last place.
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define HAL_FMA __builtin_fmaf
@@ -38,5 +38,14 @@ HAL_FUNCTION float hal_logistic(float x) {
   return (x < 0 ? small : 1) / (1 + small);
 }
 
+HAL_FUNCTION float hal_tanh(float x) {
+  const float size = __builtin_fabsf(x), square = x * x;
+  const float outer = HAL_FMA(-0.0060887123f, square, 0.020990869f);
+  const float bend = hal_horner(outer, square, -0.05384935f, 0.13332757f, -0.33333328f);
+  const float small = size + size * square * bend, large = 1 - 2 * hal_logistic(-2 * size);
+  return __builtin_copysignf(size < 0.625f ? small : large, x);
+}
+
+#define HAL_TANH(x) (sizeof(x) == sizeof(float) ? hal_tanh(x) : tanh(x))
 #define HAL_ERF(x) (sizeof(x) == sizeof(float) ? hal_erf(x) : erf(x))
 #define HAL_LOGISTIC(x) (sizeof(x) == sizeof(float) ? hal_logistic(x) : 1 / (1 + exp(-(x))))

@@ -10,6 +10,7 @@
 // A prelude may have a quicker one for the built-in operators.
 #ifndef HAL_ERF
 #define HAL_ERF(x) erf(x)
+#define HAL_TANH(x) tanh(x)
 #define HAL_LOGISTIC(x) (1 / (1 + exp(-(x))))
 #endif
 #ifndef HAL_POW

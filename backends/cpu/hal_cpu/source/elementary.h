@@ -97,14 +97,6 @@ HAL_FUNCTION float hal_pow(float x, float y) {
   return copysignf(is_one ? 1 : usual, is_odd ? x : 1);
 }
 
-HAL_FUNCTION float hal_tanh(float x) {
-  const float size = fabsf(x), square = x * x;
-  const float bend =
-      HAL_POLYNOMIAL(square, -0.33333328f, 0.13332757f, -0.05384935f, 0.020990869f, -0.0060887123f);
-  return copysignf(size < 0.625f ? size + size * square * bend : 1 - 2 / (hal_exp(2 * size) + 1),
-                   x);
-}
-
 HAL_FUNCTION float hal_erfc(float x) {
   const float size = fabsf(x) > 10.1f ? 10.1f : fabsf(x);
   const float fit = HAL_POLYNOMIAL((size - 2) / (size + 2), 1.2769784f, -0.092764f, -0.1660311f,
