@@ -223,9 +223,10 @@ def _mod(node: OnnxNode) -> Symbol:
 @onnx_rule("Pow")
 def _pow(node: OnnxNode) -> Symbol:
     x, y = node.given
-    if y.size == 1 and y.ndim <= x.ndim and y.value == 2:
+    exponent = y.value if y.size == 1 and y.ndim <= x.ndim else None
+    if exponent == 2:
         return node.apply(Mul(), x, x)
-    if y.size == 1 and y.ndim <= x.ndim and y.value == 3 and x.dtype == np.float32:
+    if exponent == 3 and x.dtype == np.float32:
         return node.apply(Mul(), node.apply(Mul(), x, x), x)  # As in GELU with tanh.
     if is_float(x.dtype) or not is_float(y.dtype):
         return node.apply(Pow(), x, y)

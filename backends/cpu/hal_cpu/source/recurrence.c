@@ -64,7 +64,7 @@ HAL_FUNCTION void advance(const job* job, sequence* own, hal_index row, hal_inde
   if (job->phase < PHASES - 1) {
     VECTORISED for (hal_index j = 0; j < HIDDEN; ++j) {
       const real given = x_get(&args->x, AT(t, row, way, HIDDEN + j));
-      own->c[j] = own->h[j] * f(way, given + own->gates[(GATES > 1) * HIDDEN + j]);
+      own->c[j] = own->h[j] * f(way, given + own->gates[HIDDEN + j]);
     }
     return;
   }
