@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--device", nargs="+", default=["cpu"])
     parser.add_argument("--threads", nargs="+", type=int, help="by default all, and then one")
     parser.add_argument("--avx2", action="store_true", help="hide AVX-512 and VNNI from everyone")
-    parser.add_argument("--network", nargs="+", default=(), help="keep `models` to these")
+    parser.add_argument("--work", nargs="+", default=(), help="networks, functions or operators")
     parser.add_argument("--batch", type=int, help="in place of each suite's large batch")
     parser.add_argument(
         "--fusing-peers",
@@ -39,7 +39,7 @@ def main() -> None:
                 threads,
                 arguments.avx2,
                 arguments.folder,
-                arguments.network,
+                arguments.work,
                 arguments.batch,
                 arguments.fusing_peers,
             )

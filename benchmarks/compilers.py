@@ -58,7 +58,7 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     with mock.patch.dict(os.environ, CC="gcc"):
         gcc = CpuDevice(device.info, device.registry, Compiler.find(), setting.threads)
     sides = {OURS: device, "GCC": gcc}
-    for name in setting.networks or networks.USUAL:
+    for name in setting.works or networks.USUAL:
         yield Contest(name, {s: _network(d, name, setting) for s, d in sides.items()}, 1e-4)
     for name, work in KERNELS.items():
         yield Contest(name, {s: _kernel(d, *work) for s, d in sides.items()}, 1e-4)

@@ -18,6 +18,8 @@ from hal_cpu.compiler import Compiler
 
 SUITES = (
     "models",
+    "arrays",
+    "operators",
     "shapes",
     "switching",
     "torch_compile",
@@ -43,6 +45,7 @@ def measure(
     for name in ("HAL_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"):
         os.environ[name] = str(setting.threads)
     os.environ.setdefault("HAL_TUNING", "0")
+    os.environ["HAL_DEVICE"] = setting.device
     if setting.avx2:
         _hide_avx512()
     device = hal.device(setting.device)

@@ -27,7 +27,7 @@ def large_batch(device: hal.Device, setting: Setting, on_cpu: int = _CPU_BATCH) 
 
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
-    names = setting.networks or (networks.USUAL if device.info.is_gpu else NAMES)
+    names = setting.works or (networks.USUAL if device.info.is_gpu else NAMES)
     if unknown := set(names) - set(NAMES):
         raise ValueError(f"there is no network {min(unknown)!r}, only {NAMES}")
     for batch in sorted({1, large_batch(device, setting)}):
@@ -79,6 +79,7 @@ def _contest(
         max(_TOLERANCES[precision], 0 if name in networks.FAMILIES else 1e-3),
         operations=_operations(path, feeds),
         guests=(*peers.FUSING_ON_GPU, _OURS_ON_CPU),
+        group=label.partition(", ")[2],
     )
 
 

@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.results import MEMORY, OURS, Result, Run, read_runs
+from benchmarks.results import MEMORY, OURS, WIDE, Result, Run, mean_ratio, read_runs
 
 _PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 _TABLE = re.compile(r"^\| Work \|.*\n(\|.*\n)*", re.MULTILINE)
@@ -30,9 +30,11 @@ def _cells(run: Run) -> Iterator[tuple[str, str, str]]:
     yield "", "Limit of multiply-adds", f"{run.limit_gflops:.0f} GFLOP/s"
     for suite, results in run.suites.items():
         yield suite, f"**{suite.capitalize().replace('_', '.')}**", ""
-        for batch, (mean, _) in run.summaries().items() if suite == "models" else ():
-            yield suite, f"Geometric mean, {batch}", f"**{mean:.2f}x**"
-        yield from ((suite, result.work, _cell(result, suite)) for result in results)
+        for group, own in run.groups(suite).items():
+            worst = f"; worst: {own[0].work}, {own[0].ratio:.2f}x" * (suite in WIDE)
+            yield suite, f"Geometric mean, {group}", f"**{mean_ratio(own):.2f}x**{worst}"
+        if suite not in WIDE:
+            yield from ((suite, result.work, _cell(result, suite)) for result in results)
 
 
 def _cell(result: Result, suite: str) -> str:

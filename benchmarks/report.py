@@ -6,7 +6,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.results import Result, Run, write_runs
+from benchmarks.results import WIDE, Result, Run, mean_ratio, write_runs
+
+_WORST_SHOWN = 15
 
 
 def save(path: Path | None, earlier: Sequence[Run], run: Run) -> None:
@@ -27,10 +29,15 @@ def print_tables(run: Run) -> None:
         highlight=False,
     )
     for suite, results in run.suites.items():
-        if results:
+        if results and suite not in WIDE:
             console.print(_table(suite, results, run.limit_gflops))
-    for batch, (mean, worst) in run.summaries().items():
-        print(f"{batch}: geometric mean {mean:.2f}x; the worst is {worst.work}, {worst.ratio:.2f}x")
+        for group, own in run.groups(suite).items():
+            if suite in WIDE:
+                console.print(_table(f"{suite}, {group}", own[:_WORST_SHOWN], run.limit_gflops))
+            print(
+                f"{suite}, {group}: the geometric mean of {len(own)} is {mean_ratio(own):.2f}x; "
+                f"the worst is {own[0].work}, {own[0].ratio:.2f}x"
+            )
     for failure in run.failures:
         print(failure)
 
@@ -45,7 +52,7 @@ def _table(suite: str, results: list[Result], limit: float) -> Table:
 
 
 def _cells(result: Result, limit: float) -> dict[str, str]:
-    cells = {f"{name}, ms": f"{time:.2f}" for name, time in result.milliseconds.items()}
+    cells = {f"{name}, ms": f"{time:.{2 + (time < 1)}f}" for name, time in result.milliseconds.items()}
     cells["ratio to the best"] = f"{result.ratio:.2f}x {result.best_peer}"
     cells["quartiles"] = "{:.2f} to {:.2f}".format(*result.quartiles)
     if result.gflops:

@@ -11,6 +11,8 @@ from hal.files.writing import replacing
 OURS = "hal"
 MEMORY = "memory"
 """The name of a limit: reading as many bytes as the work must."""
+WIDE = ("arrays", "operators")
+"""The suites with too many works to list. Only their worst gaps are shown."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Setting:
     avx2: bool
     folder: Path
     """Where the networks are kept."""
-    networks: Sequence[str] = ()
-    """Those that `models` is kept to, if any."""
+    works: Sequence[str] = ()
+    """The networks, functions or operators that the suites are kept to, if any."""
     batch: int | None = None
     """In place of each suite's large batch."""
     fusing_peers: bool = False
@@ -43,6 +45,7 @@ class Result:
     peak_bytes: dict[str, int]
     distances: dict[str, float] = field(default_factory=dict)
     """Of each other contestant's result from ours, relative to its largest value."""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,20 +61,21 @@ class Run:
     failures: list[str] = field(default_factory=list)
     """For each work that has no result, why."""
 
-    def summaries(self) -> dict[str, tuple[float, Result]]:
-        """For each batch size of `models`, the geometric mean of the ratios and the worst."""
+    def groups(self, suite: str) -> dict[str, list[Result]]:
+        """The results of each of a suite's groups, with the worst first."""
         groups: dict[str, list[Result]] = {}
-        for one in self.suites.get("models", ()):
-            groups.setdefault(one.work.partition(", ")[2], []).append(one)
-        return {
-            batch: (geometric_mean(x.ratio for x in own), min(own, key=lambda x: x.ratio))
-            for batch, own in groups.items()
-        }
+        for one in self.suites[suite]:
+            groups.setdefault(one.group, []).append(one)
+        return {name: sorted(own, key=lambda x: x.ratio) for name, own in groups.items() if name}
 
     @property
     def label(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         return f"{self.device.removesuffix(':0')}, {threads}{', AVX2' * self.avx2}"
+
+
+def mean_ratio(results: Sequence[Result]) -> float:
+    return geometric_mean(one.ratio for one in results)
 
 
 def write_runs(path: Path, runs: Sequence[Run]) -> None:

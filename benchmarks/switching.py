@@ -22,7 +22,7 @@ _PROMPTS, _TOKENS = (32, 1024), 16
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
     provider = provider_of(device.info.backend), {"device_id": device.info.index}
-    for name in setting.networks or models.NAMES:
+    for name in setting.works or models.NAMES:
         path, feeds = models.work(name, setting.folder, 1)
         session = hal.ort.InferenceSession(path, providers=[provider])
         loaded = {OURS: partial(session.run, None), "hal.load": _loaded(path, device)}

@@ -4,15 +4,26 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import hal
 from benchmarks.results import OURS, Result
 
-_TURN_SECONDS = 0.15
-_PAUSE_SECONDS = 0.1  # Idle threads of one runtime spin for a while, and would slow the next.
+
+class Pace(NamedTuple):
+    turn: float
+    """The least seconds of calls in a turn."""
+    pause: float
+    """Idle threads of one runtime spin for a while, and would slow the next."""
+
+
+USUAL = Pace(0.15, 0.1)
+BRISK = Pace(0.02, 0.04)
+"""For a suite of hundreds of works."""
+UNTHREADED = Pace(0.005, 0)
+"""For work so small that no runtime shares it among threads."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,9 @@ class Contest:
 
     That returns a list of results.
     """
+    pace: Pace = USUAL
+    group: str = ""
+    """Works of one group have one geometric mean."""
 
 
 def hold(contest: Contest, rounds: int) -> Result:
@@ -43,7 +57,8 @@ def hold(contest: Contest, rounds: int) -> Result:
     times: dict[str, list[float]] = {name: [] for name in timed}
     for _ in range(rounds):
         for name, run in timed.items():
-            times[name].append(_only_turn(run()) if contest.is_prepared else take_turn(run))
+            turn = _only_turn(run()) if contest.is_prepared else take_turn(run, contest.pace)
+            times[name].append(turn)
     medians = {name: statistics.median(turns) for name, turns in times.items()}
     best = min(contest.contestants.keys() - {OURS, *contest.guests}, key=medians.__getitem__)
     low, ratio, high = np.percentile(np.divide(times[best], times[OURS]), [25, 50, 75]).tolist()
@@ -56,6 +71,7 @@ def hold(contest: Contest, rounds: int) -> Result:
         gflops=contest.operations / medians[OURS] / 1e9 if contest.operations else None,
         peak_bytes=dict(contest.peak_bytes),
         distances=distances,
+        group=contest.group,
     )
 
 
@@ -68,8 +84,8 @@ def _check_agreement(contest: Contest) -> dict[str, float]:
 
     ours, distances = result_of(contest.contestants[OURS]).astype(float), {}
     for name in [one for one in contest.contestants if one != OURS]:
-        theirs = result_of(contest.contestants[name])
-        distances[name] = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+        theirs = result_of(contest.contestants[name]).astype(float)
+        distances[name] = float(np.abs(ours - theirs).max() / (np.abs(theirs).max() or 1))
     if far := [name for name, distance in distances.items() if not distance <= contest.tolerance]:
         each = ", ".join(f"{name} by {distances[name]:.1e}" for name in far)
         raise ArithmeticError(f"{OURS} differs from {each}, and {contest.tolerance:g} is allowed")
@@ -84,19 +100,20 @@ def timeable(spec: str) -> hal.Device:
     return device
 
 
-def take_turn(run: Callable[[], Any]) -> float:
+def take_turn(run: Callable[[], Any], pace: Pace = USUAL) -> float:
     """The median seconds of some calls. The first warms the caches, and counts only if long."""
-    time.sleep(_PAUSE_SECONDS)
-    if (first := _seconds(run)) > _TURN_SECONDS:
+    time.sleep(pace.pause)
+    if (first := _seconds(run)) > USUAL.turn:
         return first
     seconds: list[float] = []
-    while sum(seconds) < _TURN_SECONDS or len(seconds) < 3:
+    end = time.perf_counter() + pace.turn
+    while time.perf_counter() < end or len(seconds) < 3:
         seconds.append(_seconds(run))
     return statistics.median(seconds)
 
 
 def _only_turn(run: Callable[[], Any]) -> float:
-    time.sleep(_PAUSE_SECONDS)
+    time.sleep(USUAL.pause)
     return _seconds(run)
 
 

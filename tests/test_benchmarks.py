@@ -16,7 +16,7 @@ def benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
     names = ("measuring", "report", "results", "timing")
     modules = SimpleNamespace(**{n: importlib.import_module(f"benchmarks.{n}") for n in names})
-    monkeypatch.setattr(modules.timing, "take_turn", lambda run: 1.0)
+    monkeypatch.setattr(modules.timing, "take_turn", lambda run, pace: 1.0)
     return modules
 
 

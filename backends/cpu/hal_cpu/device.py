@@ -6,7 +6,6 @@ from functools import cache, partial
 import hal
 from hal.backend import (
     BFLOAT16,
-    C_PRELUDE,
     DTYPES,
     Arguments,
     Backend,
@@ -18,10 +17,10 @@ from hal.backend import (
     Target,
     ThreadPool,
     host_memory,
-    read_source,
 )
 from hal_cpu.compiler import Compiler
 from hal_cpu.libraries import ENTRY, build_pool, build_program
+from hal_cpu.prelude import prelude_parts
 from hal_cpu.processor import (
     Vectors,
     cache_size,
@@ -46,13 +45,7 @@ class CpuBackend(Backend):
 
 
 class CpuDevice(HostDevice):
-    prelude = "\n".join(
-        [
-            C_PRELUDE,
-            read_source("hal.kernels", "source/activations.h"),
-            read_source("hal_cpu", "source/elementary.h"),
-        ]
-    )
+    prelude = "\n".join(prelude_parts())
     prefers_channels_last = True
 
     def __init__(

@@ -2,7 +2,9 @@
 // where a library's would not. They are within 5 units in the last place.
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-#define HAL_FMA __builtin_fmaf
+#define HAL_HAS_FMA
+#define HAL_FMA(a, b, c) \
+  _Generic((a) + (b) + (c), float: __builtin_fmaf, double: __builtin_fma)(a, b, c)
 #else
 #define HAL_FMA(a, b, c) ((a) * (b) + (c))
 #endif
