@@ -105,7 +105,9 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
                 continue
             operands = _operands(name, normal, form)
             for label, use in uses(name).items():
-                yield _contest(device, f"{label}, {operands.dtype}{form.label}", use, operands, form)
+                yield _contest(
+                    device, f"{label}, {operands.dtype}{form.label}", use, operands, form
+                )
 
 
 def _operands(name: str, normal: Array, form: Form) -> Array:
@@ -149,7 +151,8 @@ def _contest(device: hal.Device, work: str, use: Use, operands: Array, form: For
         "PyTorch": contestant(torch_namespace, *map(torch.tensor, operands)),
     }
     size, pace = ("small", UNTHREADED) if form.side == _SMALL else ("large", BRISK)
-    return Contest(work, contestants, 1e-3, pace=pace, group=size)
+    guests = ("PyTorch",) * work.startswith("positive,")  # It returns its operand, and no copy.
+    return Contest(work, contestants, 1e-3, guests=guests, pace=pace, group=size)
 
 
 def _along(name: str, xp: Any, x: Any, y: Any, axis: int | None) -> Any:

@@ -29,6 +29,7 @@ UNTIMED = {
 """Why an operator of the default domain has no node here."""
 
 _OPSET = 23
+_OLDER_OPSETS = {"GlobalLpPool": 21, "MaxRoiPool": 21, "RoiAlign": 21}  # ONNX Runtime's last.
 _SAME_SHAPES = """Abs Add ArgMax ArgMin Asinh Atan Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor
 Gelu Greater GreaterOrEqual HardSigmoid HardSwish Hardmax IsInf IsNaN LeakyRelu Less LessOrEqual
 LogSoftmax LpNormalization MatMul Max Mean Min Mish Mul Neg Reciprocal Relu Round Selu Shrink
@@ -71,7 +72,8 @@ class Node:
             list(map(helper.make_empty_tensor_value_info, results)),
             [numpy_helper.from_array(x.value, k) for k, x in weights if isinstance(x, Weight)],
         )
-        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", _OPSET)])
+        opset = helper.make_opsetid("", _OLDER_OPSETS.get(self.op_type, _OPSET))
+        model = helper.make_model_gen_version(graph, opset_imports=[opset])
         if self.op_type == "SimplifiedLayerNormalization":  # It has no schema.
             model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
         return onnx.shape_inference.infer_shapes(model).SerializeToString()
@@ -217,7 +219,9 @@ class Nodes:
         columns = self._normal(1, 8 * 9, side * side)
         yield Node("Col2Im", columns, _list(side, side), _list(3, 3), pads=[1] * 4)
         for mode in ("nearest", "linear", "cubic"):
-            yield Node(f"Resize, {mode}", x[:, :16], None, Weight(np.float32([1, 1, 2, 2])), mode=mode)
+            yield Node(
+                f"Resize, {mode}", x[:, :16], None, Weight(np.float32([1, 1, 2, 2])), mode=mode
+            )
         yield Node("GridSample", x[:, :16], np.tanh(self._normal(1, side, side, 2)))
         yield Node("AffineGrid", self._normal(16, 2, 3), _list(16, 3, side, side))
         yield from self._detection(x)

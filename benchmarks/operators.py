@@ -9,14 +9,17 @@ import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as their_errors
 
 import hal
+import hal.ort
 from benchmarks.nodes import Node, Nodes
 from benchmarks.results import OURS, Setting
 from benchmarks.runtimes import onnx_runtime
 from benchmarks.timing import BRISK, UNTHREADED, Contest
 from hal.base.dtypes import Array
+from hal.ort.providers import provider_of
 
 _LARGE, _SMALL = 1024, 1  # Thousands of elements.
-_NO_KERNEL = (their_errors.NotImplemented, their_errors.InvalidGraph, their_errors.Fail)
+_NO_KERNEL = (their_errors.NotImplemented, their_errors.InvalidGraph, their_errors.RuntimeException)
+_EVALUATE = "evaluate"  # Unlike hal.ort, it takes a checksum of its inputs, for `Function.read`.
 _TOLERANCE = 5e-3  # One level of a quantised result.
 
 
@@ -41,7 +44,9 @@ def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
             group, pace = ("small", UNTHREADED) if size == _SMALL else ("large", BRISK)
             work = f"{node.label}, {first.dtype}{', strided' * is_strided}"
             work += ", small" * (size == _SMALL)
-            yield Contest(work, contestants, _TOLERANCE, pace=pace, group=group)
+            yield Contest(
+                work, contestants, _TOLERANCE, guests=(_EVALUATE,), pace=pace, group=group
+            )
 
 
 def _contestants(
@@ -50,8 +55,14 @@ def _contestants(
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "node.onnx")).write_bytes(model := node.model())
         theirs = onnx_runtime(path, threads)
-    ours = hal.load(model, device)
-    return {OURS: lambda: ours.evaluate(feeds)["y0"], "ONNX Runtime": lambda: theirs(feeds)[0]}
+    theirs(feeds)  # Some kernels refuse a dtype only now.
+    provider = provider_of(device.info.backend), {"device_id": device.info.index}
+    ours, loaded = hal.ort.InferenceSession(model, providers=[provider]), hal.load(model, device)
+    return {
+        OURS: lambda: ours.run(None, feeds)[0],
+        _EVALUATE: lambda: loaded.evaluate(feeds)["y0"],
+        "ONNX Runtime": lambda: theirs(feeds)[0],
+    }
 
 
 def _strided(x: Array) -> Array:

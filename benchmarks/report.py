@@ -52,7 +52,9 @@ def _table(suite: str, results: list[Result], limit: float) -> Table:
 
 
 def _cells(result: Result, limit: float) -> dict[str, str]:
-    cells = {f"{name}, ms": f"{time:.{2 + (time < 1)}f}" for name, time in result.milliseconds.items()}
+    cells = {
+        f"{name}, ms": f"{time:.{2 + (time < 1)}f}" for name, time in result.milliseconds.items()
+    }
     cells["ratio to the best"] = f"{result.ratio:.2f}x {result.best_peer}"
     cells["quartiles"] = "{:.2f} to {:.2f}".format(*result.quartiles)
     if result.gflops:

@@ -51,13 +51,11 @@ if typing.TYPE_CHECKING:
     from hal.extension.native import NativeExtension as NativeExtension
     from hal.kernels.binder import Binding as Binding
     from hal.kernels.compiled import Source as Source, SourceKernel as SourceKernel
-    from hal.kernels.portable import loop_order
     from hal.ops.convolution import Conv2d as Conv2d
     from hal.ops.elementwise import Elementwise as Elementwise
     from hal.ops.filters import Sliding as Sliding, onnx_geometry as onnx_geometry
     from hal.ops.linear import Matmul
     from hal.ops.patches import Col2im, Im2col as Im2col
-    from hal.ops.reduction import Reduction
     from hal.ops.subgraph import Subgraph as Subgraph, View as View
     from hal.tuned.attention import bind_attention as bind_attention
     from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices, offer
@@ -89,13 +87,11 @@ _LATER = {
     "extension.native": "NativeExtension",
     "kernels.binder": "Binding",
     "kernels.compiled": "Source SourceKernel",
-    "kernels.portable": "loop_order",
     "ops.convolution": "Conv2d",
     "ops.elementwise": "Elementwise",
     "ops.filters": "Sliding onnx_geometry",
     "ops.linear": "Matmul",
     "ops.patches": "Col2im Im2col",
-    "ops.reduction": "Reduction",
     "ops.subgraph": "Subgraph View",
     "tuned.attention": "bind_attention",
     "tuned.conditions": "needs_depthwise needs_elements needs_float_matrices offer",

@@ -54,6 +54,17 @@ def test_each_row_is_printed_and_saved_at_once_and_no_failure_loses_another(
     assert "hal differs from peer by 1.0e+00, and 0.3 is allowed" in capsys.readouterr().out
 
 
+def test_no_function_or_operator_is_left_out_of_the_wide_suites(benchmarks):
+    arrays, nodes = (importlib.import_module(f"benchmarks.{x}") for x in ("arrays", "nodes"))
+    x, y = np.full((2, 8, 8), 1, np.int32)
+    for name in {*hal.array.__all__} - arrays.COMPUTES_NOTHING:
+        with np.errstate(all="ignore"):
+            assert [use(np, x, y) is not None for use in arrays.uses(name).values()]
+    timed = {node.op_type for node in nodes.Nodes(1, np.float32) if node.model()}
+    rules = hal.device("reference").registry.onnx_rules
+    assert {name for domain, name in rules if not domain} <= timed | {*nodes.UNTIMED}
+
+
 def test_simulated_card_is_not_timed(benchmarks, monkeypatch):
     device = hal.device("reference")
     assert benchmarks.timing.timeable("reference") is device

@@ -200,7 +200,7 @@ def test_shapes_are_inferred_from_fixed_inputs(declared, rows):
 
 def test_a_seed_repeats_the_random_numbers(monkeypatch):
     content = serialised("noise (float[9] x) => (float[9] y) {y = RandomUniformLike(x)}")
-    monkeypatch.setattr(ort.session._Function, "seed", None)
+    monkeypatch.setattr(ort.session, "_seeds", [])
 
     def two_runs(seed):
         ort.set_seed(seed)

@@ -123,5 +123,6 @@ def _filled(x: Tensor, value: float) -> Tensor:
 
 def _opened(device: DeviceSpec) -> Device:
     """Under `hal.jit`, the default is the device of the function's tensors."""
-    trace = current_trace()
-    return trace.device if device is None and trace and trace.device else selection.device(device)
+    if device is not None:
+        return selection.device(device)
+    return ((trace := current_trace()) and trace.device) or selection.remembered_device()

@@ -12,6 +12,7 @@ from hal.base.errors import ArgumentError, DTypeError, ShapeError
 from hal.base.numbers import as_numbers, has_no_dtype
 from hal.core.arithmetic import Axes
 from hal.core.tensor import Tensor
+from hal.core.views import remembered
 from hal.kernels.user import reduced_axes
 from hal.ops.elementwise import Cast
 from hal.ops.movement import Gather, joined
@@ -33,6 +34,7 @@ def reshape(x: Tensor, /, shape: Sequence[int]) -> Tensor:
     return checked(x).reshape(shape)
 
 
+@remembered
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     return checked(x).with_layout(x.layout.transposed(axes))
 
@@ -41,10 +43,12 @@ def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
     return checked(x).broadcast_to(shape)
 
 
+@remembered
 def expand_dims(x: Tensor, /, axis: int = 0) -> Tensor:
     return x[(*[slice(None)] * as_axis(axis, checked(x).ndim + 1), None)]
 
 
+@remembered
 def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     axes = reduced_axes(axis, checked(x).ndim)
     if any(x.shape[k] != 1 for k in axes):
@@ -52,6 +56,7 @@ def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     return x[(*(0 if k in axes else slice(None) for k in range(x.ndim)), ...)]
 
 
+@remembered
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     axes = reduced_axes(axis, checked(x).ndim)
     return x[(*(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim)), ...)]

@@ -88,17 +88,12 @@ def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @eager
 def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The first of equal elements, and the first NaN if there is one."""
-    x = converted(x, np.dtype(np.uint8)) if checked(x).dtype == bool else x
-    if axis is None:
-        place = trace().apply(reduction.ArgMax(axis=0), x.reshape(x.size))
-        return place.reshape((1,) * x.ndim if keepdims else ())
-    places = trace().apply(reduction.ArgMax(axis=as_axis(axis, x.ndim)), x)
-    return places if keepdims else squeeze(places, axis)
+    return _searched(x, axis, keepdims, is_min=False)
 
 
 @eager
 def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return argmax(-x if is_float(checked(x).dtype) else ~x, axis=axis, keepdims=keepdims)
+    return _searched(x, axis, keepdims, is_min=True)
 
 
 @eager
@@ -138,6 +133,14 @@ def _reduced(kind: type[reduction.Reduction], x: Tensor, axis: Axes, keepdims: b
     axes = reduced_axes(axis, x.ndim)
     y = trace().apply(kind(axes=axes), x)
     return y if keepdims else squeeze(y, axes)
+
+
+def _searched(x: Tensor, axis: int | None, keepdims: bool, is_min: bool) -> Tensor:
+    x = converted(x, np.dtype(np.uint8)) if checked(x).dtype == bool else x
+    if axis is None:
+        return _searched(x.reshape(x.size), 0, True, is_min).reshape((1,) * x.ndim * keepdims)
+    places = trace().apply(reduction.ArgMax(axis=as_axis(axis, x.ndim), is_min=is_min), x)
+    return places if keepdims else squeeze(places, axis)
 
 
 def _total_type(x: Tensor, wanted: DTypeLike | None) -> DType:

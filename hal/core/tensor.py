@@ -27,6 +27,7 @@ from hal.core.block import Block
 from hal.core.layout import Index, Layout, Strided, spread
 from hal.core.pool import Allocation
 from hal.core.trace import current_trace, refuse_in_trace
+from hal.core.views import remembered
 from hal.core.weight_log import note_reading
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Tensor(Strided, Arithmetic):
         """All that a kernel may be configured for. A string, since it remembers its hash."""
         own = _placement(self.device, self.layout, self.offset, self._is_scalar)
         return own + "*" * self.allocation.is_borrowed
+
+    transpose, broadcast_to = remembered(Strided.transpose), remembered(Strided.broadcast_to)
 
     @property
     def T(self) -> Self:  # noqa: N802
@@ -189,6 +192,7 @@ class Tensor(Strided, Arithmetic):
             self.device.kernel("copy", self, out=result).run()
         return result
 
+    @remembered
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """A view if the strides allow one, otherwise a copy. One extent may be -1."""
         layout = self.layout.reshaped(spread(shape, "an extent"))
@@ -217,9 +221,10 @@ class Tensor(Strided, Arithmetic):
             raise ShapeError("a tensor of rank 0 has no length")
         return self.shape[0]
 
+    @remembered
     def __getitem__(self, index: Index) -> Self:
         """A view, by NumPy's basic indexing. As there, one integer for each axis gives a value."""
-        view = self._view(index)
+        view = self.with_layout(self.layout.indexed(index))
         if view.ndim or index is ... or (isinstance(index, tuple) and any(x is ... for x in index)):
             return view
         if self.is_frozen:
@@ -338,6 +343,7 @@ class Tensor(Strided, Arithmetic):
         is_written = own.initialized or bool(own.doubts) or not self.size
         return is_written and own.handle is not None and not current_trace()
 
+    @remembered
     def _view(self, index: Index) -> Self:
         return self.with_layout(self.layout.indexed(index))
 

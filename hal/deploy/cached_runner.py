@@ -87,7 +87,7 @@ class CachedRunner(DecodingRunner):
             with suppress(_MissError):
                 return super()._run(instance, entry, feeds, evaluation, caches)
         executor, plans, only = self._executor, list[Any](), evaluation.only
-        again = Evaluation(only, plans.append if self._is_caching else None)
+        again = Evaluation(only, plans.append if self._is_caching else None, evaluation.lends)
         plan = executor._run(instance, executor._entry(only), feeds, again, caches)
         if plans:
             with self._lock:

@@ -55,9 +55,9 @@ class Function(Closeable):
     Unpickling gives a function of its own, with the same weights, options and state.
     """
 
-    _is_ever_read = True
-
-    def __init__(self, supplier: Supplier, state: Mapping[str, str]) -> None:
+    def __init__(self, supplier: Supplier, state: Mapping[str, str], is_read: bool = True) -> None:
+        self._is_read = is_read
+        """Whether `read` may be called. If not, the inputs need no checksums."""
         model, device, self._supplier = supplier.model, supplier.device, supplier
         self._state = State(model, state, device)
         self._model = self._state.optional_in(model)
@@ -125,7 +125,7 @@ class Function(Closeable):
             arrays = plan.download(outputs)
             return {name: home.tensor(y) for name, y in arrays.items()} if home else arrays
 
-        return self._evaluate(self._checked(feeds) if home else feeds, collect)
+        return self._evaluate(self._checked(feeds) if home else feeds, collect, not home)
 
     @while_open
     def evaluate_into(
@@ -210,18 +210,22 @@ class Function(Closeable):
             values = {name: np.asarray(x) for name, x in self._state.values.by_name().items()}
         return _unpickled, (self._supplier, self._state.links, values)
 
-    def _evaluate(self, given: Feeds, collect: Callable[[Plan], T]) -> T:
-        """`collect` gets a plan whose run has started. If anything raises, the state stays."""
+    def _evaluate(self, given: Feeds, collect: Callable[[Plan], T], downloads: bool = False) -> T:
+        """`collect` gets a plan whose run has started. If anything raises, the state stays.
+
+        `downloads` promises that `collect` does nothing but that.
+        """
         refuse_in_trace("a model cannot write to buffers", "call it with tensors")
         with self._state.turn, allocating("an evaluation"):
             feeds, caches = self._state.fed(given)
             if self._keys:
                 feeds.setdefault(random_keys.KEY, next(self._keys))
-            with self._executor.evaluation(feeds, None, None, caches) as plan:
+            lends = downloads and not self._state.fields
+            with self._executor.evaluation(feeds, None, None, caches, lends) as plan:
                 following = self._state.following(plan, caches)
                 outputs = collect(plan)
             # A step that the state has not taken must never be repeated over a later one's cache.
-            last = marked(feeds, caches, given if self._is_ever_read else ())
+            last = marked(feeds, caches, given if self._is_read else ())
             self._state.values, self._last.last = following, last
         return outputs
 

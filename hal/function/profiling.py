@@ -58,7 +58,8 @@ def profile(model: Model, given: Mapping[str, Array], device: Device, rounds: in
                 operations = part.operator.operations(*(x.layout for x in part.inputs))
             earlier = timings.get(key := own.whole or own, Timing(part, "", 0, 0))
             both = (seconds + earlier.seconds, _sum(operations, earlier.operations))
-            timings[key] = Timing(part.whole or part, kernel.name, *both)
+            name = earlier.kernel if earlier.seconds > seconds else kernel.name
+            timings[key] = Timing(part.whole or part, name, *both)
 
     names = [name for name in feeds if name not in given]
     with making_up(names, watch) as watcher, executor.evaluation(feeds, None, watcher):

@@ -19,6 +19,7 @@ from hal.symbolic.integers import ceil_div
 _WIDTH, _LONG_AXIS = 64, 16
 _STEPS_OF_A_PART, _MOST_PARTS = 128, 4096
 _SHORTEST_SCAN, _ENOUGH_LINES = 1024, 256
+_SCANNED_TOGETHER = 128  # The lines that a processor's vectors take. This decides no bit.
 
 
 def reduction(source: UserSource, axes: Sequence[int], scratch: Scratch) -> Kernel:
@@ -45,14 +46,17 @@ def reduction(source: UserSource, axes: Sequence[int], scratch: Scratch) -> Kern
 def scan(source: UserSource, axis: int, scratch: Scratch) -> Kernel:
     extent = source.space[axis]
     lines = math.prod(n for k, n in enumerate(source.space) if k != axis) if extent else 0
-    stages, length, parts = {2: lines}, extent, 1
+    stages, length, parts, counts, width = {2: lines}, extent, 1, source.space, 1
     if extent > 2 * _SHORTEST_SCAN and lines < _ENOUGH_LINES:
         length = _part_length(extent)
         parts = ceil_div(extent, length)
         stages = {0: lines * parts, 1: lines, 2: lines * parts}
-    scalars = {"part__count": parts, "part__length": length}
+    elif lines and axis < len(counts) - 1 and not source.binding.device.info.is_gpu:
+        counts, width = (*counts[:-1], ceil_div(counts[-1], _SCANNED_TOGETHER)), _SCANNED_TOGETHER
+        stages = {2: math.prod(n for k, n in enumerate(counts) if k != axis)}
+    scalars: dict[str, Scalar] = {"counts__": counts, "part__count": parts, "part__length": length}
     partials = lines * parts if len(stages) > 1 else 1
-    return _kernel(source, [axis], axis, stages, scalars, partials, scratch)
+    return _kernel(source, [axis], axis, stages, scalars, partials, scratch, width)
 
 
 def _count_parts(steps: int) -> int:
@@ -78,6 +82,7 @@ def _kernel(
     scalars: Mapping[str, Scalar],
     partials: int,
     scratch: Scratch,
+    width: int = _WIDTH,
 ) -> Kernel:
     """A launch for each stage, whose number of tasks is in `stages`."""
     members = list(enumerate(source.members.values()))
@@ -88,7 +93,7 @@ def _kernel(
         f"#define HAL_MEMBERS(EACH) {listed}",
         f"#define HAL_AXES ((hal_uint64){sum(1 << axis for axis in axes)}u)",
         f"#define HAL_LANE_AXIS {lanes}",
-        f"#define HAL_WIDTH {_WIDTH}",
+        f"#define HAL_WIDTH {width}",
     ]
     return source.tasks(
         _functions(source),

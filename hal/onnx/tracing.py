@@ -14,6 +14,7 @@ from hal.builder.constants import Constants
 from hal.builder.sharing import SharingBuilder
 from hal.core.layout import Layout
 from hal.core.operator import Operator
+from hal.core.problem import KernelOperator
 from hal.graph import limits
 from hal.graph.graph import Check, Graph, Step
 from hal.graph.onnx_rule import OnnxNode
@@ -186,6 +187,9 @@ class Tracer(SharingBuilder):
         values = {name: afresh(x) for name, x in self._values.items() if name in names}
         live, read_back = resident(values), dict[Symbol, Symbol]()
         recipes = (wanted and recipes_behind(wanted, self.results, live)) or {}
+        # The node is traced again, but a sort or the like need not run again.
+        costly = [y for (one, *_), y in recipes.items() if isinstance(one, KernelOperator)]
+        values |= {f"\0costly {k}": list(results) for k, results in enumerate(costly)}
         is_same_node = bool(self._pending) and self._pending[0] is start.nodes[0]
         named = {x for _, x in tensors_in(values)} if self._read_back else ()
         for x, elements in self._read_back.items():

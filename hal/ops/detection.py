@@ -34,6 +34,8 @@ def _suppress() -> PortableKernel:
         index=("image", "kind"),
         inputs=("boxes", "scores", "most_overlap", "least_score"),
         outputs=("out", "work"),
+        helpers=body_source("suppress_helpers"),
+        fill=0,
     )
 
 

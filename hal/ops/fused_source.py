@@ -12,6 +12,7 @@ from hal.core.operator import Body, Scalar
 from hal.kernels.binder import C_TYPES
 from hal.kernels.epilogue import returning_to
 from hal.kernels.names import in_scope_of
+from hal.ops.reduction import Reduction
 from hal.ops.terms import Composite
 from hal.symbolic.scalar import as_number, example_of, kind_of
 
@@ -44,6 +45,8 @@ class FusedSource:
         """Beside a byte, a compiler would take the floats in short vectors."""
         dtype = self.layouts[number].dtype
         is_wide = dtype.kind in "iu" and dtype.itemsize == 1 and number not in self._narrow
+        if dtype.kind == "b" and number in self.terms:  # A maximum of bools would not vectorise.
+            is_wide = isinstance(self.terms[number].operator, Reduction)
         return "hal_int32" if is_wide else C_TYPES[dtype].value
 
     def declared(self, number: int, expression: str) -> str:

@@ -1,19 +1,23 @@
 """Reductions over any set of axes, which stay in the result with an extent of 1."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hal.base.dtypes import Array, limits
+from hal.base.dtypes import Array, DType, limits
 from hal.base.errors import ShapeError
 from hal.core.case import Case, Uniform
+from hal.core.kernel import Kernel
 from hal.core.layout import Layout
 from hal.core.operator import Body, Operator
+from hal.core.problem import KernelOperator, Problem
 from hal.core.rounding import Rounding
-from hal.ops.checks import body_from, body_source, require_dtype
+from hal.kernels.user import PortableKernel, reduction_kernel
+from hal.ops.checks import body_source, require_dtype
 from hal.symbolic.integers import as_axis, as_integers
 
 
@@ -89,12 +93,12 @@ class ReduceMean(Reduction):
 
 class ReduceMax(Reduction):
     name, kinds, is_exact = "reduce_max", "fiub", True
-    combine, ufunc = "b > a || b != b ? b : a", np.maximum
+    combine, ufunc = "b != b ? b : b > a ? b : a", np.maximum
 
 
 class ReduceMin(Reduction):
     name, kinds, is_exact = "reduce_min", "fiub", True
-    combine, ufunc = "b < a || b != b ? b : a", np.minimum
+    combine, ufunc = "b != b ? b : b < a ? b : a", np.minimum
 
 
 class ReduceProd(Reduction):
@@ -108,17 +112,40 @@ class ReduceProd(Reduction):
         yield Case("two axes", cls(axes=(0, -1)), [(3, 23, 5)], dtypes=["float32"])
 
 
-COMBINING = (ReduceSum, ReduceMean, ReduceMax, ReduceMin)
+COMBINING = (ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd)
 """The reductions that only combine their elements, and so can be fused and split."""
 
 
+@functools.cache
+def _search(operator: "ArgMax", rank: int, dtype: DType, is_long: bool) -> PortableKernel:
+    """Of equal elements, the least `place` wins. A NaN is an infinity whose place is negative."""
+    index, places = [f"i{k}" for k in range(rank)], np.iinfo(np.int64 if is_long else np.int32)
+    beats, worst = "<" if operator.is_min else ">", limits(dtype)[operator.is_min]
+    turned = f"{places.max} - " * operator.prefers_last
+    return reduction_kernel(
+        "arg_max",
+        f"""
+        best = x({", ".join(index)}), place = {turned}{index[operator.axis]};
+        if (best != best) best = {"-" * operator.is_min}INFINITY, place |= ~{places.max};""",
+        combine=f"""
+        const bool loses = (b.best {beats} a.best) | ((b.best == a.best) & (b.place < a.place));
+        a.place = loses ? b.place : a.place, a.best = loses ? b.best : a.best;""",
+        identity={"best": dtype.type(worst), "place": places.dtype.type(places.max)},
+        finish=f"out = {turned}(place & {places.max});",
+        index=index,
+        inputs="x",
+        outputs="out",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
-class ArgMax(Operator):
-    """Where the largest element along an axis lies. NaN is larger than any number."""
+class ArgMax(KernelOperator):
+    """Where the largest element along an axis lies, or with `is_min` the least. NaN beats both."""
 
     name = "arg_max"
     axis: int
     prefers_last: bool = False
+    is_min: bool = False
 
     def infer(self, x: Layout) -> Layout:
         require_dtype(self.name, x, kinds="fiu")
@@ -127,18 +154,23 @@ class ArgMax(Operator):
         return Layout.dense((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.int64, x.order)
 
     def reference(self, x: Array) -> Array:
+        find = np.argmin if self.is_min else np.argmax
         if not self.prefers_last:
-            return np.asarray(x.argmax(self.axis, keepdims=True))
-        from_the_end = np.flip(x, self.axis).argmax(self.axis, keepdims=True)
+            return np.asarray(find(x, self.axis, keepdims=True))
+        from_the_end = find(np.flip(x, self.axis), self.axis, keepdims=True)
         return np.asarray(x.shape[self.axis] - 1 - from_the_end)
 
-    def portable(self, x: Layout) -> Body:
-        axis, scalars = as_axis(self.axis, x.ndim), {"prefers_last": bool(self.prefers_last)}
-        return body_from("arg_max", "x", scalars=scalars, constants={"axis": axis})
+    def build(self, problem: Problem[Any]) -> Kernel:
+        (x,) = problem.inputs
+        search = _search(self, x.ndim, x.dtype, x.shape[self.axis] >= 2**31)
+        return search.build(None, {"x": x, "out": problem.out, "axis": self.axis}, problem.scratch)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("plain", cls(axis=1), [(3, 23, 5)])
+        yield Case("the least", cls(axis=-1, is_min=True), [(3, 23)], dtypes=["float32", "uint8"])
+        long = [Uniform((2, 9001), 0, 900)]
+        yield Case("ties among the parts of a long line", cls(axis=1), long, dtypes=["int32"])
         for name, prefers_last in [("ties", False), ("ties, the last preferred", True)]:
             few_values = [Uniform((3, 23, 5), 0, 4)]
             yield Case(name, cls(axis=1, prefers_last=prefers_last), few_values, dtypes=["int32"])

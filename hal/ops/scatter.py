@@ -23,23 +23,28 @@ from hal.ops.elementwise import Copy
 from hal.ops.filters import stated_geometry
 from hal.ops.gathers import checked, checked_along, flat_indices
 from hal.ops.reduction import ReduceMax, ReduceMin, ReduceProd, ReduceSum
+from hal.symbolic.integers import ceil_div
 
+_RUN = 256
 _KINDS = {"add": ReduceSum, "mul": ReduceProd, "max": ReduceMax, "min": ReduceMin}
 _REDUCTIONS: dict[str, tuple[str, Any]] = {"none": ("b", lambda a, b: b)}
 _REDUCTIONS |= {name: (kind.combine, kind.ufunc) for name, kind in _KINDS.items()}
 
 
 @functools.cache
-def _kernel(reduction: str) -> PortableKernel:
+def _kernel(reduction: str, width: int) -> PortableKernel:
+    """A point takes a run of `width` neighbours along the last axis."""
     return portable_kernel(
         "scatter",
         f"""
         for (hal_int64 m = part * length; m < (part + 1) * length; ++m) {{
-          const hal_int64 at = indices(i, m, j);
-          const updates_value a = out(i, at, j), b = updates(i, m, j);
-          out(i, at, j) = {_REDUCTIONS[reduction][0]};
+          for (hal_int64 j = run * {width}; j < min((run + 1) * {width}, out_shape[2]); ++j) {{
+            const hal_int64 at = indices(i, m, j);
+            const updates_value a = out(i, at, j), b = updates(i, m, j);
+            out(i, at, j) = {_REDUCTIONS[reduction][0]};
+          }}
         }}""",
-        index=("i", "part", "j"),
+        index=("i", "part", "run"),
         inputs=("indices", "updates"),
         scalars="length",
         fill=0,
@@ -77,8 +82,9 @@ class Scatter(KernelOperator):
         kernels = [build_portable(Problem(Copy(), (x,), problem.outputs))]
         if updates.size:
             arguments = {"indices": indices, "updates": updates, "out": problem.out}
-            kernel = _kernel(self.reduction)
-            kernels.append(kernel.build((outer, parts, inner), {**arguments, "length": length}))
+            width = 1 if problem.device.info.is_gpu or inner == 1 else _RUN
+            kernel, window = _kernel(self.reduction, width), (outer, parts, ceil_div(inner, width))
+            kernels.append(kernel.build(window, {**arguments, "length": length}))
         return Passes(kernels, problem.outputs)
 
     @classmethod

@@ -21,13 +21,15 @@ from hal.ops.composition import Axis, OnnxNode, rule
 from hal.ops.gathers import check_indices, take_along
 from hal.ops.scan import CumulativeSum
 from hal.ops.scatter import scattered
+from hal.symbolic.extent import computed
 from hal.symbolic.integers import as_axis
 
 
 @functools.cache
-def _heap_sort() -> PortableKernel:
+def _sort() -> PortableKernel:
+    names: dict[str, Any] = {"inputs": "x", "outputs": ("out", "work"), "scalars": "descends"}
     body, order = body_source("sort"), body_source("sort_order")
-    return portable_kernel("sort", body, index="row", inputs="x", scalars="descends", helpers=order)
+    return portable_kernel("sort", body, index="row", helpers=order, fill=0, **names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +52,11 @@ class ArgSort(KernelOperator):
         return np.asarray(np.lexsort([places, *np.moveaxis(ranks, 2, 0)[::-1]])[:, : self.count])
 
     def build(self, problem: Problem[Any]) -> Kernel:
-        arguments = {"x": problem.inputs[0], "out": problem.out, "descends": self.descends}
-        return _heap_sort().build(problem.out.shape[:1], arguments)
+        rows, length, _ = (x := problem.inputs[0]).shape
+        room = computed(min, length, 2 * self.count)
+        (work,) = problem.scratch(Layout.dense((rows, 2, room), np.int64))
+        arguments = {"x": x, "out": problem.out, "work": work, "descends": self.descends}
+        return _sort().build((rows,), arguments)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:

@@ -27,11 +27,7 @@ ModelMetadata = namedtuple(
     "producer_name graph_name domain description graph_description version custom_metadata_map",
 )
 NodeArg = namedtuple("NodeArg", "name type shape")
-
-
-class _Function(Function):
-    _is_ever_read = False  # So a decoder's caches, which are fed at each run, need no checksums.
-    seed: int | None = None
+_seeds: list[int] = []
 
 
 class _InputError(ArgumentError, BoundsError, DTypeError):
@@ -39,7 +35,7 @@ class _InputError(ArgumentError, BoundsError, DTypeError):
 
 
 def set_seed(seed: int) -> None:
-    _Function.seed = seed
+    _seeds[:] = [seed]
 
 
 class InferenceSession:
@@ -64,9 +60,9 @@ class InferenceSession:
         inputs = tuple(map(self._overridden, supplier.model.inputs))
         self._model = supplier.model = replace(supplier.model, inputs=inputs)
         self._scalars = {one.name for one in inputs if one.shape == ()}
-        self._function = function = _Function(supplier, {})
-        if function.seed is not None and function._keys:
-            function._keys = map(np.array, zip(repeat(function.seed), count()))
+        self._function = function = Function(supplier, {}, is_read=False)
+        if _seeds and function._keys:
+            function._keys = map(np.array, zip(repeat(_seeds[0]), count()))
         info = function.device.info
         own = {provider_of(info.backend): {"device_id": str(info.index)} if info.is_gpu else {}}
         # An application that finds CUDA first moves its tensors there, perhaps without the means.

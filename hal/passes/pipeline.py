@@ -17,7 +17,7 @@ from hal.passes.integers import in_integers
 from hal.passes.masking import hide_keys, hide_values
 from hal.passes.microbatching import in_microbatches
 from hal.passes.multipliers import REPEAT_CHANNELS
-from hal.passes.placement import placed
+from hal.passes.placement import placed, with_channels_last
 from hal.passes.precision import MixedPrecision, lower_precision
 from hal.passes.rewriting import delegated, rewritten
 from hal.passes.stacks import merge_stacks
@@ -56,4 +56,6 @@ def optimize(
     graph = fuse(graph, device.candidates, device.info.spec)
     if owns_memory and device.cache_bytes is not None:
         graph = in_microbatches(graph, device.cache_bytes)
-    return merge_stacks(placed(graph) if owns_memory else graph)
+    if owns_memory:
+        graph = with_channels_last(placed(graph)) if device.prefers_channels_last else placed(graph)
+    return merge_stacks(graph)

@@ -5,15 +5,19 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from hal.core.layout import Layout
+from hal.core.layout import CHANNELS_LAST, Layout
 from hal.graph.graph import Graph, Step
 from hal.graph.symbol import Symbol
+from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Copy
+from hal.ops.integer_products import IntegerConv2d
 from hal.ops.movement import Concat, Gather
 from hal.ops.resize import Resample
+from hal.symbolic.expression import is_concrete
 from hal.symbolic.integers import as_axis
 
 _SHORTEST_RUN = 16  # Of a part's neighbouring elements. Shorter ones would not fill a vector.
+_LARGE_PLANE = 256  # In pixels. Smaller ones stay in cache, in whatever order they are read.
 
 
 def placed(graph: Graph) -> Graph:
@@ -40,6 +44,32 @@ def placed(graph: Graph) -> Graph:
             places[x] = x.with_layout(Layout.dense(x.shape, x.dtype, order))
         steps.append(step)
     return replace(graph, steps=[_moved(step, places) for step in reversed(steps)])
+
+
+def with_channels_last(graph: Graph) -> Graph:
+    """Transpose the planar images that a convolution has, such as a model's input or result.
+
+    Taking many channels one plane at a time would cost it far more than the copies do.
+    """
+
+    def turned(x: Symbol) -> Symbol:
+        is_small = is_concrete(x.shape[2:]) and math.prod(x.shape[2:]) < _LARGE_PLANE
+        if is_small or x.shape[1] < _SHORTEST_RUN or x.layout.order[-1] == 1:
+            return x
+        return Symbol.variable(Layout.dense(x.shape, x.dtype, CHANNELS_LAST))
+
+    def steps_for(step: Step) -> list[Step]:
+        if not isinstance(step.operator, Conv2d | IntegerConv2d) or step.operator.groups > 1:
+            return [step]
+        (x, w, *others), (y,) = step.inputs, step.outputs
+        near, far = (x, y) if w.shape[2:] == (1, 1) else (turned(x), turned(y))
+        if near is x and far is y:
+            return [step]
+        own = replace(step, inputs=(near, w, *others), outputs=(far,), whole=step.whole or step)
+        before = [_copy(step, x, near)] if near is not x else []
+        return [*before, own] if far is y else [*before, own, _copy(step, far, y)]
+
+    return replace(graph, steps=[one for step in graph.steps for one in steps_for(step)])
 
 
 def concat_parts(concat: Step, axis: int, skipped: int = 0) -> Iterator[tuple[Symbol, Symbol]]:
@@ -81,10 +111,9 @@ def _is_movable(x: Symbol, graph: Graph) -> bool:
     )
 
 
-def _copy(concat: Step, x: Symbol, part: Symbol) -> Step:
-    return replace(
-        concat, operator=Copy(), inputs=(x,), outputs=(part,), whole=concat.whole or concat
-    )
+def _copy(step: Step, x: Symbol, y: Symbol) -> Step:
+    whole = step.whole or step
+    return replace(step, operator=Copy(), inputs=(x,), outputs=(y,), epilogue=(), whole=whole)
 
 
 def _moved(step: Step, places: Mapping[Symbol, Symbol]) -> Step:

@@ -2,8 +2,9 @@
 
 import functools
 import logging
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib.metadata import entry_points
 from typing import TypeAlias
@@ -148,6 +149,18 @@ def device(spec: DeviceSpec = None) -> Device:
     if not isinstance(spec, str | DeviceInfo | None):
         raise ArgumentError(f'a device is named by a string such as "cpu", not {spec!r}')
     return machine().open(machine().find(spec.spec if isinstance(spec, DeviceInfo) else spec))
+
+
+def remembered_device() -> Device:
+    """As `device()`, but without reading the files again, which takes up to a millisecond."""
+    with suppress(FileNotFoundError):  # The working folder may have been deleted.
+        return _preferred.get() or _chosen(machine(), os.environ.get("HAL_DEVICE"), os.getcwd())  # noqa: PTH109
+    return device()
+
+
+@functools.lru_cache(maxsize=16)
+def _chosen(*circumstances: object) -> Device:
+    return device()
 
 
 @contextmanager

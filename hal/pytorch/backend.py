@@ -77,7 +77,7 @@ class _Graph:
         constants = {**model.constants, **{name: Symbol.constant(x) for name, x in copies.items()}}
         inputs = tuple(x for x in model.inputs if x.name not in weights)
         model = replace(model, inputs=inputs, constants=constants)
-        function = Function(Imported(model, self._device), {})
+        function = Function(Imported(model, self._device), {}, is_read=False)
         watchers = [weakref.ref(one, partial(self._functions.pop, key)) for one in storages]
         self._functions[key] = digests, function, watchers
         return function

@@ -6,6 +6,7 @@ queue in it, so all callers share it, and a .hal file can hold it.
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -123,6 +124,21 @@ class Executable:
         """Each verification with the name of the input that it looks at, if it is one."""
         own = self.verifications
         return [(one, next((n for n, x in self.uploads if x == one.view), "")) for one in own]
+
+    @cached_property
+    def replaceable(self) -> list[tuple[str, View, Callable[[Registers], tuple[int, ...]]]]:
+        """The inputs and outputs whose slot only kernels use, so that any memory can stand in.
+
+        Each comes with what gives the slot's needs.
+        """
+        named = [] if self.following else [*self.uploads, *self.outputs.items()]
+        checked = (one.view.place for one, name in self.verified_inputs if not name)
+        users = Counter([*(x.place for _, x in named), *checked, *(x.slot for x in self.tables)])
+        needs = defaultdict(list)
+        for slot, nbytes, _ in self.needs:
+            needs[slot].append(nbytes)
+        slots = {slot for slot in needs if users[slot] == 1 and slot < BORROWED}
+        return [(name, x, gatherer(needs[x.place])) for name, x in named if x.place in slots]
 
 
 class Entry:

@@ -10,14 +10,18 @@ from hal.base.boundary import ErrorBoundary, blaming
 from hal.base.caching import cached_property
 from hal.base.dtypes import Array
 from hal.core.block import Block
+from hal.core.host import HostDevice, host_buffer
 from hal.core.kernel import Kernel
+from hal.core.layout import Layout
 from hal.core.program import Launch
 from hal.core.tensor import Tensor
 from hal.runtime.arena import Arena
 from hal.runtime.bytecode import Registers
 from hal.runtime.commands import CommandList
-from hal.runtime.executable import Executable, Verification, View
+from hal.runtime.executable import Executable, Place, Verification, View
 from hal.runtime.within import Within, lies_within
+
+_LARGE_BYTES = 1 << 18  # Fewer are copied in less time than it takes to lend them.
 
 
 class Plan:
@@ -35,13 +39,22 @@ class Plan:
         self._uploaders: dict[str, Callable[[Array], None]] = {}
         self._downloaders: dict[str, Callable[[], Array]] = {}
         self._is_verified = False
-        self._replay = self._recorded()
+        self._recording = recording = arena.recording(executable, registers)
+        self._table, self._lent = recording.table(registers), dict[Place, Array]()
+        self._commands = None if recording.run else self._listed()
 
-    def start(self, feeds: Mapping[str, Any]) -> None:
-        """Enqueue a run, which overwrites `outputs`. The one before it must have finished."""
+    def start(self, feeds: Mapping[str, Any], lends: bool = False) -> None:
+        """Enqueue a run, which overwrites `outputs`. The one before it must have finished.
+
+        With `lends`, kernels may use the feeds' own memory, and write straight to new arrays. Then
+        the results are to be had only from `download`, and only once.
+        """
         if self.arena.occupant is not self.token:
             self._write_tables()
+        lent = self._arrays_for(feeds) if lends and self._large else {}
         for name, view in self.executable.uploads:
+            if view.place in lent:
+                continue
             try:
                 if isinstance(feed := feeds[name], Tensor):
                     feed.allocation.synchronize()
@@ -53,7 +66,11 @@ class Plan:
             except Exception:
                 with blaming(f'the input "{name}"'), self._boundary:  # They cost nothing here.
                     raise
-        self._replay()
+        if self._commands:
+            self._commands.replay()
+        elif run := self._recording.run:
+            run(self._recording.redirected(self._table, lent) if lent else self._table, self.queue)
+        self._lent = lent
         for one, name in self.executable.verified_inputs:
             if not (one.is_known and self._is_verified):
                 self._verify(one, feeds.get(name))
@@ -67,8 +84,11 @@ class Plan:
 
     def download(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         """Copies of `outputs` on the host, once the run has finished."""
-        arrays, views = {}, self.executable.outputs
+        arrays, views, lent, self._lent = {}, self.executable.outputs, self._lent, {}
         for name in views if names is None else names:
+            if (place := views[name].place) in lent:
+                arrays[name] = lent[place]
+                continue
             try:
                 if name not in self._downloaders:
                     self._downloaders[name] = self._downloader(views[name])
@@ -105,17 +125,36 @@ class Plan:
         """The kernels of steps that have no launches. Only a plan that has the graph knows them."""
         return []
 
-    def _recorded(self) -> Callable[[], None]:
-        recording = self.arena.recording(self.executable, self.registers)
-        table, pending = recording.table(self.registers), recording.host_steps
-        if recording.run:
-            return partial(recording.run, table, self.queue)
-        work: dict[int, Kernel | list[Launch]] = {
-            **recording.launches(table, self.arena.allocation)
-        }
+    def _listed(self) -> CommandList:
+        launches = self._recording.launches(self._table, self.arena.allocation)
+        pending = self._recording.host_steps
+        work: dict[int, Kernel | list[Launch]] = {**launches}
         work.update(zip(pending, self.configured(pending), strict=True))
         steps, labels = sorted(work), self.executable.labels
-        return CommandList([work[k] for k in steps], self.queue, [labels[k] for k in steps]).replay
+        return CommandList([work[k] for k in steps], self.queue, [labels[k] for k in steps])
+
+    @cached_property
+    def _large(self) -> list[tuple[str, View, Layout]]:
+        """The inputs and outputs that are worth lending, and fill their slots in C order."""
+        large = []
+        if isinstance(self.queue.device, HostDevice) and not self._commands:
+            for name, view, needs in self.executable.replaceable:
+                if (nbytes := max(needs(self.registers))) >= _LARGE_BYTES:
+                    layout = view.layout(self.registers)
+                    large += [(name, view, layout)] * (
+                        layout.is_contiguous and layout.nbytes == nbytes
+                    )
+        return large
+
+    def _arrays_for(self, feeds: Mapping[str, Any]) -> dict[Place, Array]:
+        arrays = {}
+        for name, view, layout in self._large:
+            if view != self.executable.inputs.get(name):
+                memory = host_buffer(layout.nbytes)
+                arrays[view.place] = memory.view(layout.dtype).reshape(layout.shape)
+            elif isinstance(x := feeds[name], np.ndarray) and x.dtype == layout.dtype:
+                arrays |= {view.place: x} if x.flags.c_contiguous and x.flags.aligned else {}
+        return arrays
 
     def _verify(self, one: Verification, values: Any) -> None:
         """`values` is what was fed, if the tensor is an input."""

@@ -1,11 +1,12 @@
 """The launches that an executable chooses for some sizes, and the table of their arguments."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from hal.base.caching import cached_property
+from hal.base.dtypes import Array
 from hal.base.locks import Lock
 from hal.core.device import Device
 from hal.core.pool import Allocation
@@ -66,6 +67,13 @@ class Recording:
         if self.run:
             addresses = np.array([allocation(place).address for place in self._places], np.int64)
             self._table[len(self.words) :] = addresses[self._buffers]
+
+    def redirected(self, table: bytes, arrays: Mapping[Place, Array]) -> bytes:
+        """A table in which the host's arrays stand in for some places."""
+        addresses = (words := np.frombuffer(table, np.int64).copy())[len(self.words) :]
+        for place, array in arrays.items():
+            addresses[self._buffers == self._places.get(place)] = array.ctypes.data
+        return words.tobytes()
 
     def table(self, registers: Registers) -> bytes:
         with self._lock:  # The calls of several threads may share a recording.

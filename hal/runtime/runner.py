@@ -37,8 +37,10 @@ class Instance:
 class Evaluation(Generic[P]):
     """One pass through a model, or through the body of one of its loops."""
 
-    def __init__(self, only: Only, watcher: Callable[[P], None] | None = None) -> None:
-        self.only, self.watcher = only, watcher
+    def __init__(
+        self, only: Only, watcher: Callable[[P], None] | None = None, lends: bool = False
+    ) -> None:
+        self.only, self.watcher, self.lends = only, watcher, lends
         """The watcher sees each plan once it has started, and may run its kernels again."""
         self.fed: dict[str, Any] = {}
         """All that its segments have been fed."""
@@ -78,12 +80,14 @@ class Runner(ABC, Generic[P]):
         only: Only = None,
         watcher: Callable[[P], None] | None = None,
         caches: Caches = NO_CACHES,
+        lends: bool = False,
     ) -> Iterator[P]:
-        """The last plan, started. Its outputs lack any tensor that was not computed."""
+        """The last plan, started as by `Plan.start`. Its outputs lack what was not computed."""
         if only is not None:
             feeds, caches = {**feeds, **caches.tensors()}, NO_CACHES
         with self._instance() as instance:
-            yield self._run(instance, self._entry(only), feeds, Evaluation(only, watcher), caches)
+            evaluation = Evaluation(only, watcher, lends)
+            yield self._run(instance, self._entry(only), feeds, evaluation, caches)
 
     def _run(
         self,
@@ -95,7 +99,8 @@ class Runner(ABC, Generic[P]):
     ) -> P:
         plan = self._first(instance, entry, feeds, evaluation.only, caches)
         while True:
-            plan.start(feeds)
+            plan.start(feeds, evaluation.lends)
+            evaluation.lends = False  # A later segment may find its results in the arena already.
             evaluation.fed.update(feeds)
             if evaluation.watcher:
                 evaluation.watcher(plan)

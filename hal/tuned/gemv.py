@@ -1,8 +1,9 @@
-"""GEMMs with one row or a few on a GPU, which take as long as reading the other operand."""
+"""GEMMs with one row or a few, which take as long as reading the other operand."""
 
 from dataclasses import replace
 from typing import Any
 
+from hal.core import dispatch
 from hal.core.case import Case, Uniform
 from hal.core.device import WorkGroups
 from hal.core.kernel import Kernel, Passes
@@ -17,7 +18,7 @@ from hal.ops.packed_weights import ByteMatmul, PackedMatmul
 from hal.ops.reduction import ReduceSum
 from hal.ops.terms import Term
 from hal.tuned import split_rows
-from hal.tuned.conditions import needs_float_matrices
+from hal.tuned.conditions import needs_float_matrices, offer
 from hal.tuned.gemm import Gemm
 from hal.tuned.split_k import fills_device
 from hal.tuned.tiles import WIDEST_LOAD, ProductSizes, Tile
@@ -49,6 +50,26 @@ def candidates(groups: WorkGroups, priority: int) -> list[Candidate]:
         gemv.in_integers(priority),
         *gemv.with_packed_weights(priority),
     ]
+
+
+def on_processors() -> Candidate:
+    """A product with a vector as a reduction, since a GEMM would first pack the whole matrix."""
+
+    def build(problem: Problem[Matmul]) -> Kernel:
+        return Passes([dispatch.build(_as_reduction(problem), None)], problem.outputs)
+
+    def suits(problem: Problem[Matmul]) -> bool:
+        a, b = problem.inputs
+        is_row = a.ndim == 1 or a.shape[-2] == 1
+        return b.ndim == 1 or (not b.is_frozen and (is_row or b.shape[-1] == 1))
+
+    cases = [Case("a row", Matmul(), [(70,), (2, 70, 37)], dtypes=["float32", "float16"])]
+    sums = offer("matmul.sums", build, _needs_one_row, priority=101, cases=cases)
+    return replace(_for_any_operands(sums, most_rows=1), suits=suits)
+
+
+def _needs_one_row(problem: Problem[Matmul]) -> str | None:
+    return needs_float_matrices(problem) if problem.out.shape[-2] == 1 else "it has no vector"
 
 
 def _needs_few_rows(problem: Problem[Any]) -> str | None:
@@ -96,26 +117,26 @@ def _tile(problem: Problem[Any]) -> Tile:
     )
 
 
-def _for_any_operands(candidate: Candidate) -> Candidate:
+def _for_any_operands(candidate: Candidate, most_rows: int = _MOST_ROWS) -> Candidate:
     """A matmul's candidate that also takes vectors, and a few columns in place of a few rows."""
 
     def build(problem: Problem[Matmul]) -> Kernel:
-        kernel = candidate.build(turned := _with_few_rows(problem))
+        kernel = candidate.build(turned := _with_few_rows(problem, most_rows))
         return kernel if turned is problem else Passes([kernel], problem.outputs)
 
     return replace(
         candidate,
         build=build,
-        declines=lambda problem: candidate.declines(_with_few_rows(problem)),
-        suits=lambda problem: candidate.suits(_with_few_rows(problem)),
+        declines=lambda problem: candidate.declines(_with_few_rows(problem, most_rows)),
+        suits=lambda problem: candidate.suits(_with_few_rows(problem, most_rows)),
     )
 
 
-def _with_few_rows(problem: Problem[Matmul]) -> Problem[Matmul]:
+def _with_few_rows(problem: Problem[Matmul], most_rows: int) -> Problem[Matmul]:
     """The problem as a GEMM of matrices, transposed if it has many rows and only a few columns."""
     (a, b), shape = problem.inputs, problem.out.shape
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    turns = right.shape[-1] <= _MOST_ROWS < left.shape[-2]
+    turns = right.shape[-1] <= most_rows < left.shape[-2]
     if left is a and right is b and not turns:
         return problem
 

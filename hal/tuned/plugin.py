@@ -18,7 +18,7 @@ from hal.tuned import (
     reductions,
     tiled,
 )
-from hal.tuned.conditions import needs_depthwise, needs_nothing, offer
+from hal.tuned.conditions import is_gpu_like, needs_depthwise, needs_nothing, offer
 from hal.tuned.first_use import checked_at_first_use
 
 _SMALLEST_GPU_GROUP = 128
@@ -46,6 +46,8 @@ def _compiled(device: Device) -> Iterator[Candidate]:
     )
     yield offer("reshape_weights.copies", copies.ReshapedWeights)
     yield from reductions.candidates(device)
+    if not is_gpu_like(device):
+        yield gemv.on_processors()
     if (groups := device.work_groups) is None:
         return
     yield from attention.candidates(groups)

@@ -19,6 +19,7 @@ from hal.tuned import rows, split_rows
 from hal.tuned.conditions import is_gpu_like, offer
 
 _ENOUGH_RESULTS = 64  # For a processor's threads.
+_ENOUGH_IN_CACHE = 2  # If a row is read again, a thread that keeps it finds it in its cache.
 _GROUPS_PER_UNIT, _WARP = 4, 32
 
 
@@ -27,7 +28,7 @@ def candidates(device: Device) -> Iterator[Candidate]:
     has_groups = is_gpu_like(device)
     if has_groups:
         yield offer("hal_row_fusion.groups", rows.in_groups, priority=101, suits=_groups_suit)
-    long = [Uniform((2, split_rows.SHORTEST + 5), 0.5, 1)]
+    long = [Uniform((2, split_rows.SHORTEST + 5), 0.99, 1.01)]  # Even their product is in range.
     squares = (Term(Mul(), (0, 0)), Term(ReduceMean(axes=(1,)), (1,)), Term(Sqrt(), (2,)))
     norm = RowFusion(terms=squares, results=(1, 3), dtypes=(None, None))
     squared = (Term(ReduceMean(axes=(0,)), (0,)), Term(Sub(), (0, 1)), Term(Mul(), (2, 2)))
@@ -47,7 +48,7 @@ def candidates(device: Device) -> Iterator[Candidate]:
             yield replace(
                 groups, suits=lambda x: not _needs_rows(x) and _groups_suit(_as_fusion(x))
             )
-        elif device.work_groups:
+        else:
             yield offer(f"{kind.name}.loops", _fused(rows.in_loops), _needs_rows, fuses=True)
 
 
@@ -80,4 +81,4 @@ def _split_suits(problem: Problem[Any]) -> bool:
     if (groups := problem.device.work_groups) and groups.is_gpu_like:
         is_across = rows.adjacent_rows(fusion) is not None
         return results < _GROUPS_PER_UNIT * groups.units * (_WARP if is_across else 1)
-    return results < _ENOUGH_RESULTS
+    return results < (_ENOUGH_IN_CACHE if split_rows.passes_again(fusion) else _ENOUGH_RESULTS)

@@ -101,28 +101,31 @@ class RowWriter:
         if not due and not written:
             return
         yield from (f"FOR_ROWS({source.type(k)}, row{k});" for k in due)
+        carried = list(filter(self._is_carried, due))
         yield f"EACH_ROW_IN_TURN({self._extent(lanes.row_axis)}) {{"
         for k in due:
             kind, layout = source.type(k), source.layouts[k]
             source.scalars[f"identity{k}"] = layout.dtype.type(self._reductions[k].identity(layout))
-            yield f"PARTIALS({kind}, total{k}); PARTIALS({kind}, carry{k});"
-            yield f"EACH_PARTIAL PARTIAL(total{k}) = identity{k};"
-            if self._is_carried(k):
-                yield f"EACH_PARTIAL PARTIAL(carry{k}) = 0;"
+            for name in ("run", "total") if k in carried else ("run",):
+                yield f"PARTIALS({kind}, {name}{k}); EACH_PARTIAL PARTIAL({name}{k}) = identity{k};"
+        ends = " ".join(f"END_RUN({source.type(k)}, total{k}, run{k})" for k in carried)
+        yield "int steps = 0;"
         for axis in self._reduced:
             if axis != lanes.axis:
                 yield f"for (hal_index i{axis} = 0; i{axis} < {self._extent(axis)}; ++i{axis})"
         yield "{"
-        extent = self._extent(lanes.axis)
-        loops = {f"EACH_LANE({extent})": "1"}
+        extent, loops = self._extent(lanes.axis), {"EACH": "1"}
         if lanes.mode == "ALONG":
-            loops[f"EACH_LAST_LANE({extent})"] = "(int)lane >= repeated"
-        for loop, is_fresh in loops.items():
-            yield f"{loop} {{ const bool is_fresh = {is_fresh};"
+            loops["EACH_LAST"] = "(int)lane >= repeated"
+        for each, is_fresh in loops.items():
+            yield f"{each}_STEP({extent}) {{ {each}_LANE({extent}) {{"
+            yield f"const bool is_fresh = {is_fresh};"
             yield from self._for_a_point(depth, due, written)
-            yield "}"
-        yield "}"
-        yield from (f"COMBINE_LANES(row{k}, total{k}, shared{k}, COMBINE{k})" for k in due)
+            yield f"}} if (++steps == {_LONGEST_PLAIN_SUM}) {{ steps = 0; {ends} }} }}"
+        yield f"}} {ends}"
+        for k in due:
+            partial = f"total{k}" if k in carried else f"run{k}"
+            yield f"COMBINE_LANES(row{k}, {partial}, shared{k}, COMBINE{k})"
         yield "}"
 
     def _for_a_point(self, depth: int, due: Sequence[int], written: Sequence[int]) -> Iterator[str]:
@@ -130,13 +133,9 @@ class RowWriter:
         yield self._point(of_row=False)
         yield from self._computed(self._roots(depth), depth)
         for k in due:
-            total, value = f"PARTIAL(total{k})", f"term{k}"
             given = source.value(source.terms[k].arguments[0])
-            yield f"const {source.type(k)} {value} = is_fresh ? {given} : identity{k};"
-            if self._is_carried(k):
-                yield f"ADD_CARRYING({source.type(k)}, {total}, PARTIAL(carry{k}), {value})"
-            else:
-                yield f"{total} = COMBINE{k}({total}, {value});"
+            yield f"const {source.type(k)} term{k} = is_fresh ? {given} : identity{k};"
+            yield f"PARTIAL(run{k}) = COMBINE{k}(PARTIAL(run{k}), term{k});"
         for k, name in self._stash.items():
             if self._depths[k] == depth:
                 yield f"{name}_set(&args.{name}, point, {source.value(k)});"

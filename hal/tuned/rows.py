@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 from hal.base.errors import UnsupportedError
 from hal.core.kernel import Kernel
-from hal.core.problem import Problem, Stage
+from hal.core.problem import Problem
 from hal.core.tensor import Tensor
 from hal.core.window import Window
 from hal.kernels.binder import Binding
@@ -17,7 +18,7 @@ from hal.symbolic.integers import ceil_div
 from hal.tuned.conditions import is_gpu_like
 from hal.tuned.row_source import Lanes, RowWriter
 
-_VECTOR_LOOP, _CACHE_LINE = 64, 16  # In elements.
+_WIDE_LOOPS, _CACHE_LINE = (256, 64), 16  # In elements.
 _SHORT_ROW, _SHORT_ROWS = 2048, 8  # So many elements, of which so many rows are taken together.
 _WARP, _LARGEST_GROUP, _FEW_ROWS = 32, 256, 8
 _ENOUGH_ROWS = 1 << 14  # To fill a GPU with one work-item for each.
@@ -25,27 +26,26 @@ _ENOUGH_ROWS = 1 << 14  # To fill a GPU with one work-item for each.
 
 def in_loops(problem: Problem[RowFusion]) -> Kernel:
     """A processor's vectors run along the axis that is adjacent. A GPU's work-item takes a row."""
-    fusion, inputs, outputs = _with_leading_axis(problem)
-    full = _leading_tensor(inputs, outputs)
+    problem = _with_leading_axis(problem)
+    fusion, full = problem.operator, _leading_tensor(problem)
     kept = [axis for axis in full.layout.order if axis not in fusion.axes]
     adjacent = _adjacent_axis(full)
     if is_gpu_like(problem.device):
         lanes = Lanes("ACROSS", kept[-1], 1, kept[-1])
     elif adjacent in kept:
-        is_wide = full.shape[adjacent] >= 4 * _VECTOR_LOOP
-        width = _VECTOR_LOOP if is_wide else _CACHE_LINE
+        width = next((n for n in _WIDE_LOOPS if full.shape[adjacent] >= 4 * n), _CACHE_LINE)
         lanes = Lanes("ACROSS", adjacent, width, adjacent, width)
     else:
         axis = _along(full, fusion.axes, _CACHE_LINE)
         is_short = math.prod(full.shape[k] for k in fusion.axes) <= _SHORT_ROW
         lanes = Lanes("ALONG", axis, 2 * _CACHE_LINE, kept[-1], _SHORT_ROWS if is_short else 1)
-    return _kernel(fusion, inputs, outputs, lanes, problem.epilogue)
+    return _kernel(problem, lanes)
 
 
 def in_groups(problem: Problem[RowFusion]) -> Kernel:
     """Neighbouring work-items read adjacent memory: along one row, or across a warp of rows."""
-    fusion, inputs, outputs = _with_leading_axis(problem)
-    full, groups = _leading_tensor(inputs, outputs), problem.device.work_groups
+    problem = _with_leading_axis(problem)
+    fusion, full, groups = problem.operator, _leading_tensor(problem), problem.device.work_groups
     if (across := adjacent_rows(problem)) is not None:
         width = _LARGEST_GROUP // _WARP
         lanes = Lanes("GROUP", _along(full, fusion.axes, width), width, across, _WARP)
@@ -56,12 +56,12 @@ def in_groups(problem: Problem[RowFusion]) -> Kernel:
         lanes = Lanes("GROUP", axis, width, kept)
     if groups is None or groups.max_size < lanes.width * lanes.rows:
         raise UnsupportedError(f"it needs work-groups of {lanes.width * lanes.rows}")
-    return _kernel(fusion, inputs, outputs, lanes, problem.epilogue)
+    return _kernel(problem, lanes)
 
 
 def adjacent_rows(problem: Problem[RowFusion]) -> int | None:
     """The axis along which rows are neighbours in memory, if enough are to share its lines."""
-    full = _leading_tensor(problem.inputs, problem.outputs)
+    full = _leading_tensor(problem)
     axis = _adjacent_axis(full)
     return None if axis in problem.operator.axes or full.shape[axis] < _FEW_ROWS else axis
 
@@ -74,19 +74,18 @@ def groups_suit(x: Tensor, axes: Sequence[int]) -> bool:
     return x.layout.order[-1] in axes or x.size < _ENOUGH_ROWS * length
 
 
-def _with_leading_axis(problem: Problem[RowFusion]) -> tuple[RowFusion, list[Tensor], list[Tensor]]:
-    """The fusion and its tensors, with a new first axis if every axis is reduced."""
-    fusion = problem.operator
-    if len(fusion.axes) < problem.out.ndim:
-        return fusion, list(problem.inputs), list(problem.outputs)
-    if problem.epilogue:
-        raise UnsupportedError("it reduces every axis, and has an epilogue")
-    moved = fusion.over(tuple(axis + 1 for axis in fusion.axes))
-    return moved, [x[None] for x in problem.inputs], [y[None] for y in problem.outputs]
+def _with_leading_axis(problem: Problem[RowFusion]) -> Problem[RowFusion]:
+    """The problem with a new first axis, if every axis is reduced."""
+    if len((fusion := problem.operator).axes) < problem.out.ndim:
+        return problem
+    moved, view = fusion.over(tuple(axis + 1 for axis in fusion.axes)), itemgetter(None)
+    inputs, outputs = (tuple(map(view, some)) for some in (problem.inputs, problem.outputs))
+    return Problem(moved, inputs, outputs, problem.epilogue)
 
 
-def _leading_tensor(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
+def _leading_tensor(problem: Problem[RowFusion]) -> Tensor:
     """A tensor that spans all axes, and whose order in memory the loops follow."""
+    inputs, outputs = problem.inputs, problem.outputs
     shape = tuple(map(max, zip(*(x.shape for x in inputs), strict=True)))
     full = [x for x in (*inputs, *outputs) if x.shape == shape] or [inputs[0].broadcast_to(shape)]
     return next((x for x in full if not x.layout.may_repeat), full[0])
@@ -103,15 +102,9 @@ def _along(full: Tensor, reduced: Sequence[int], enough: int) -> int:
     return long[0] if long else max(axes, key=full.shape.__getitem__)
 
 
-def _kernel(
-    fusion: RowFusion,
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    lanes: Lanes,
-    epilogue: Sequence[Stage],
-) -> Kernel:
-    full = _leading_tensor(inputs, outputs)
-    writer = RowWriter(fusion, inputs, outputs, full, lanes, bool(epilogue))
+def _kernel(problem: Problem[RowFusion], lanes: Lanes) -> Kernel:
+    inputs, outputs, full = problem.inputs, problem.outputs, _leading_tensor(problem)
+    writer = RowWriter(problem.operator, inputs, outputs, full, lanes, bool(problem.epilogue))
     body, source = list(writer.statements()), writer.source
     binding = Binding(
         inputs={n: x.broadcast_to(full.shape) for n, x in zip(source.inputs, inputs, strict=True)},
@@ -140,7 +133,7 @@ def _kernel(
     kernel = SourceKernel(
         Source("\n".join(text), "rows", defines, size),
         binding,
-        epilogue=epilogue,
+        epilogue=problem.epilogue,
         loops=lambda _: window,
     )
     kernel.is_parallelisable = False

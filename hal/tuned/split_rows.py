@@ -37,8 +37,6 @@ Results = Sequence[tuple[int, Tensor]]
 
 
 def declines(problem: Problem[RowFusion]) -> str | None:
-    if not is_gpu_like(problem.device) and _passes_again(problem):
-        return "it passes over a row again"
     return None if _cut(problem) else "it has no very long row"
 
 
@@ -47,7 +45,7 @@ def in_stages(problem: Problem[RowFusion]) -> Kernel:
     layouts, terms = fusion.layouts(problem.layouts), dict(enumerate(fusion.terms, start=count))
     shape, (axis, part) = _shape(problem), _cut(problem) or (0, 1)
     reductions = [k for k, term in terms.items() if isinstance(term.operator, Reduction)]
-    reused = reductions if _passes_again(problem) or max(depths) > 1 else []
+    reused = reductions if passes_again(problem) or max(depths) > 1 else []
 
     def for_each_part(one: Layout) -> Layout:
         parts = ceil_div(shape[axis], part)
@@ -141,7 +139,7 @@ def _cut(problem: Problem[RowFusion]) -> tuple[int, int] | None:
     return (axis, 1) if is_even else None
 
 
-def _passes_again(problem: Problem[RowFusion]) -> bool:
+def passes_again(problem: Problem[RowFusion]) -> bool:
     """Whether a reduction's result meets the row's elements."""
     fusion = problem.operator
     depths, layouts = fusion.depths(len(problem.inputs)), fusion.layouts(problem.layouts)

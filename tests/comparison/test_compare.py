@@ -111,8 +111,8 @@ def test_a_fault_of_the_fused_kernel_alone_is_found(network, tmp_path):
 def test_a_replay_that_differs_from_its_kernels_is_found(monkeypatch, tmp_path):
     start = Plan.start
 
-    def careless(plan, feeds):
-        start(plan, feeds)
+    def careless(plan, *arguments):
+        start(plan, *arguments)
         out = plan.outputs["y"]
         out.write(out.numpy() * np.float32(1.001))
 

@@ -169,3 +169,16 @@ def test_views_follow_numpy_or_refuse(device):
         x[True]
     with pytest.raises(hal.ShapeError, match="so many axes"):
         device.kernel("add", device.empty((1,) * 40, x.dtype), x)
+
+
+def test_a_view_that_is_made_again_is_of_its_own_tensor(device):
+    for values in np.arange(48).reshape(2, 4, 6):
+        x = device.tensor(values)
+        for _ in range(2):
+            np.testing.assert_array_equal(x[1:, ::2].T, values[1:, ::2].T)
+            np.testing.assert_array_equal(x[1:][1:].reshape(-1), values[2:].ravel())
+            np.testing.assert_array_equal(x.T.reshape(-1), values.T.ravel())
+            assert (x[1].shape, x[1, 2].item()) == ((6,), values[1, 2])
+            for lookalike in (True, 1.0):
+                with pytest.raises(hal.ArgumentError):
+                    x[lookalike]

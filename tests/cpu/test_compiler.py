@@ -152,7 +152,7 @@ def test_tuned_kernels_are_the_ones_chosen():
         "conv2d.depthwise"
     )
     assert cpu.kernel("max_pool2d", x, kernel_size=7).name == "max_pool2d.runs"
-    assert cpu.kernel("reduce_mean", x, axes=(2, 3)).name == "reduce_mean.lines"
+    assert cpu.kernel("reduce_mean", x, axes=(2, 3)).name == "reduce_mean.loops"
     assert cpu.kernel("concat", x, x, axis=3).name == "concat.copies"
     assert cpu.kernel("concat", x, x, axis=1).name == "concat.portable"
     assert cpu.kernel("matmul", x, x).name == "matmul.gemm"

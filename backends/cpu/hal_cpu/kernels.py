@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from hal.backend import WINOGRAD, Candidate, needs_float_matrices, offer
-from hal_cpu import gemm, movement, pooling, quantised, reduction, winograd
+from hal_cpu import gemm, movement, pooling, quantised, winograd
 from hal_cpu.recurrence import recurrence
 from hal_cpu.tiling import in_each_width
 
@@ -17,9 +17,7 @@ def candidates() -> Iterator[Candidate]:
     yield offer("col2im.tiles", movement.col2im)
     yield _fusing("col2im.channels", movement.col2im_channels, movement.needs_rows, priority=110)
     yield _fusing("average_pool2d.runs", pooling.build)
-    yield _fusing("max_pool2d.runs", pooling.build, suits=pooling.has_many_taps)
-    for how in ("sum", "mean", "max", "min"):
-        yield _fusing(f"reduce_{how}.lines", reduction.build)
+    yield _fusing("max_pool2d.runs", pooling.build, suits=pooling.beats_portable)
     yield in_each_width(_fusing("matmul.gemm", gemm.matmul, needs_float_matrices))
     yield _fusing("hal_attention.flash", gemm.attention)
     yield offer("hal_recurrence.gemm", recurrence)

@@ -1,4 +1,4 @@
-"""Tuned pooling: means, and maxima over more taps than the portable kernel can unroll."""
+"""Tuned pooling: means, and the maxima that the portable kernel cannot unroll and vectorise."""
 
 import math
 from typing import Any
@@ -35,5 +35,6 @@ def build(problem: Problem[Any]) -> hal.Kernel:
     )
 
 
-def has_many_taps(problem: Problem[Any]) -> bool:
-    return math.prod(problem.operator.geometry.size) > _MOST_UNROLLED_TAPS
+def beats_portable(problem: Problem[Any]) -> bool:
+    has_many_taps = math.prod(problem.operator.geometry.size) > _MOST_UNROLLED_TAPS
+    return has_many_taps or not is_channels_last(problem.inputs[0])

@@ -64,7 +64,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
     exponent = y.symbol.value if y.size == 1 and y.ndim <= x.ndim else None
     if exponent == 2:
         return x * x
-    if exponent == 3 and x.dtype == np.float32:
+    if exponent == 3 and x.dtype in (np.float32, np.float64):
         return x * x * x  # As in GELU with tanh.
     if is_float(x.dtype) or not is_float(y.dtype):
         return x**y

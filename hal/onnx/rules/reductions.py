@@ -71,19 +71,18 @@ def _log_sum_exp(x: Expr, *axes: int) -> Expr:
     return (x - shift).exp().sum(*axes).log() + shift
 
 
-def _arg_max(node: OnnxNode, x: Expr, *, axis: Axis = 0, keepdims: bool = True) -> Expr:
-    x = x.apply(ArgMax(axis=axis, prefers_last=bool(node.attributes.get("select_last_index"))))
-    return x if keepdims else x.without(axis)
+def _searching(op_type: str) -> OnnxRule:
+    def lower(
+        x: Expr, *, axis: Axis = 0, keepdims: bool = True, select_last_index: bool = False
+    ) -> Expr:
+        x = x.apply(ArgMax(axis=axis, prefers_last=select_last_index, is_min=op_type == "ArgMin"))
+        return x if keepdims else x.without(axis)
 
-
-@rule("ArgMin")
-def _arg_min(node: OnnxNode, x: Expr, *, axis: Axis = 0, keepdims: bool = True) -> Expr:
-    reversed_order = -x if is_float(x.dtype) else x.call("bitwise_invert")
-    return _arg_max(node, reversed_order, axis=axis, keepdims=keepdims)
+    return rule(op_type)(lower)
 
 
 _rules = [
-    rule("ArgMax")(_arg_max),
+    *map(_searching, ("ArgMax", "ArgMin")),
     rule("GlobalAveragePool")(lambda x: x.mean(*range(2, x.ndim))),
     rule("GlobalMaxPool")(lambda x: x.max(*range(2, x.ndim))),
     _reducing("ReduceSum", Expr.sum),

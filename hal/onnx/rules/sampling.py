@@ -87,19 +87,23 @@ def _deform_conv(node: OnnxNode, x: Expr, w: Expr, offset: Expr, bias: Maybe, ma
     (batch, channels, *image), geometry = x.shape, stated_geometry(node, size := w.shape[2:])
     positions, taps, rank = geometry.output_size(image), math.prod(size), len(size)
     require_shape("it", "offsets", offset, (batch, sets * taps * rank, *positions))
-    moves = offset.reshape(batch * sets, *size, rank, *positions).moveaxis(1 + rank, 0)
+    moves = offset.reshape(batch * sets, taps, rank, count := math.prod(positions)).mT
     points = []
-    for k, (tap, at) in enumerate(zip(grid(x, size, rank), grid(x, positions), strict=True)):
+    for k, (tap, at) in enumerate(zip(grid(x, size), grid(x, positions, rank), strict=True)):
         pixel = tap * geometry.dilation[k] + at * geometry.stride[k] - geometry.pad_before[k]
-        points.append(pixel.astype(x.dtype) + moves[k])
+        pixel = pixel.broadcast_to((*positions, *size)).reshape(count, taps)
+        points.append(pixel.astype(x.dtype) + moves[..., k].mT)
     patches = _sampled(x.reshape(batch * sets, channels // sets, *image).moveaxis(1, -1), points)
     if mask:
-        patches *= mask.reshape(*patches.shape[:-1], 1)
-    depth = w.shape[1] * taps
-    columns = patches.moveaxis(-1, 1).reshape(batch, groups, depth, math.prod(positions))
-    products = w.reshape(groups, w.shape[0] // groups, depth) @ columns
-    y = products.reshape(batch, w.shape[0], *positions)
-    return total([y, bias and bias.reshape(w.shape[0], *[1] * rank)])
+        patches *= mask.reshape(batch * sets, taps, count).mT[..., None]
+    # A patch keeps its channels last, in the order in which they were sampled.
+    patches = patches.reshape(batch, sets, count, taps, channels // sets).moveaxis(1, 3)
+    patches = patches.reshape(batch, count, taps, groups, w.shape[1]).moveaxis(3, 1)
+    depth, filters = w.shape[1] * taps, w.shape[0] // groups
+    w = w.reshape(groups, filters, w.shape[1], taps).mT.reshape(groups, filters, depth)
+    products = patches.reshape(batch, groups, count, depth) @ w.mT
+    y = products.mT.reshape(batch, groups * filters, *positions)
+    return total([y, bias and bias.reshape(groups * filters, *[1] * rank)])
 
 
 @rule("AffineGrid", widens=True)

@@ -1,25 +1,26 @@
-// `out` is a heap with the last of the chosen on top. It is built, then offered the other items,
-// and then emptied from the back. Each of those steps ends by sifting one item down.
-const hal_int64 count = out_shape[1], parents = count / 2, others = x_shape[1] - count;
-for (hal_int64 k = 0; k < count; ++k) out(row, k) = k;
-
-for (hal_int64 step = -parents; step < others + count - 1; ++step) {
-  hal_int64 item, at = 0, size = count;
-  if (step < 0) {
-    at = -1 - step;
-    item = out(row, at);
-  } else if (step < others) {
-    item = count + step;
-    if (!precedes(row, item, out(row, 0), descends)) continue;
-  } else {
-    size = count - 1 - (step - others);
-    item = out(row, size);
-    out(row, size) = out(row, 0);
+// Items gather in one half of `work`. Whenever that is full, a merge sort moves them between the
+// halves, and all but the first `count` are dropped. The last of those then bars later items.
+const hal_int64 count = out_shape[1], length = x_shape[1];
+hal_int64 size = 0, half = 0;
+x_value bar = 0;
+for (hal_int64 item = 0; item < length;) {
+  for (const bool is_barring = item > 0; item < length && size < work_shape[2]; ++item) {
+    if (is_barring && (descends ? x(row, item, 0) < bar : x(row, item, 0) > bar)) continue;
+    work(row, half, size) = item;
+    ++size;
   }
-  for (hal_int64 child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
-    if (child + 1 < size && precedes(row, out(row, child), out(row, child + 1), descends)) ++child;
-    if (!precedes(row, item, out(row, child), descends)) break;
-    out(row, at) = out(row, child);
+  for (hal_int64 run = 1; run < size; run *= 2, half = 1 - half) {
+    for (hal_int64 start = 0; start < size; start += 2 * run) {
+      const hal_int64 middle = min(start + run, size), end = min(middle + run, size);
+      for (hal_int64 to = start, left = start, right = middle; to < end; ++to) {
+        const hal_int64 a = work(row, half, left), b = work(row, half, right);
+        const bool takes_left = right == end || (left < middle && precedes(row, a, b, descends));
+        work(row, 1 - half, to) = takes_left ? a : b;
+        left += takes_left, right += !takes_left;
+      }
+    }
   }
-  out(row, at) = item;
+  size = count;
+  bar = x(row, work(row, half, count - 1), 0);
 }
+for (hal_int64 k = 0; k < count; ++k) out(row, k) = work(row, half, k);

@@ -1,37 +1,30 @@
-// `work` lists the boxes that are still in the running, in their order.
-hal_int64 running = 0;
+// `work` is a heap of the boxes that score enough, with the best on top. It is built, and then its
+// best box is taken until enough are kept. Each of those steps ends by sifting one box down.
+hal_int64 size = 0, kept = 0;
 for (hal_int64 box = 0; box < scores_shape[2]; ++box) {
   const real score = scores(image, kind, box);
   if (score > least_score() || (score == -INFINITY && least_score() == -INFINITY)) {
-    work(image, kind, running) = box;
-    ++running;
+    work(image, kind, size) = box;
+    ++size;
   }
 }
 
-for (hal_int64 kept = 0; kept < out_shape[2]; ++kept) {
-  hal_int64 best = -1;
-  for (hal_int64 k = 0; k < running; ++k) {
-    const hal_int64 box = work(image, kind, k);
-    if (best < 0 || scores(image, kind, box) > scores(image, kind, best)) best = box;
+for (hal_int64 step = -(size / 2); size && kept < out_shape[2]; ++step) {
+  hal_int64 at = step < 0 ? -1 - step : 0;
+  if (step >= 0) {
+    const hal_int64 best = work(image, kind, 0);
+    hal_int64 k = 0;
+    while (k < kept && !(overlap(image, best, out(image, kind, k)) > most_overlap())) ++k;
+    if (k == kept) out(image, kind, kept) = best;
+    kept += k == kept, --size;
   }
-  out(image, kind, kept) = best;
-
-  hal_int64 left = 0;
-  for (hal_int64 k = 0; k < running; ++k) {
-    const hal_int64 box = work(image, kind, k);
-    if (box == best) continue;
-    real shared = 1, area = 1, best_area = 1;
-    for (int axis = 0; axis < 2; ++axis) {
-      const real low = boxes(image, box, axis), high = boxes(image, box, axis + 2);
-      const real best_low = boxes(image, best, axis), best_high = boxes(image, best, axis + 2);
-      shared *= max(min(high, best_high) - max(low, best_low), (real)0);
-      area *= high - low;
-      best_area *= best_high - best_low;
-    }
-    if (!(shared / (area + best_area - shared) > most_overlap())) {
-      work(image, kind, left) = box;
-      ++left;
-    }
+  const hal_int64 box = work(image, kind, step < 0 ? at : size);
+  for (hal_int64 child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
+    const hal_int64 left = work(image, kind, child), right = work(image, kind, child + 1);
+    if (child + 1 < size && beats(image, kind, right, left)) ++child;
+    if (!beats(image, kind, work(image, kind, child), box)) break;
+    work(image, kind, at) = work(image, kind, child);
   }
-  running = left;
+  work(image, kind, at) = box;
 }
+for (; kept < out_shape[2]; ++kept) out(image, kind, kept) = -1;

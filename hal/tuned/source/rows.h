@@ -18,7 +18,8 @@
 #define PARTIAL(name) name
 #define PARTIALS(type, name) type name
 #define EACH_PARTIAL
-#define EACH_LANE(extent) for (hal_index base = 0; has_row && base + lane < (extent); base += WIDTH)
+#define EACH_STEP(extent) for (hal_index base = 0; has_row && base + lane < (extent); base += WIDTH)
+#define EACH_LANE(extent)
 #define IS_WRITER (lane == 0)
 #define COMBINE_LANES(result, partial, shared, COMBINE)                                          \
   shared[lane][row] = partial;                                                                   \
@@ -36,13 +37,14 @@
 #endif
 
 #ifdef ALONG
-#define EACH_LANE(extent) \
-  for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH) EACH_OF(WIDTH)
+#define EACH_STEP(extent) for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH)
+#define EACH_LANE(extent) EACH_OF(WIDTH)
 // The rest of a row is taken as its last WIDTH elements, of which some are `repeated`. Compilers
 // would leave a shorter loop, or one with a mask, to scalar code.
-#define EACH_LAST_LANE(extent)                                                                  \
+#define EACH_LAST_STEP(extent)                                                                  \
   for (int count = min((extent), WIDTH), repeated = count - (extent) % WIDTH; repeated < count; \
-       repeated = count)                                                                        \
+       repeated = count)
+#define EACH_LAST_LANE(extent) \
   HAL_INDEPENDENT HAL_ROLLED for (hal_index lane = 0, base = (extent) - count; lane < count; ++lane)
 #define COMBINE_LANES(result, partial, shared, COMBINE)                          \
   HAL_UNROLL for (int halvings = 1; halvings <= LEVELS; ++halvings) {            \
@@ -65,6 +67,7 @@
 #define ROW lane
 #define EACH_ROW(extent) EACH_OF(ROWS_LEFT(extent))
 #define EACH_ROW_IN_TURN(extent)
+#define EACH_STEP(extent)
 #define EACH_LANE(extent) EACH_ROW (extent)
 #define COMBINE_LANES(result, partial, shared, COMBINE) EACH_PARTIAL result[lane] = partial[lane];
 #elif defined(ALONG)
@@ -77,10 +80,11 @@
 #define EACH_ROW_IN_TURN(extent)
 #endif
 
-// Kahan's sum: what one addition rounds away is carried into the next.
-#define ADD_CARRYING(type, total, carry, value)                       \
-  {                                                                   \
-    const type addend = value + carry, before = total;                \
-    total = before + addend;                                          \
-    carry = total - total == 0 ? addend - (total - before) : (type)0; \
+// A long sum is cut into runs, whose sums are added up by Kahan's method: what one addition rounds
+// away is where the next run starts. So the error does not grow with the length.
+#define END_RUN(type, total, run)                                                  \
+  EACH_PARTIAL {                                                                   \
+    const type before = PARTIAL(total), after = before + PARTIAL(run);             \
+    PARTIAL(run) = after - after == 0 ? PARTIAL(run) - (after - before) : (type)0; \
+    PARTIAL(total) = after;                                                        \
   }

@@ -130,7 +130,8 @@ HAL_FUNCTION T OWN(atan2)(T y, T x) {
   const T left = (slope ? rise - slope * run : rise) / FMA(slope, rise, run);
   const T t = rise == run ? 0 : left, series = OWN(odd_series)(-t * t, EITHER(5, 13));
   const T turned = slope == 1 ? pi / 4 : slope * (T)0.92729521800161223;
-  const T eighth = turned + FMA(-t * t * t, series, t), quarter = is_steep ? pi / 2 - eighth : eighth;
+  const T eighth = turned + FMA(-t * t * t, series, t),
+          quarter = is_steep ? pi / 2 - eighth : eighth;
   return copysign(copysign((T)1, x) < 0 ? pi - quarter : quarter, y);
 }
 

@@ -37,8 +37,8 @@ HAL_FUNCTION float hal_erfc_float(float x) {
                                    0.0013206417f, -0.001239668f, -0.00040858818f);
   // Half of the digits have an exact square.
   const float head = (c_float_bits){.bits = (c_float_bits){size}.bits & 0xfffff000u}.number;
-  const float tail =
-      hal_scaled_exp_float(fit / (1 + 2 * size), -head * head, (head - size) * (head + size), false);
+  const float tail = hal_scaled_exp_float(fit / (1 + 2 * size), -head * head,
+                                          (head - size) * (head + size), false);
   return x < 0 ? 2 - tail : tail;
 }
 
