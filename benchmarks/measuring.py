@@ -21,6 +21,7 @@ SUITES = (
     "arrays",
     "operators",
     "shapes",
+    "interfaces",
     "switching",
     "torch_compile",
     "deployed",

@@ -94,7 +94,8 @@ class State:
     def fed(self, given: Feeds) -> tuple[dict[str, Array | Tensor], Caches]:
         """The same, with the caches apart and in memory that they may grow in."""
         plain, caches = self.values
-        if caches.blocks and self._axes.keys().isdisjoint(given):
+        is_stateless = not self.fields and not self._axes
+        if is_stateless or (caches.blocks and self._axes.keys().isdisjoint(given)):
             return {**plain, **given}, caches
         feeds = self.completed(given)
         own = {name: self._as_cache(name, feeds.pop(name)) for name in self._axes}

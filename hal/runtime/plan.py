@@ -99,10 +99,19 @@ class Plan:
         return arrays
 
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
-        """Enqueue a copy, by default into new memory."""
-        kernel = self.queue.device.kernel("copy", source, out=target)
-        kernel.run(queue=self.queue)
-        return kernel.outputs[0]
+        """Copy after the work so far, by default into new memory."""
+        device = self.queue.device
+        target = device.empty(source.shape, source.dtype) if target is None else target
+        if not (source.layout.is_contiguous and target.layout.is_contiguous) or target.offset:
+            device.kernel("copy", source, out=target).run(queue=self.queue)
+            return target
+        target.allocation.begin_write()
+        if source.size:  # This takes far less time than configuring a kernel.
+            source.allocation.begin_read()
+            self.queue.synchronize()
+            theirs, ours = source.allocation.handle, target.allocation.handle
+            device.copy_from(device, theirs, source.offset, ours, source.nbytes)
+        return target
 
     def tensor_at(self, view: View) -> Tensor:
         place = view.place

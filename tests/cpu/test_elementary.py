@@ -11,7 +11,7 @@ EDGES = [16367173 * 2.0**72, 16367173 * 2.0**73, 252.89821, 505.79642, np.pi]
 EDGES += [0.0, 1.0, np.inf, np.nan, 88.72283, 88.72284, 103.97, 0.347, 0.625, 10.1, 1e-45]
 
 
-BOTH = ["exp", "expm1", "sinh", "cosh", "tanh", "log", "log2", "log10", "log1p", "asinh", "acosh", "atanh", "atan", "asin", "acos"]
+BOTH = "exp expm1 sinh cosh tanh log log2 log10 log1p asinh acosh atanh atan asin acos"
 
 
 def computed(name, *operands):
@@ -52,7 +52,7 @@ def test_is_within_five_units_in_the_last_place_over_all_floats(name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("name", BOTH.split())
 def test_is_within_three_units_in_both_dtypes(name, dtype):
     x = spread(dtype, 200_000)
     assert_within(3, computed(name, x), closest(name, x))

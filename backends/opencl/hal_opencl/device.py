@@ -69,6 +69,16 @@ class OpenClDevice(hal.Device):
         with DRIVER.calling():
             cl.enqueue_copy(self._transfers, into, handle, src_offset=offset)
 
+    def copy_from(
+        self, source: hal.Device, theirs: cl.Buffer, offset: int, ours: cl.Buffer, nbytes: int
+    ) -> None:
+        if source is not self:
+            super().copy_from(source, theirs, offset, ours, nbytes)
+            return
+        with DRIVER.calling():
+            part = {"byte_count": nbytes, "src_offset": offset}
+            cl.enqueue_copy(self._transfers, ours, theirs, **part).wait()
+
     def synchronize(self) -> None:
         for reference in list(self._queues):
             if queue := reference():
