@@ -40,6 +40,7 @@ from hal.graph.onnx_rule import (
 from hal.graph.rewrite import Delegate as Delegate, Rewrite as Rewrite, Site as Site
 from hal.graph.symbol import Symbol as Symbol
 from hal.kernels.cache import cached_build as cached_build, lend_cache as lend_cache
+from hal.kernels.elementary import elementary_functions
 from hal.kernels.text import C_PRELUDE as C_PRELUDE, read_source as read_source
 from hal.kernels.tools import C_COMPILER as C_COMPILER, environment_words as environment_words
 from hal.plugin.hooks import hookimpl as hookimpl

@@ -19,7 +19,7 @@ def _clip(x: Array, low: Array, high: Array) -> Array:
 
 _CLIP = "out = x < low ? low : x; out = out > high ? high : out;"
 _PRELU = "out = x < 0 ? x * slope : x;", "out = x < 0 ? HAL_WRAPPED(x, *, slope) : x;"
-_SOFTPLUS = "out = max(x, 0) + log1p(exp(-fabs(x)));"
+_SOFTPLUS = "out = max(x, 0) + HAL_OWN(log1p, (HAL_OWN(exp, (-fabs(x)))));"
 
 Relu = Formula.of("relu", lambda x: np.maximum(x, 0), "out = x < 0 ? 0 : x;", is_exact=True)
 Clip = Formula.of("clip", _clip, _CLIP, is_exact=True)
@@ -31,7 +31,7 @@ Softplus = Formula.of("softplus", lambda x: np.logaddexp(0, x), _SOFTPLUS, kinds
 
 @dataclass(frozen=True, kw_only=True)
 class Elu(Elementwise):
-    name, kinds, source = "elu", "f", "out = x < 0 ? alpha * expm1(x) : x;"
+    name, kinds, source = "elu", "f", "out = x < 0 ? alpha * HAL_OWN(expm1, (x)) : x;"
     scalars = ("alpha",)
     alpha: float = 1
 

@@ -44,9 +44,9 @@ Abs = Formula.of("abs", np.abs, *_ABS, is_exact=True)
 Floor = _OfFloats.of("floor", np.floor, "out = floor(x);", is_exact=True)
 Ceil = _OfFloats.of("ceil", np.ceil, "out = ceil(x);", is_exact=True)
 Sqrt = _OfFloats.of("sqrt", np.sqrt, "out = sqrt(x);")
-Exp = _OfFloats.of("exp", np.exp, "out = exp(x);")
-Log = _OfFloats.of("log", np.log, "out = log(x);")
-Log1p = _OfFloats.of("log1p", np.log1p, "out = log1p(x);")
+Exp = _OfFloats.of("exp", np.exp, "out = HAL_OWN(exp, (x));")
+Log = _OfFloats.of("log", np.log, "out = HAL_OWN(log, (x));")
+Log1p = _OfFloats.of("log1p", np.log1p, "out = HAL_OWN(log1p, (x));")
 # OpenCL allows erf 16 units in the last place.
 Erf = _OfFloats.of("erf", erf, "out = HAL_ERF(x);", roundings=34)
 
@@ -76,7 +76,7 @@ class Pow(Elementwise):
     """A float to any power, or an integer to an integer's. That wraps, and drops fractions."""
 
     name, inputs = "pow", ("x", "y")
-    source, integer_source = "out = HAL_POW((real)x, (real)y);", body_source("pow_integers")
+    source, integer_source = "out = HAL_OWN(pow, ((real)x, (real)y));", body_source("pow_integers")
     roundings = 34  # OpenCL allows 16 units in the last place, and the reference has one.
 
     def check_dtypes(self, *inputs: Layout) -> None:

@@ -6,6 +6,7 @@ from functools import cache, partial
 import hal
 from hal.backend import (
     BFLOAT16,
+    C_PRELUDE,
     DTYPES,
     Arguments,
     Backend,
@@ -16,11 +17,11 @@ from hal.backend import (
     Replay,
     Target,
     ThreadPool,
+    elementary_functions,
     host_memory,
 )
 from hal_cpu.compiler import Compiler
 from hal_cpu.libraries import ENTRY, build_pool, build_program
-from hal_cpu.prelude import prelude_parts
 from hal_cpu.processor import (
     Vectors,
     cache_size,
@@ -45,7 +46,7 @@ class CpuBackend(Backend):
 
 
 class CpuDevice(HostDevice):
-    prelude = "\n".join(prelude_parts())
+    prelude = "\n".join([C_PRELUDE, *elementary_functions(replaces_library=True)])
     prefers_channels_last = True
 
     def __init__(

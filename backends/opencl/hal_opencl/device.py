@@ -9,7 +9,17 @@ import numpy as np
 import pyopencl as cl
 
 import hal
-from hal.backend import Array, Candidate, Launch, Program, Registry, Replay, WorkGroups, read_source
+from hal.backend import (
+    Array,
+    Candidate,
+    Launch,
+    Program,
+    Registry,
+    Replay,
+    WorkGroups,
+    elementary_functions,
+    read_source,
+)
 from hal_opencl import vector_kernels
 from hal_opencl.driver import DRIVER
 from hal_opencl.program import OpenClProgram
@@ -36,8 +46,9 @@ class OpenClDevice(hal.Device):
         self._lanes = min(max(native.native_vector_width_float, 4), 16)
         if self._uses_vectors:
             own = read_source("hal_opencl", "source/processor.h")
-            functions = read_source("hal.kernels", "source/activations.h")
-            self.prelude = f"{self.prelude}\n#define HAL_LANES {self._lanes}\n{own}\n{functions}"
+            self.prelude = f"{self.prelude}\n#define HAL_LANES {self._lanes}\n{own}"
+        if self._uses_vectors and np.dtype(np.float64) in info.dtypes:
+            self.prelude = "\n".join([self.prelude, *elementary_functions(replaces_library=False)])
         self.work_groups = WorkGroups(
             max_size=min(native.max_work_group_size, native.max_work_item_sizes[0]),
             local_bytes=native.local_mem_size,

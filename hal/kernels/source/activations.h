@@ -48,6 +48,7 @@ HAL_FUNCTION float hal_tanh(float x) {
   return __builtin_copysignf(size < 0.625f ? small : large, x);
 }
 
-#define HAL_TANH(x) (sizeof(x) == sizeof(float) ? hal_tanh(x) : tanh(x))
 #define HAL_ERF(x) (sizeof(x) == sizeof(float) ? hal_erf(x) : erf(x))
-#define HAL_LOGISTIC(x) (sizeof(x) == sizeof(float) ? hal_logistic(x) : 1 / (1 + exp(-(x))))
+#define HAL_TANH(x) (sizeof(x) == sizeof(float) ? hal_tanh(x) : hal_tanh_double(x))
+#define HAL_LOGISTIC(x) \
+  (sizeof(x) == sizeof(float) ? hal_logistic(x) : 1 / (1 + hal_exp_double(-(x))))

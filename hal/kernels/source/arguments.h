@@ -8,13 +8,11 @@
 #define max(a, b) ((a) < (b) ? (b) : (a))
 
 // A prelude may have a quicker one for the built-in operators.
-#ifndef HAL_ERF
+#ifndef HAL_OWN
+#define HAL_OWN(name, given) name given
 #define HAL_ERF(x) erf(x)
 #define HAL_TANH(x) tanh(x)
 #define HAL_LOGISTIC(x) (1 / (1 + exp(-(x))))
-#endif
-#ifndef HAL_POW
-#define HAL_POW pow
 #endif
 
 typedef struct {

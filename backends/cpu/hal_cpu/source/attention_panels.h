@@ -48,8 +48,8 @@ HAL_FUNCTION real decay(real x) {
   const float log2_e = 1.442695f, rounder = 0x1.8p23f + 127;
   const c_float_bits rounded = {HAL_FMA((float)x, log2_e, rounder)};
   const float rest = HAL_FMA((float)x, log2_e, rounder - rounded.number);
-  const float fit =
-      HAL_POLYNOMIAL(rest, 1, 0.693147f, 0.24022242f, 0.05550734f, 0.009671514f, 0.0013264719f);
+  const float high = HAL_FMA(HAL_FMA(0.0013264719f, rest, 0.009671514f), rest, 0.05550734f);
+  const float fit = hal_horner(high, rest, 0.24022242f, 0.693147f, 1);
   return x < -80 ? 0 : fit * (c_float_bits){.bits = rounded.bits << 23}.number;
 }
 

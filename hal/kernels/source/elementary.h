@@ -1,4 +1,4 @@
-// The elementary functions, as arithmetic that vectorises where a call to the C library would not.
+// The elementary functions, as arithmetic that vectorises where a call to a library would not.
 // The prelude has this text twice, with T as float and as double, and OWN(exp) as a name such as
 // hal_exp_float. Each result is within 3 units in the last place.
 
@@ -17,21 +17,29 @@ typedef union {
   WORD bits;
 } OWN(bits);
 
+#define ABS BUILT_IN(fabs)
+#define SQRT BUILT_IN(sqrt)
+#define WITH_SIGN BUILT_IN(copysign)
+
+// Horner's rule for `terms` coefficients. With a loop here, PoCL would not vectorise the caller's.
+#define STEP(k, COEFFICIENT) \
+  if (k < terms) sum = k == terms - 1 ? (T)COEFFICIENT(k) : FMA(sum, x, COEFFICIENT(k));
+#define STEPS(k, C) STEP(k + 3, C) STEP(k + 2, C) STEP(k + 1, C) STEP(k, C)
+#define SERIES(C) \
+  T sum = 0;      \
+  STEP(12, C) STEPS(8, C) STEPS(4, C) STEPS(0, C) return sum
+
 // 1 / first! + x / (first + step)! + x^2 / (first + 2 step)! + ...
+#define TAYLOR(k) (1 / factorials[first + step * (k)])
 HAL_FUNCTION T OWN(taylor)(T x, int first, int step, int terms) {
-  static const double factorials[] = {
-      1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
-  T sum = 1 / factorials[first + step * --terms];
-  HAL_UNROLL for (int k = terms; k; --k) sum = FMA(sum, x, 1 / factorials[first + step * (k - 1)]);
-  return sum;
+  const double factorials[] = {1,    1,     2,      6,       24,       120,       720,
+                               5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
+  SERIES(TAYLOR);
 }
 
 // 1/3 + x/5 + x^2/7 + ..., which is what atanh has beyond its first term.
-HAL_FUNCTION T OWN(odd_series)(T x, int terms) {
-  T sum = (T)1 / (2 * terms + 1);
-  HAL_UNROLL for (int k = terms - 1; k; --k) sum = FMA(sum, x, (T)1 / (2 * k + 1));
-  return sum;
-}
+#define ODD(k) (1. / (2 * (k) + 3))
+HAL_FUNCTION T OWN(odd_series)(T x, int terms) { SERIES(ODD); }
 
 HAL_FUNCTION T OWN(power_of_two)(T n) {
   return (OWN(bits)){.bits = (OWN(bits)){n + (ROUNDER + BIAS)}.bits << DIGITS}.number;
@@ -45,28 +53,29 @@ HAL_FUNCTION T OWN(scaled_exp)(T scale, T x, T rest, bool less_one) {
   const T r = FMA(n, -LN2_TAIL, FMA(n, -LN2_HEAD, x)) + rest;
   const T excess = FMA(r * r, OWN(taylor)(r, 2, 1, EITHER(6, 12)), r);
   // 2^n is two factors, since it may be beyond the normal floats.
-  const T half = FMA(n, 0.5f, ROUNDER) - ROUNDER, first = OWN(power_of_two)(half);
-  const T start = less_one ? first - OWN(power_of_two)(half - n) : first;
-  return scale * FMA(excess, first, start) * OWN(power_of_two)(n - half);
+  const T halved = FMA(n, 0.5f, ROUNDER) - ROUNDER, first = OWN(power_of_two)(halved);
+  const T start = less_one ? first - OWN(power_of_two)(halved - n) : first;
+  return scale * FMA(excess, first, start) * OWN(power_of_two)(n - halved);
 }
 
 HAL_FUNCTION T OWN(exp)(T x) { return OWN(scaled_exp)(1, x, -0.f, false); }
 
-HAL_FUNCTION T OWN(expm1)(T x) { return copysign(OWN(scaled_exp)(1, x, -0.f, true), x); }
+HAL_FUNCTION T OWN(expm1)(T x) { return WITH_SIGN(OWN(scaled_exp)(1, x, -0.f, true), x); }
 
 HAL_FUNCTION T OWN(sinh)(T x) {
-  const T half = OWN(scaled_exp)(0.5f, fabs(x), -0.f, true), held = half > 1e18f ? 1e18f : half;
-  return fabs(x) < 0x1p-30f ? x : copysign(half + held / (2 * held + 1), x);
+  const T halved = OWN(scaled_exp)(0.5f, ABS(x), -0.f, true),
+          held = halved > 1e18f ? 1e18f : halved;
+  return ABS(x) < 0x1p-30f ? x : WITH_SIGN(halved + held / (2 * held + 1), x);
 }
 
 HAL_FUNCTION T OWN(cosh)(T x) {
-  const T half = OWN(scaled_exp)(0.5f, fabs(x), -0.f, false);
-  return half + 0.25f / half;
+  const T halved = OWN(scaled_exp)(0.5f, ABS(x), -0.f, false);
+  return halved + 0.25f / halved;
 }
 
 HAL_FUNCTION T OWN(tanh)(T x) {
-  const T excess = OWN(expm1)(fabs(x) > 20 ? 40 : 2 * fabs(x));
-  return copysign(excess / (excess + 2), x);
+  const T excess = OWN(expm1)(ABS(x) > 20 ? 40 : 2 * ABS(x));
+  return WITH_SIGN(excess / (excess + 2), x);
 }
 
 // A positive float is m * 2^n, with m within a factor of sqrt(2) of 1. This gives m, and stores n.
@@ -99,7 +108,7 @@ HAL_FUNCTION T OWN(log10)(T x) {
 
 HAL_FUNCTION T OWN(log1p)(T x) {
   const T sum = 1 + x;
-  return copysign(OWN(log_in)(LN2_HEAD, LN2_TAIL, 1, sum, (x - (sum - 1)) / sum), x);
+  return WITH_SIGN(OWN(log_in)(LN2_HEAD, LN2_TAIL, 1, sum, (x - (sum - 1)) / sum), x);
 }
 
 // ln(1 + usual), or ln 2x where x is so large that `usual` may have overflowed.
@@ -108,35 +117,35 @@ HAL_FUNCTION T OWN(area)(T x, T usual) {
 }
 
 HAL_FUNCTION T OWN(asinh)(T x) {
-  return copysign(OWN(area)(fabs(x), fabs(x) + x * x / (1 + sqrt(FMA(x, x, 1)))), x);
+  return WITH_SIGN(OWN(area)(ABS(x), ABS(x) + x * x / (1 + SQRT(FMA(x, x, 1)))), x);
 }
 
 HAL_FUNCTION T OWN(acosh)(T x) {
-  return x < 1 ? NAN : OWN(area)(x, x - 1 + sqrt((x - 1) * (x + 1)));
+  return x < 1 ? NAN : OWN(area)(x, x - 1 + SQRT((x - 1) * (x + 1)));
 }
 
-HAL_FUNCTION T OWN(atanh)(T x) { return copysign(OWN(log1p)(2 * fabs(x) / (1 - fabs(x))) / 2, x); }
+HAL_FUNCTION T OWN(atanh)(T x) { return WITH_SIGN(OWN(log1p)(2 * ABS(x) / (1 - ABS(x))) / 2, x); }
 
 // The point is mirrored into the first eighth of the circle, and turned back by the angle whose
 // tangent, `slope`, is 0, 1/2 or 1. The tangent that is left is below 1/4.
 HAL_FUNCTION T OWN(atan2)(T y, T x) {
   const T pi = 3.14159265358979323846;
-  const bool is_steep = fabs(y) > fabs(x);
-  const T longer = is_steep ? fabs(y) : fabs(x), scale = longer > 4 ? 0.25f : 4;
-  const T run = longer * scale, rise = (is_steep ? fabs(x) : fabs(y)) * scale;
+  const bool is_steep = ABS(y) > ABS(x);
+  const T longer = is_steep ? ABS(y) : ABS(x), scale = longer > 4 ? 0.25f : 4;
+  const T run = longer * scale, rise = (is_steep ? ABS(x) : ABS(y)) * scale;
   const bool is_high = (rise >= 0.75f * run) & (run > 0);
   // After a choice among three constants, GCC would copy the rest for each, and not vectorise.
   const T slope = (T)(is_high + (is_high | (rise > 0.25f * run))) / 2;
-  const T left = (slope ? rise - slope * run : rise) / FMA(slope, rise, run);
+  const T left = (slope > 0 ? rise - slope * run : rise) / FMA(slope, rise, run);
   const T t = rise == run ? 0 : left, series = OWN(odd_series)(-t * t, EITHER(5, 13));
   const T turned = slope == 1 ? pi / 4 : slope * (T)0.92729521800161223;
   const T eighth = turned + FMA(-t * t * t, series, t),
           quarter = is_steep ? pi / 2 - eighth : eighth;
-  return copysign(copysign((T)1, x) < 0 ? pi - quarter : quarter, y);
+  return WITH_SIGN(WITH_SIGN((T)1, x) < 0 ? pi - quarter : quarter, y);
 }
 
 HAL_FUNCTION T OWN(atan)(T x) { return OWN(atan2)(x, 1); }
 
-HAL_FUNCTION T OWN(asin)(T x) { return OWN(atan2)(x, sqrt((1 - x) * (1 + x))); }
+HAL_FUNCTION T OWN(asin)(T x) { return OWN(atan2)(x, SQRT((1 - x) * (1 + x))); }
 
-HAL_FUNCTION T OWN(acos)(T x) { return OWN(atan2)(sqrt((1 - x) * (1 + x)), x); }
+HAL_FUNCTION T OWN(acos)(T x) { return OWN(atan2)(SQRT((1 - x) * (1 + x)), x); }
