@@ -34,7 +34,7 @@ class CType(NamedTuple):
 
 C_TYPES: Mapping[DType, CType] = {
     **{dtype: CType(f"hal_{dtype}", f"hal_{dtype}") for dtype in DTYPES},
-    np.dtype(bool): CType("hal_uint8", "bool"),
+    np.dtype(bool): CType("hal_uint8", "bool", "BOOL"),
     np.dtype(np.float16): CType("hal_uint16", "float", "HALF"),
     BFLOAT16: CType("hal_uint16", "float", "BFLOAT16"),
     np.dtype(np.float32): CType("float", "float"),

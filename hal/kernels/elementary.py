@@ -25,12 +25,12 @@ def elementary_functions(*, replaces_library: bool) -> Iterator[str]:
         yield from (macros, generic)
         yield from map("#undef {}".format, re.findall(r"#define (\w+)", macros + generic))
     yield read_source("hal.kernels", "source/single.h")
-    for name in _ONLY_FLOAT.split():
-        given = ["x", "y"][: 1 + (name in _OF_TWO)]
-        head = f"double hal_{name}_double({', '.join(f'double {x}' for x in given)})"
-        yield f"HAL_FUNCTION {head} {{ return {name}({', '.join(given)}); }}"
-    # Compilers simplify `pow` with the constants in users' kernels.
-    for name in f"{_BOTH} {_ONLY_FLOAT}".split()[:-1] if replaces_library else ():
+    for name in f"{_BOTH} {_ONLY_FLOAT}".split():
         given, total = ("x, y", "(x) + (y)") if name in _OF_TWO else ("x", "x")
-        chosen = f"_Generic({total}, float: hal_{name}_float, default: hal_{name}_double)"
-        yield f"#undef {name}\n#define {name}({given}) {chosen}({given})"
+        if name in _ONLY_FLOAT.split():
+            head = f"double hal_{name}_double(double {given.replace(', ', ', double ')})"
+            yield f"HAL_FUNCTION {head} {{ return {name}({given}); }}"
+        # Compilers simplify `pow` with the constants in users' kernels.
+        if replaces_library and name != "pow":
+            chosen = f"_Generic({total}, float: hal_{name}_float, default: hal_{name}_double)"
+            yield f"#undef {name}\n#define {name}({given}) {chosen}({given})"

@@ -121,6 +121,7 @@ def _search(operator: "ArgMax", rank: int, dtype: DType, is_long: bool) -> Porta
     """Of equal elements, the least `place` wins. A NaN is an infinity whose place is negative."""
     index, places = [f"i{k}" for k in range(rank)], np.iinfo(np.int64 if is_long else np.int32)
     beats, worst = "<" if operator.is_min else ">", limits(dtype)[operator.is_min]
+    nothing: dict[str, Any] = {"best": dtype.type(worst), "place": places.dtype.type(places.max)}
     turned = f"{places.max} - " * operator.prefers_last
     return reduction_kernel(
         "arg_max",
@@ -130,7 +131,7 @@ def _search(operator: "ArgMax", rank: int, dtype: DType, is_long: bool) -> Porta
         combine=f"""
         const bool loses = (b.best {beats} a.best) | ((b.best == a.best) & (b.place < a.place));
         a.place = loses ? b.place : a.place, a.best = loses ? b.best : a.best;""",
-        identity={"best": dtype.type(worst), "place": places.dtype.type(places.max)},
+        identity=nothing,
         finish=f"out = {turned}(place & {places.max});",
         index=index,
         inputs="x",

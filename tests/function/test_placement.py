@@ -78,3 +78,15 @@ def test_group_norm_keeps_channels_last(compiling_device, random, spelling, grou
     *_, last = checked(compiling_device, random, body, **constants)
     is_last = last.inputs[0].layout.element_strides[1] == 1
     assert is_last == compiling_device.prefers_channels_last
+
+
+def test_large_planar_images_are_transposed_around_a_convolution(random):
+    body = "c = Conv<pads = [1, 1, 1, 1]>(x, w) y = Add(c, x)"
+    weights = {"w": sample(random, (16, 16, 3, 3))}
+    proto = from_text(f"(float[n, 16, h, k] x) => (float[n, 16, h, k] y) {{ {body} }}", weights)
+    function = hal.load(proto, "cpu")
+    for shape in [(1, 16, 20, 17), (2, 16, 3, 5)]:
+        right = onnx_runtime(proto, feeds := {"x": sample(random, shape)})["y"]
+        np.testing.assert_allclose(function(**feeds), right, atol=1e-5 * abs(right).max())
+    with function._executor.acquire(feeds) as plan:
+        assert [x.operator.name for x in plan.graph.steps] == ["copy", "conv2d", "copy"]

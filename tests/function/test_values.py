@@ -82,3 +82,11 @@ def test_many_computed_shapes_keep_their_plans(monkeypatch):
         function.evaluate({"x": X, "shape": [3, 4]})
     monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)
     assert function.evaluate({"x": X, "shape": [3, 4]})["y"].shape == (3, 4)
+
+
+def test_a_sort_before_a_count_is_not_run_again_after_it():
+    proto, ran = model([node("Unique", "x")], {"x": [6]}), []
+    executor, x = hal.load(proto, "cpu")._executor, np.float32([3, 1, 3, 2, 1, 3])
+    with executor.evaluation({"x": x}, None, lambda plan: ran.extend(plan.graph.steps)) as plan:
+        assert plan.download()["y"].tolist() == [1, 2, 3]
+    assert [step.operator.name for step in ran].count("hal_arg_sort") == 1

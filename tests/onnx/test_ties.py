@@ -84,3 +84,13 @@ def test_roi_align_shifts_by_half_a_pixel_from_opset_16(device, opset, expected)
     ramp = np.tile(np.arange(8, dtype="f"), (1, 1, 8, 1))
     (y,) = run_node(device, "RoiAlign", [ramp, np.float32([[2, 2, 4, 4]]), [0]], opset=opset)
     assert y.item() == expected
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("op_type", ["ArgMax", "ArgMin"])
+def test_nan_beats_infinity_at_any_place_of_a_long_line(device, op_type, last):
+    x = np.zeros((3, 20_000), "f")
+    x[0, [3, 19_999]], x[0, [5, 9]], x[0, [70, 17_000]] = np.inf, -np.inf, np.nan
+    x[1], x[2] = np.inf, -np.inf
+    found = run_node(device, op_type, [x], "i:int64", axis=1, keepdims=0, select_last_index=last)
+    assert np.ravel(found).tolist() == ([17_000, 19_999, 19_999] if last else [70, 0, 0])

@@ -87,8 +87,8 @@ class OpenClDevice(hal.Device):
             super().copy_from(source, theirs, offset, ours, nbytes)
             return
         with DRIVER.calling():
-            part = {"byte_count": nbytes, "src_offset": offset}
-            cl.enqueue_copy(self._transfers, ours, theirs, **part).wait()
+            queue = self._transfers
+            cl.enqueue_copy(queue, ours, theirs, byte_count=nbytes, src_offset=offset).wait()
 
     def synchronize(self) -> None:
         for reference in list(self._queues):

@@ -41,9 +41,13 @@ HAL_FUNCTION hal_uint16 hal_to_bfloat16(float value) {
 }
 
 #define HAL_LOAD_PLAIN(element) (*(element))
+#define HAL_LOAD_BOOL HAL_LOAD_PLAIN
 #define HAL_LOAD_HALF(element) hal_load_half(element)
 #define HAL_LOAD_BFLOAT16(element) hal_from_bfloat16(*(element))
 #define HAL_STORE_PLAIN(element, value) (*(element) = (value))
+#ifndef HAL_STORE_BOOL
+#define HAL_STORE_BOOL HAL_STORE_PLAIN
+#endif
 #define HAL_STORE_HALF(element, value) hal_store_half(element, value)
 #define HAL_STORE_BFLOAT16(element, value) (*(element) = hal_to_bfloat16(value))
 

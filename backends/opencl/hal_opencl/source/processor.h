@@ -8,3 +8,7 @@
 #undef HAL_INDEPENDENT
 #define HAL_INDEPENDENT HAL_IN_LANES(assume_safety, HAL_LANES)
 #define HAL_VECTORISABLE HAL_IN_LANES(enable, HAL_LANES)
+
+// Clang would load a vector of constant ones under a mask, which takes 50 times as long if no lane
+// is true and the constant's page has never been read. Every launch has one dimension.
+#define HAL_STORE_BOOL(element, value) (*(element) = (value) ? (uchar)get_work_dim() : 0)
