@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hal.base.dtypes import Precision
+from hal.base import Precision
 from hal.deploy.container import is_compiled
 from hal.deploy.function import StoredModel
 from hal.function.function import Function, Supplier

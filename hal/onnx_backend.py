@@ -7,8 +7,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from hal.base.dtypes import as_array, as_dtype
-from hal.base.errors import ArgumentError, DeviceError, UnsupportedError
+from hal.base import ArgumentError, DeviceError, UnsupportedError, as_array, as_dtype
 from hal.function.executor import Executor
 from hal.function.function import Function
 from hal.graph.onnx_rule import NARROW_INTEGERS

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import ALL_DTYPES
-from hal.core.device import Backend, Device, DeviceInfo
+from hal.base import ALL_DTYPES
+from hal.core import Backend, Candidate, Device, DeviceInfo, Kernel, Problem, Queue, Window
 from hal.core.host import HostDevice, host_memory
-from hal.core.kernel import Kernel
-from hal.core.problem import Candidate, Problem
-from hal.core.queue import Queue
 from hal.core.registry import Registry
-from hal.core.window import Window
 from hal.plugin.hooks import hookimpl
 
 

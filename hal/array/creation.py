@@ -8,12 +8,9 @@ from numpy.typing import DTypeLike
 
 from hal.array.manipulation import astype
 from hal.array.operands import checked, result_type
+from hal.base import ArgumentError, DTypeError, as_numbers, has_no_dtype
 from hal.base.dtypes import as_array, as_dtype, is_float
-from hal.base.errors import ArgumentError, DTypeError
-from hal.base.numbers import as_numbers, has_no_dtype
-from hal.core.device import Device
-from hal.core.tensor import Tensor
-from hal.core.trace import current_trace
+from hal.core import Device, Tensor, current_trace
 from hal.plugin import selection
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.integers import as_integer

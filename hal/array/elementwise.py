@@ -18,10 +18,8 @@ from hal.array.operands import (
     result_type,
     trace,
 )
-from hal.base.dtypes import DType, finfo, is_float, limits
-from hal.base.errors import DTypeError
-from hal.core.tensor import Tensor
-from hal.core.trace import current_trace
+from hal.base import DType, DTypeError, finfo, is_float, limits
+from hal.core import Tensor, current_trace
 from hal.ops.functions import elementwise
 from hal.symbolic.scalar import is_number, kind_of
 from hal.tracer.jit import eager

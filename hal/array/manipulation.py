@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array.operands import checked, converted, result_type, trace
-from hal.base.dtypes import as_array, as_dtype, is_float
+from hal.base import as_array, as_dtype, as_numbers, has_no_dtype, is_float
 from hal.base.errors import ArgumentError, DTypeError, ShapeError
-from hal.base.numbers import as_numbers, has_no_dtype
+from hal.core import Tensor
 from hal.core.arithmetic import Axes
-from hal.core.tensor import Tensor
 from hal.core.views import remembered
 from hal.kernels.user import reduced_axes
 from hal.ops.elementwise import Cast

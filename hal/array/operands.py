@@ -5,11 +5,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.dtypes import HALVES, DType, as_dtype, is_float
+from hal.base import HALVES, DType, as_dtype, is_float
 from hal.base.errors import ArgumentError, type_name
-from hal.core.operator import Operator
-from hal.core.tensor import Tensor
-from hal.core.trace import Recorder, current_trace
+from hal.core import Operator, Recorder, Tensor, current_trace
 from hal.ops.elementwise import Cast
 from hal.ops.terms import computed_as
 from hal.symbolic.expression import Expression

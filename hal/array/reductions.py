@@ -10,10 +10,9 @@ from hal.array.creation import zeros
 from hal.array.elementwise import sqrt, square
 from hal.array.manipulation import concat, squeeze
 from hal.array.operands import applied, checked, converted, trace
-from hal.base.dtypes import DType, as_dtype, compute_type, is_float
-from hal.base.errors import ArgumentError, ShapeError
+from hal.base import ArgumentError, DType, ShapeError, as_dtype, compute_type, is_float
+from hal.core import Tensor
 from hal.core.arithmetic import Axes
-from hal.core.tensor import Tensor
 from hal.kernels.user import reduced_axes
 from hal.ops import reduction
 from hal.ops.linear import Matmul

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, Precision
+from hal.base import Array, Precision
 from hal.base.errors import ArgumentError, ShapeError, needing
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, evaluate_batch, sample_outputs
-from hal.core.device import DeviceInfo
-from hal.core.layout import Layout
+from hal.core import DeviceInfo, Layout
 from hal.onnx.importing import import_model
 from hal.onnx.model import Model
 from hal.plugin import selection

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import FileError, ShapeError
+from hal.base import Array, FileError, ShapeError
 from hal.base.processors import processor_count
 from hal.batch.preparation import ImageReader
 from hal.batch.samples import evaluate_batch

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from hal.base.errors import FileError
-from hal.base.locks import Lock
+from hal.base import FileError, Lock
 from hal.batch.orientation import upright_turn
 from hal.files.reading import reading
 

@@ -7,12 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from hal.base.dtypes import Array, is_float
-from hal.base.errors import ArgumentError, DTypeError, ShapeError
+from hal.base import ArgumentError, Array, DTypeError, ShapeError, is_float
 from hal.batch.images import MOST_PIXELS, decode
 from hal.batch.samples import fixed_batch
-from hal.core.layout import Shape
-from hal.graph.field import Field
+from hal.core import Shape
+from hal.graph import Field
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_CROP, _IMAGENET_RESIZE = 224, 256

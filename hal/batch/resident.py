@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from hal.base.dtypes import Precision
-from hal.base.errors import ModelError
-from hal.base.locks import Lock
+from hal.base import Lock, ModelError, Precision
 from hal.function.function import Function
 from hal.function.imported import Imported
 from hal.onnx.digest import digest

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError, ShapeError
-from hal.core.layout import Layout, Shape
+from hal.base import ArgumentError, Array, ShapeError
+from hal.core import Layout, Shape
 from hal.function.executor import Executor
 from hal.function.function import Function
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.graph.interface import UndecidedError
 from hal.onnx.model import Model
 from hal.plugin import selection

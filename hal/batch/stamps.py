@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError, FileError
+from hal.base import ArgumentError, Array, FileError
 from hal.files.reading import reading
 
 _DIGITS = 12

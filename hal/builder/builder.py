@@ -6,13 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, Array, is_float
+from hal.base import HALVES, Array, is_float
 from hal.builder.constants import Constants
 from hal.builder.shape_arithmetic import fold_integers
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.core.operator import Operator
-from hal.graph import limits
-from hal.graph.graph import Origin, Step
+from hal.core import CHANNELS_LAST, Layout, Operator
+from hal.graph import Origin, Step, limits
 from hal.graph.onnx_rule import Tracer
 from hal.graph.symbol import Storage, Symbol, formula_for, table
 from hal.ops.algebra import Expr

@@ -8,16 +8,10 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import allocating
-from hal.base.locks import Lock
-from hal.core.block import Block
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.operator import Operator
+from hal.base import Array, Lock, allocating
+from hal.core import Block, Device, Layout, Operator, Tensor
 from hal.core.pool import Allocation, Deferred
-from hal.core.tensor import Tensor
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Storage, Symbol
 
 if TYPE_CHECKING:
     from hal.tuned.winners import Winners

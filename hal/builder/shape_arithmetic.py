@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, Array, is_float, limits
-from hal.core.layout import Layout
-from hal.core.operator import Operator
+from hal.base import HALVES, Array, is_float, limits
+from hal.core import Layout, Operator
 from hal.graph.symbol import Symbol, shape_tensor, whole_numbers
 from hal.ops.arithmetic import Mod
 from hal.symbolic.extent import Extent, at_most

@@ -4,10 +4,8 @@ from collections.abc import Hashable, Iterable
 
 from hal.builder.builder import GraphBuilder
 from hal.builder.constants import Constants
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.graph import limits
-from hal.graph.graph import Step
+from hal.core import Layout, Operator
+from hal.graph import Step, limits
 from hal.graph.symbol import Storage, Symbol, small_constant
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hal.base.errors import FileError, HalError
+from hal.base import FileError, HalError
 from hal.cli.options import parser as _parser
 from hal.cli.output import say_error
 from hal.cli.process import Signalled, guard_streams, signals_interrupting

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.cli.inputs import Inputs
 from hal.cli.output import print_json, print_lines, print_table
 from hal.comparison.baseline import RECORDED
@@ -14,7 +14,7 @@ from hal.comparison.measurement import Measurement
 from hal.comparison.ranking import Ranking, rank
 from hal.comparison.report import by_series, render
 from hal.comparison.reproducer import reproducer_files
-from hal.core.device import Device
+from hal.core import Device
 from hal.files.writing import check_apart, check_destinations, with_ending
 from hal.onnx.importing import import_model
 from hal.plugin import selection

@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Mapping
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.cli.inputs import model_of
 from hal.cli.output import print_json
 from hal.deploy.c_library import files_for, write_library

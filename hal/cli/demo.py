@@ -7,12 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.dtypes import Array
-from hal.base.errors import DeviceError, HalError
+from hal.base import Array, DeviceError, ErrorBoundary, HalError
 from hal.cli.demo_network import INPUT_SHAPE, build_network
 from hal.cli.output import finite, print_json, print_table, say_error
-from hal.core.device import DeviceInfo
+from hal.core import DeviceInfo
 from hal.loading import load
 from hal.plugin.selection import machine
 from hal.terminal.status import working

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import asdict
 
-from hal.base.errors import DeviceError
+from hal.base import DeviceError
 from hal.cli.output import print_json, print_table
 from hal.plugin.selection import machine
 from hal.terminal.text import quoted

@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
-from hal.base.errors import ArgumentError, DTypeError, FileError
+from hal.base import ArgumentError, Array, DTypeError, FileError, is_float
 from hal.batch.images import is_image
 from hal.batch.preparation import ImageReader, Preparation
 from hal.batch.samples import fixed_batch
-from hal.core.device import Device
+from hal.core import Device
 from hal.files.reading import read_arrays
 from hal.files.writing import archive_key
-from hal.graph.field import Field
-from hal.graph.interface import Interface
+from hal.graph import Field, Interface
 from hal.onnx.importing import import_model
 from hal.onnx.model import Model
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import onnx
 
-from hal.base.errors import HalError
+from hal.base import HalError
 from hal.cli.inputs import Inputs
 from hal.cli.output import print_json, print_lines, print_table
 from hal.cli.plan_listing import listing, print_listing
 from hal.comparison.segments import from_each_segment
-from hal.core.device import Device
+from hal.core import Device
 from hal.function.executor import Executor
 from hal.function.random_inputs import MissingInputError, completed
 from hal.function.unsupported import unsupported

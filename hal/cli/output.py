@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hal.base.errors import CompileError, DeviceError
+from hal.base import CompileError, DeviceError
 from hal.terminal.text import plain, quoted
 
 JSON_VERSION = 1

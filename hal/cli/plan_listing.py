@@ -4,7 +4,7 @@ from typing import Any
 
 from hal.cli.output import print_lines, print_table
 from hal.function.executor import SegmentPlan
-from hal.graph.symbol import Symbol
+from hal.graph import Symbol
 from hal.symbolic.expression import describe
 
 

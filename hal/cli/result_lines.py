@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.batch.stamps import Resumption
 from hal.files.reading import reading
 from hal.files.writing import inherit, open_stream, replaceable, replacing, with_ending, writing

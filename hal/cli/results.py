@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.batch.folder import Result
 from hal.batch.stamps import Resumption
 from hal.cli.output import JSON_VERSION

@@ -4,18 +4,18 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.cli.inputs import Inputs, model_of
 from hal.cli.output import print_json, print_lines, print_table
 from hal.cli.run_folder import run_folder
 from hal.cli.summaries import Ranking, number_text, top_text
-from hal.core.layout import Layout
+from hal.core import Layout
 from hal.deploy.container import is_compiled
 from hal.deploy.function import StoredModel
 from hal.files.writing import check_destinations, write_arrays
 from hal.function.function import Function
 from hal.function.imported import Imported
-from hal.graph.interface import Interface
+from hal.graph import Interface
 from hal.onnx.model import Model
 from hal.plugin import selection
 from hal.terminal.status import working

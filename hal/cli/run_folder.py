@@ -3,7 +3,7 @@
 import argparse
 from contextlib import closing
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.batch.cluster import run_on_cluster
 from hal.batch.folder import FolderJob, Skipped, in_groups, run_here
 from hal.batch.images import list_images

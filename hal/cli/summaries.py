@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, is_float
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError, Array, DType, is_float
 from hal.cli.labels import read_labels
 from hal.cli.output import finite
-from hal.core.layout import Layout, Shape
+from hal.core import Layout, Shape
 from hal.symbolic.integers import as_integer
 
 DEFAULT_TOP = 5

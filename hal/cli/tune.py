@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from hal.base.errors import ConfigError
+from hal.base import ConfigError
 from hal.cli.inputs import Inputs, model_of
 from hal.cli.output import print_json, print_table
 from hal.comparison.tuning import Trial, tune

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, as_dtype
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError, Array, as_dtype
 from hal.comparison import report
 from hal.comparison.baseline import Baseline
 from hal.comparison.measurement import Measurement, distance
 from hal.comparison.reproducer import write_reproducer
 from hal.comparison.runner import Runner
-from hal.core.device import Device
+from hal.core import Device
 from hal.function.random_inputs import completed
 from hal.loading import local_path
 from hal.onnx.file import ModelSource

@@ -4,14 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.dtypes import Array
-from hal.base.errors import FileError
+from hal.base import Array, ErrorBoundary, FileError, blaming
 from hal.builder.constants import Constants
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.core.queue import Queue
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Symbol
+from hal.core import CHANNELS_LAST, Layout, Queue
+from hal.graph import Graph, Step, Symbol
 from hal.lowering.graph_plan import plan_of
 from hal.onnx.model import Model, Node
 from hal.onnx.rules.sequences import ON_ANYTHING, ON_SEQUENCES

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.graph.graph import Origin
+from hal.base import Array
+from hal.graph import Origin
 from hal.symbolic.integers import ceil_div
 from hal.terminal.text import plain
 from hal.validation.expectation import Expectation, gaps

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError, Array, is_float
 from hal.comparison.layers import Layers
-from hal.core.device import Device
+from hal.core import Device
 from hal.function.executor import Executor
 from hal.onnx.model import Model, Node, every_node
 from hal.terminal.status import tracked

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from hal.base.dtypes import Array
+from hal.base import Array
 from hal.comparison.layers import Layer
 from hal.files.writing import make_folder, replacing, write_arrays
-from hal.graph.symbol import Symbol
+from hal.graph import Symbol
 
 
 def reproducer_files(folder: Path) -> tuple[Path, Path]:

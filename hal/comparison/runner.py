@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.base.errors import FileError
+from hal.base import Array, FileError, cached_property
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, Layers, Lookup
 from hal.comparison.measurement import Measurement, Side, distance, measure
 from hal.comparison.segments import from_each_segment
 from hal.comparison.steps import measure_segment
-from hal.core.device import Device
+from hal.core import Device
 from hal.function.executor import Executor
 from hal.onnx.model import Model
 from hal.runtime.arguments import Shaped

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
+from hal.base import ErrorBoundary, blaming
 from hal.comparison.measurement import Measurement, Side, measure
-from hal.core.layout import Layout
+from hal.core import Layout
 from hal.function.executor import SegmentPlan
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.terminal.status import tracked
 from hal.validation.expectation import Expectation, Values, evaluated, expect
 

@@ -9,18 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.dtypes import Array
-from hal.base.errors import UnsupportedError
+from hal.base import Array, ErrorBoundary, UnsupportedError, blaming
 from hal.comparison.segments import from_each_segment
-from hal.core import dispatch
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.problem import Candidate, Problem
+from hal.core import Candidate, Device, Kernel, Problem, dispatch
 from hal.function.executor import Executor, SegmentPlan
 from hal.function.profiling import kernel_seconds
 from hal.function.random_inputs import completed
-from hal.graph.graph import Step
+from hal.graph import Step
 from hal.lowering.variants import problem_of
 from hal.onnx.model import Model
 from hal.runtime.commands import CommandList

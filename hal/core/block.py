@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from hal.base.errors import BoundsError, StateError
-from hal.base.locks import Lock
+from hal.base import BoundsError, Lock, StateError
 from hal.core.pool import Allocation
 from hal.symbolic.integers import as_integer
 

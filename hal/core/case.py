@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.dtypes import Array, DType, is_float
+from hal.base import Array, DType, is_float
 from hal.core.layout import Shape
 
 if TYPE_CHECKING:

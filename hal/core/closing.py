@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar, cast
 
-from hal.base.errors import StateError
+from hal.base import StateError
 from hal.base.locks import Lock, is_held_here
 from hal.core.extension import Extension
 

@@ -14,11 +14,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.caching import cached_property
+from hal.base import ErrorBoundary, Lock, cached_property
 from hal.base.dtypes import DTYPES, Array, DType, as_array
 from hal.base.errors import ArgumentError, FileError, UnsupportedError
-from hal.base.locks import Lock
 from hal.core import dispatch
 from hal.core.block import Block
 from hal.core.extension import Extension, hold_until_closed

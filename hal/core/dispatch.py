@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.dtypes import BFLOAT16
-from hal.base.errors import ArgumentError, UnsupportedError
+from hal.base import BFLOAT16, ArgumentError, ErrorBoundary, UnsupportedError
 from hal.core.kernel import Idle, Kernel, Passes
 from hal.core.operator import Operator
 from hal.core.pool import Placeholder

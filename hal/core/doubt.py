@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.errors import BoundsError
+from hal.base import BoundsError, ErrorBoundary
 
 if TYPE_CHECKING:
     from hal.core.tensor import Tensor

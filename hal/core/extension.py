@@ -8,7 +8,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array
+from hal.base import Array
 from hal.core.queue import Queue
 from hal.core.tensor import Tensor
 

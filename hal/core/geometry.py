@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from hal.base.errors import ArgumentError, ShapeError
+from hal.base import ArgumentError, ShapeError
 from hal.symbolic.extent import at_most
 from hal.symbolic.integers import as_integers, ceil_div
 

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base import dlpack
+from hal.base import ArgumentError, Array, dlpack
 from hal.base.control_groups import memory_limits
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError
 from hal.core.device import Device
 from hal.core.layout import Layout
 from hal.core.tensor import DLPACK_HOST, Tensor

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.errors import ArgumentError, BoundsError
+from hal.base import ArgumentError, BoundsError, ErrorBoundary
 from hal.core.geometry import Border
 from hal.core.program import Launch
 from hal.core.queue import Queue, queue_for

@@ -12,9 +12,7 @@ from typing import Self, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array, DType, as_dtype
-from hal.base.errors import ArgumentError, BoundsError, ShapeError
+from hal.base import ArgumentError, Array, BoundsError, DType, ShapeError, as_dtype, cached_property
 from hal.symbolic.extent import at_most
 from hal.symbolic.integers import are_plain, as_axis, as_integer, as_integers, ceil_div
 

@@ -10,8 +10,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, widened
-from hal.base.errors import ArgumentError, allocating
+from hal.base import ArgumentError, Array, allocating, widened
 from hal.core.case import Case
 from hal.core.geometry import Border
 from hal.core.layout import Layout

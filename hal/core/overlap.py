@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.core.pool import Allocation
 from hal.core.tensor import Tensor
 

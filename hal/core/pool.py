@@ -7,10 +7,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.caching import cached_property
+from hal.base import ErrorBoundary, Lock, cached_property
 from hal.base.errors import OutOfMemoryError, StateError
-from hal.base.locks import Lock
 from hal.core.doubt import Doubt
 from hal.core.queue import Event, Queue
 from hal.symbolic.integers import ceil_div

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 
 if TYPE_CHECKING:
     from hal.core.device import Device

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, DType, compute_type, finfo
+from hal.base import Array, DType, compute_type, finfo
 
 USUAL_ROUNDINGS = 64
 _SUM_MARGIN = 4

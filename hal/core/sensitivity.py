@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, DType, compute_type, is_float
+from hal.base import Array, DType, compute_type, is_float
 from hal.core.rounding import USUAL_ROUNDINGS, Rounding
 
 _Reference: TypeAlias = Callable[..., Sequence[Array]]

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base.boundary import ErrorBoundary
-from hal.base.caching import cached_property
+from hal.base import Array, ErrorBoundary, as_array, as_dtype, cached_property
 from hal.base.dlpack import exported
-from hal.base.dtypes import Array, as_array, as_dtype
 from hal.base.errors import (
     ArgumentError,
     BoundsError,

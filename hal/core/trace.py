@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
-from hal.base.errors import StateError
+from hal.base import StateError
 
 if TYPE_CHECKING:
     from hal.base.dtypes import Array

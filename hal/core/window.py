@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hal.base.caching import cached_property
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError, cached_property
 from hal.symbolic.integers import as_axis, as_integer, as_integers, ceil_div
 
 

@@ -10,14 +10,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import UnsupportedError
-from hal.base.random_keys import KEY
-from hal.core.pool import Allocation
+from hal.base import KEY, Array, UnsupportedError
+from hal.core import Allocation
 from hal.deploy.executables import contents_of
 from hal.deploy.saving import entries_from
 from hal.function.state import State
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.onnx.model import Model
 from hal.runtime.bytecode import Bytecode, Register
 from hal.runtime.executable import BORROWED, Entry, Executable, Place, Table, Verification, View

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
-from hal.base.errors import ArgumentError, CompileError
+from hal.base import ArgumentError, CompileError
 from hal.core.target import Target
 from hal.deploy.c_data import Data, executables_from
 from hal.deploy.extents import Extents, likely_caches, with_extents

@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from hal.base.dtypes import Array
-from hal.base.errors import ModelError, UnsupportedError
-from hal.base.paging import page_out
+from hal.base import Array, ModelError, UnsupportedError, page_out
 from hal.deploy.cache_key import digest_of
 from hal.deploy.container import Reader, Writer, opened
 from hal.kernels.cache import make_private, model_limit

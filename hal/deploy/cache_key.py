@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from hal.base import IMPORTED_NS
-from hal.base.errors import FileError
-from hal.core.device import Device
+from hal.base import IMPORTED_NS, FileError
+from hal.core import Device
 from hal.files.reading import stamp
 from hal.kernels.cache import cached_build
 from hal.plugin.config import tuning_file

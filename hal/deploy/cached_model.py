@@ -14,18 +14,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hal.base.caching import cached_property
-from hal.base.errors import ModelError
-from hal.core.device import Device
-from hal.core.tensor import Tensor
-from hal.core.trace import Recorder
+from hal.base import ModelError, cached_property
+from hal.core import Device, Recorder, Tensor
 from hal.deploy.cache_folder import CacheFolder
 from hal.deploy.cache_key import digest_of, files_digest, settings_digest
 from hal.deploy.cached_runner import CachedRunner
 from hal.files.reading import stamp
 from hal.function.function import Supplier
-from hal.graph.interface import Interface
-from hal.graph.symbol import Symbol
+from hal.graph import Interface, Symbol
 from hal.kernels.cache import cached_build, model_limit, models_folder
 from hal.runtime.arguments import Feeds
 

@@ -10,16 +10,13 @@ from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_128_hexdigest
 
-from hal.base.caching import cached_property
-from hal.base.errors import HalError, ModelError, UnsupportedError
-from hal.base.locks import Lock
-from hal.core.layout import Layout
-from hal.core.pool import Allocation
+from hal.base import HalError, Lock, ModelError, UnsupportedError, cached_property
+from hal.core import Allocation, Layout
 from hal.deploy.cache_key import digest_of
 from hal.deploy.decoding import DecodingRunner
 from hal.deploy.executables import Encoding, contents_of
 from hal.deploy.values import Encoder
-from hal.graph.interface import Interface
+from hal.graph import Interface
 from hal.runtime.arguments import Arguments, Shaped
 from hal.runtime.assembler import Assembler
 from hal.runtime.caches import NO_CACHES, Caches

@@ -15,8 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from hal.base.dtypes import Array
-from hal.base.errors import FileError, HalError, ModelError, UnsupportedError, allocating
+from hal.base import Array, FileError, HalError, ModelError, UnsupportedError, allocating
 from hal.base.paging import SpillFile, mapped, page_out
 from hal.core.host import host_buffer
 from hal.files.magic import COMPILED

@@ -15,10 +15,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import CompileError, DeviceError, HalError, UnsupportedError
+from hal.base import Array, CompileError, DeviceError, HalError, UnsupportedError
 from hal.builder.constants import Constants
-from hal.core.layout import Layout
+from hal.core import Layout
 from hal.deploy.extents import Extents, labels_of
 from hal.deploy.regions import Point, Region, Space
 from hal.function.compiling import Compiled, Compiler, ModelEntry

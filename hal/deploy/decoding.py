@@ -7,12 +7,9 @@ from itertools import starmap
 from typing import Any
 from weakref import WeakValueDictionary
 
-from hal.base.dtypes import Array
-from hal.base.paging import page_out
-from hal.core.device import Device
-from hal.core.layout import Layout
+from hal.base import Array, page_out
+from hal.core import Device, Layout, Program
 from hal.core.pool import Allocation, Deferred
-from hal.core.program import Program
 from hal.deploy.executables import decode
 from hal.deploy.host import StoredDevice
 from hal.graph.interface import UndecidedError

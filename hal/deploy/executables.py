@@ -9,11 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from hal.base.boundary import blaming
-from hal.base.dtypes import Array
-from hal.base.errors import UnsupportedError
-from hal.core.pool import Allocation
-from hal.core.program import Program
+from hal.base import Array, UnsupportedError, blaming
+from hal.core import Allocation, Program
 from hal.deploy.values import Decoder, Encoder
 from hal.runtime.bytecode import Bytecode
 from hal.runtime.executable import (

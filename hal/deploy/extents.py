@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hal.base.errors import ArgumentError, UnsupportedError
-from hal.base.random_keys import KEY
-from hal.graph.field import Field
+from hal.base import KEY, ArgumentError, UnsupportedError
+from hal.graph import Field
 from hal.onnx.model import Model, every_node
 
 Extents = Mapping[str, Sequence[range]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, compute_type
+from hal.base import Array, DType, compute_type
 
 
 def most_equal_parts(most: int, channels: int, step: int) -> int:

@@ -10,18 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from hal.base import ArgumentError, DeviceError, UnsupportedError
 from hal.base.dtypes import Precision, as_precision
-from hal.base.errors import ArgumentError, DeviceError, UnsupportedError
-from hal.core.device import Device, DeviceInfo
-from hal.core.layout import Layout
-from hal.core.trace import UnrepeatableError
+from hal.core import Device, DeviceInfo, Layout, UnrepeatableError
 from hal.deploy.container import Reader, opened
 from hal.deploy.decoding import DecodingRunner
 from hal.deploy.host import StoredDevice, runs_here
 from hal.deploy.values import Decoder
-from hal.graph.field import Field
-from hal.graph.interface import Interface
-from hal.graph.symbol import Symbol
+from hal.graph import Field, Interface, Symbol
 from hal.runtime.arguments import Arguments, Shaped
 from hal.runtime.executable import Entry, Executable
 from hal.runtime.plan import Plan

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from hal.base.dtypes import ALL_DTYPES
-from hal.base.errors import UnsupportedError
+from hal.base import ALL_DTYPES, UnsupportedError
 from hal.base.libraries import unpack_library
 from hal.base.processors import architecture
-from hal.core.device import DeviceInfo
+from hal.core import DeviceInfo, Queue
 from hal.core.host import HostDevice, host_memory
 from hal.core.program import Program, TableLaunch
-from hal.core.queue import Queue
 from hal.deploy.container import Reader
 from hal.runtime.thread_pool import ThreadPool
 

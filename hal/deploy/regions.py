@@ -15,9 +15,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.base.errors import HalError
+from hal.base import Array, HalError, cached_property
 from hal.runtime.assembler import NATIVE, is_native
 from hal.symbolic.expression import (
     Assuming,

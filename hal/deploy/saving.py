@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import CompileError, DeviceError, HalError
+from hal.base import Array, CompileError, DeviceError, HalError
 from hal.base.parallel import in_parallel
 from hal.builder.constants import Constants
-from hal.core.device import Device
-from hal.core.program import Program
+from hal.core import Device, Program
 from hal.core.target import Target
 from hal.deploy.container import Writer
 from hal.deploy.coverage import cover
@@ -29,7 +27,7 @@ from hal.deploy.extents import (
 )
 from hal.deploy.values import Encoder
 from hal.files.writing import replacing
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.onnx.model import Model
 from hal.runtime.executable import Entry
 from hal.tuned.winners import Winners

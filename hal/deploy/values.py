@@ -14,11 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import ALL_DTYPES, Array, DType
-from hal.base.errors import UnsupportedError
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.graph.symbol import Storage
+from hal.base import ALL_DTYPES, Array, DType, UnsupportedError
+from hal.core import Layout, Operator
+from hal.graph import Storage
 from hal.symbolic.expression import Formula, Guards
 from hal.symbolic.extent import polynomial
 

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hal.core.pool import Allocation
-from hal.core.program import LaunchTemplate
+from hal.core import Allocation, LaunchTemplate
 from hal.deploy.decoding import DecodingRunner
 from hal.deploy.values import Decoder
+from hal.graph import Storage, Symbol
 from hal.graph.graph import Check, Graph
-from hal.graph.symbol import Storage, Symbol
 from hal.lowering.assembling import Assembly, Variant
 from hal.lowering.memory import MemoryPlan
 from hal.runtime.arguments import Arguments

@@ -7,7 +7,7 @@ from typing import Any
 
 import cffi
 
-from hal.base.locks import Lock
+from hal.base import Lock
 
 _RULE = "// --- hal reads the declarations between these rules. ---"
 # cffi gives constants only through a library.

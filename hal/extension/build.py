@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hal.base.errors import ArgumentError, FileError
+from hal.base import ArgumentError, FileError
 from hal.extension.abi import get_include
 from hal.files.writing import check_destinations, replacing
 from hal.kernels.tools import C_COMPILER, Tool

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType
+from hal.base import Array, DType
 from hal.base.errors import ArgumentError, ExtensionError, OutOfMemoryError, ShapeError
+from hal.core import Allocation, Queue
 from hal.core.layout import MAX_RANK, Layout
-from hal.core.pool import Allocation
-from hal.core.queue import Queue
 from hal.extension.abi import constant, ffi, pointer, text
 
 _log = logging.getLogger("hal.extension")

@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, as_array
+from hal.base import Array, Lock, as_array, as_numbers, has_no_dtype
 from hal.base.errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from hal.base.locks import Lock
-from hal.base.numbers import as_numbers, has_no_dtype
+from hal.core import Allocation, Device, Tensor, check_tensors
 from hal.core.closing import Closeable, while_open
-from hal.core.device import Device
 from hal.core.extension import Extension, hold_until_closed
 from hal.core.kernel import claim
 from hal.core.overlap import check_writable
-from hal.core.pool import Allocation
-from hal.core.problem import check_tensors
 from hal.core.queue import Event, Queue, queue_for
-from hal.core.tensor import Tensor
 from hal.extension.abi import constant, ffi, pointer
 from hal.extension.call import Call
 from hal.extension.library import check_counts, open_library

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hal.base.dtypes import BFLOAT16, Array
-from hal.base.errors import FileError
+from hal.base import BFLOAT16, Array, FileError
 
 _MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
 

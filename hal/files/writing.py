@@ -16,8 +16,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import FileError
+from hal.base import Array, FileError
 
 _LONGEST_MEMBER = 2**16 - 1  # Bytes of a name in a zip file.
 _LONGEST_NAME = 255

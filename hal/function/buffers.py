@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType
-from hal.base.errors import ArgumentError, DTypeError, ShapeError
-from hal.core.layout import Layout
+from hal.base import ArgumentError, Array, DType, DTypeError, ShapeError
+from hal.core import Layout
 
 Buffers: TypeAlias = Any
 """One object with the buffer protocol for all fields, or a list or dict with one for each."""

@@ -10,8 +10,7 @@ from weakref import WeakValueDictionary
 
 from hal.builder.constants import Constants
 from hal.function.signature import Signature
-from hal.graph.graph import Graph
-from hal.graph.symbol import Storage
+from hal.graph import Graph, Storage
 from hal.lowering.fallback import Fallback
 from hal.lowering.lowered import LoweredGraph
 from hal.lowering.memory import plan_memory

@@ -8,18 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from hal.base.boundary import blaming
-from hal.base.dtypes import Array
-from hal.base.errors import ModelError
-from hal.base.locks import Lock
+from hal.base import Array, Lock, ModelError, blaming
 from hal.builder.constants import Constants
-from hal.core.device import Device
-from hal.core.layout import Layout
+from hal.core import Device, Layout
 from hal.function import host_nodes
 from hal.function.compiling import Compiled, Compiler, ModelEntry
 from hal.function.host_nodes import HostValue
 from hal.function.signature import Signature
-from hal.graph.symbol import Symbol
+from hal.graph import Symbol
 from hal.lowering.fallback import Fallback
 from hal.lowering.graph_plan import GraphPlan
 from hal.onnx.model import InnerGraph, Model, every_node

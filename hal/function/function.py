@@ -6,19 +6,14 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from hal.base import random_keys
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError, StateError, allocating
+from hal.base import ArgumentError, Array, StateError, allocating, random_keys
+from hal.core import Device, Layout, Tensor, check_tensors
 from hal.core.closing import Closeable, while_open
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.problem import check_tensors
-from hal.core.tensor import Tensor
 from hal.core.trace import Recorder, UnrepeatableError, current_trace, refuse_in_trace
 from hal.function.buffers import Buffers, read_fields, writable_fields
 from hal.function.last_inputs import LastInputs, marked
 from hal.function.state import State
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.graph.interface import Interface, UndecidedError
 from hal.runtime.arguments import Feeds, layouts_of
 from hal.runtime.plan import Plan

@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hal.base import KEY, Array
 from hal.base.cancelling import IS_CANCELLED
-from hal.base.dtypes import Array
 from hal.base.errors import CancelledError, HalError, ModelError, ShapeError, UnsupportedError
-from hal.base.random_keys import KEY
 from hal.builder.constants import Constants
-from hal.core.layout import Layout
-from hal.graph.symbol import Symbol
+from hal.core import Layout
+from hal.graph import Symbol
 from hal.onnx.model import InnerGraph, Node
 from hal.onnx.rules import random
 from hal.onnx.segments import Continuation

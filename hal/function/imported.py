@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hal.builder.constants import Constants
-from hal.core.device import Device
-from hal.core.tensor import Tensor
-from hal.core.trace import Recorder, UnrepeatableError
+from hal.core import Device, Recorder, Tensor, UnrepeatableError
 from hal.function.executor import Executor
 from hal.lowering.fallback import Fallback
 from hal.onnx.model import Model

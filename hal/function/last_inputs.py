@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from hal.base.dtypes import Array
-from hal.base.errors import StateError
-from hal.core.host import HostDevice
-from hal.core.tensor import Tensor
+from hal.base import Array, StateError
+from hal.core import HostDevice, Tensor
 from hal.runtime.arguments import Feeds
 from hal.runtime.caches import Caches
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.dtypes import Array
-from hal.core.device import Device
-from hal.core.queue import Queue
+from hal.base import Array, ErrorBoundary, blaming
+from hal.core import Device, Queue
 from hal.function.executor import Executor, SegmentPlan
 from hal.function.random_inputs import completed, making_up
-from hal.graph.graph import Step
+from hal.graph import Step
 from hal.onnx.model import Model
 from hal.runtime.commands import CommandList
 

@@ -9,10 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
-from hal.base.errors import ArgumentError, BoundsError, ModelError
+from hal.base import ArgumentError, Array, BoundsError, ModelError, is_float
 from hal.function.executor import SegmentPlan
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.onnx.model import Model
 
 Watcher: TypeAlias = Callable[[SegmentPlan], None]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import DType
-from hal.core.layout import Layout, cache_layout
-from hal.graph.field import Field
+from hal.base import DType
+from hal.core import Layout, cache_layout
+from hal.graph import Field
 from hal.graph.symbol import Symbol, shape_tensor, table
 from hal.onnx.segments import Held, Value
 from hal.runtime.arguments import Arguments

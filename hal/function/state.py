@@ -11,15 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, DType
+from hal.base import Array, DType, Lock
 from hal.base.errors import ArgumentError, BoundsError, DTypeError, ShapeError, StateError
-from hal.base.locks import Lock
-from hal.core.device import Device
-from hal.core.host import HostDevice
-from hal.core.layout import Shape, cache_layout
-from hal.core.tensor import Tensor
-from hal.graph.field import Field
-from hal.graph.interface import Interface
+from hal.core import Device, HostDevice, Shape, Tensor, cache_layout
+from hal.graph import Field, Interface
 from hal.runtime.arguments import Feeds, Shaped
 from hal.runtime.bytecode import gatherer
 from hal.runtime.caches import NO_CACHES, Caches

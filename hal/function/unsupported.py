@@ -1,7 +1,7 @@
 """What keeps a graph from running on a device, found without compiling it."""
 
-from hal.core.device import Device
-from hal.graph.graph import Graph
+from hal.core import Device
+from hal.graph import Graph
 
 
 def unsupported(graph: Graph, device: Device) -> list[str]:

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import replace
 
-from hal.core.layout import Layout
+from hal.core import Layout
 from hal.graph.graph import Graph, Step
 from hal.graph.symbol import Storage, Symbol
 from hal.symbolic.expression import Sizes

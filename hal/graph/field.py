@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import DType
-from hal.base.errors import DTypeError, ShapeError
-from hal.core.layout import Shape
+from hal.base import DType, DTypeError, ShapeError
+from hal.core import Shape
 
 Extent: TypeAlias = int | str | None
 """A dynamic extent is its name, or None if it has none."""

@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.core.operator import Operator
+from hal.base import Array, cached_property
+from hal.core import Operator
 from hal.graph.symbol import Storage, Symbol
 
 

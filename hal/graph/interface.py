@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.caching import cached_property
+from hal.base import ArgumentError, StateError, as_numbers, cached_property, has_no_dtype
 from hal.base.dtypes import Array, Precision, as_array
-from hal.base.errors import ArgumentError, StateError
-from hal.base.numbers import as_numbers, has_no_dtype
-from hal.core.layout import Layout
-from hal.core.tensor import Tensor
+from hal.core import Layout, Tensor
 from hal.graph.field import Field
 from hal.graph.symbol import Symbol
 

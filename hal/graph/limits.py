@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
 from hal.graph.symbol import Symbol
 from hal.symbolic.expression import hint
 from hal.symbolic.extent import at_most

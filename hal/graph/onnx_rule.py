@@ -8,9 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, as_dtype
-from hal.base.errors import DTypeError, ModelError, UnsupportedError
-from hal.core.operator import Operator
+from hal.base import Array, DType, DTypeError, ModelError, UnsupportedError, as_dtype
+from hal.core import Operator
 from hal.graph.symbol import Symbol, integers_in
 
 _LONGEST_LIST = 1024  # Unless it has a value for each output.

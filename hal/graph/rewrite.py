@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from hal.core.operator import Operator
+from hal.core import Operator
 from hal.graph.symbol import Symbol
 
 if TYPE_CHECKING:

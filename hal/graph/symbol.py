@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base.dtypes import HALVES, Array, DType, as_dtype, is_float
+from hal.base import HALVES, Array, DType, as_dtype, is_float
 from hal.core.layout import Index, Layout, Strided
 from hal.symbolic.expression import Formula, deferred, formula, interned, is_concrete, memoized
 from hal.symbolic.extent import computed

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from hal.base.dtypes import DType, is_float
-from hal.base.errors import DTypeError, UnsupportedError
-from hal.core.layout import Layout
+from hal.base import DType, DTypeError, UnsupportedError, is_float
+from hal.core import Layout
 from hal.kernels.binder import C_TYPES, Binding
 from hal.kernels.checking import FLAG, Checker
 from hal.kernels.epilogue import argument, at_point

@@ -9,14 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.base.caching import cached_property
+from hal.base import ArgumentError, DTypeError, UnsupportedError, cached_property
 from hal.base.dtypes import ALL_DTYPES, BFLOAT16, DTYPES, HALVES, DType, compute_type, is_float
-from hal.base.errors import ArgumentError, DTypeError, UnsupportedError
-from hal.core.device import Device
-from hal.core.operator import Scalar
-from hal.core.problem import check_tensors, device_of
-from hal.core.program import Arguments, BoundArguments
-from hal.core.tensor import Tensor
+from hal.core import Arguments, BoundArguments, Device, Scalar, Tensor, check_tensors, device_of
 from hal.kernels.names import check_names
 from hal.kernels.text import read_source
 from hal.symbolic.expression import Expression, Formula, hint

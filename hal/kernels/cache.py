@@ -22,8 +22,7 @@ from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 
 import platformdirs
 
-from hal.base.errors import ConfigError, FileError
-from hal.base.locks import Lock
+from hal.base import ConfigError, FileError, Lock
 from hal.plugin.config import flag
 
 _SHELVES = 16  # One for each first digit of a key.

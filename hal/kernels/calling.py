@@ -7,15 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal.base.caching import cached_property
-from hal.base.errors import ArgumentError
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.pool import Allocation
-from hal.core.problem import check_tensors, device_of
-from hal.core.tensor import Tensor
+from hal.base import ArgumentError, cached_property
+from hal.core import Allocation, Kernel, Layout, Passes, Tensor, Window, check_tensors, device_of
 from hal.core.trace import current_trace, refuse_in_trace
-from hal.core.window import Window
 from hal.kernels.binder import Binding
 from hal.kernels.checking import FLAG, FLAG_LAYOUT, flagged, is_checking
 from hal.kernels.compiled import Source, SourceKernel

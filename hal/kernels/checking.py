@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.base.errors import BoundsError, HalError, StateError
+from hal.base import BoundsError, HalError, StateError
+from hal.core import Kernel, Tensor, Window
 from hal.core.doubt import Doubt
-from hal.core.kernel import Kernel
 from hal.core.layout import MAX_RANK, Layout, Shape
 from hal.core.queue import BlockingQueue, Queue
-from hal.core.tensor import Tensor
-from hal.core.window import Window
 from hal.kernels.binder import Binding
 from hal.kernels.text import read_source
 from hal.plugin.config import flag

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Scalar
+from hal.core import Kernel, Layout, Scalar
 from hal.kernels.binder import C_TYPES
 from hal.kernels.calling import Scratch
 from hal.kernels.epilogue import POINT_PARAMETERS

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
+from hal.core import Axis, Launch, Queue, Stage, Window
 from hal.core.kernel import Kernel, all_launches
-from hal.core.problem import Stage
-from hal.core.program import Launch
-from hal.core.queue import Queue
-from hal.core.window import Axis, Window
 from hal.kernels.binder import Binding
 from hal.kernels.epilogue import attach_epilogue
 

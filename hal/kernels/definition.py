@@ -5,9 +5,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hal.base.caching import cached_property
-from hal.base.errors import ArgumentError, ShapeError
-from hal.core.layout import Shape
+from hal.base import ArgumentError, ShapeError, cached_property
+from hal.core import Shape
 from hal.kernels.calling import UserKernel
 from hal.kernels.language.frame import Findings, Operand, Setting, Variable, own
 from hal.kernels.language.sections import BodyError, Section

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hal.base.errors import UnsupportedError
-from hal.core.problem import Stage
+from hal.base import UnsupportedError
+from hal.core import Stage
 from hal.kernels.binder import Binding
 from hal.kernels.names import in_scope_of, replaced
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hal.base.errors import ArgumentError
-from hal.core.operator import Body
+from hal.base import ArgumentError
+from hal.core import Body
 
 _OF_C = """
 INFINITY NAN auto bool break case char const continue default do double else enum extern false float

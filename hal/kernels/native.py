@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hal.base.errors import ArgumentError, CompileError, UnsupportedError
-from hal.core.kernel import Kernel
+from hal.base import ArgumentError, CompileError, UnsupportedError
+from hal.core import Kernel, Window
 from hal.core.overlap import check_writable
-from hal.core.window import Window
 from hal.kernels.binder import Binding
 from hal.kernels.calling import Scratch, UserKernel
 from hal.kernels.compiled import Source, SourceKernel

@@ -6,13 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import is_float
-from hal.base.errors import ArgumentError, UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.operator import Body
-from hal.core.problem import Problem, Stage
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import ArgumentError, UnsupportedError, is_float
+from hal.core import Body, Kernel, Problem, Stage, Tensor, Window
 from hal.kernels.accessors import reader, reading_macros
 from hal.kernels.binder import Binding
 from hal.kernels.checking import FLAG, Checker, is_checking

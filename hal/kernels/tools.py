@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hal.base.errors import CompileError, ConfigError
+from hal.base import CompileError, ConfigError
 from hal.kernels.cache import lend_cache
 
 

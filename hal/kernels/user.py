@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hal.base.dtypes import HALVES, as_dtype
-from hal.base.errors import ArgumentError, DTypeError, ShapeError
-from hal.core.kernel import Kernel
-from hal.core.layout import Shape, broadcast_shapes
+from hal.base import HALVES, ArgumentError, DTypeError, ShapeError, as_dtype
+from hal.core import Kernel, Shape, broadcast_shapes
 from hal.core.overlap import check_writable
 from hal.kernels import combining
 from hal.kernels.binder import Binding

@@ -6,14 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import DType, compute_type, is_float
-from hal.base.errors import ArgumentError, UnsupportedError
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout, Shape
-from hal.core.operator import Scalar
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import ArgumentError, DType, UnsupportedError, cached_property, compute_type, is_float
+from hal.core import Kernel, Layout, Passes, Scalar, Shape, Tensor, Window
 from hal.kernels import accessors
 from hal.kernels.binder import C_TYPES, Binding
 from hal.kernels.checking import FLAG, Checker, is_checking

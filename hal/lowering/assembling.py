@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.core.pool import Allocation
-from hal.core.program import LaunchTemplate
+from hal.core import Allocation, LaunchTemplate
 from hal.graph.graph import Check, Graph
 from hal.graph.symbol import Storage, Symbol, listed_in
 from hal.lowering.memory import MemoryPlan

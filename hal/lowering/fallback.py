@@ -3,14 +3,8 @@
 import logging
 from dataclasses import replace
 
-from hal.base.errors import UnsupportedError
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.operator import Operator
-from hal.core.problem import Problem, Stage
-from hal.core.queue import Queue
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import UnsupportedError
+from hal.core import Device, Kernel, Operator, Problem, Queue, Stage, Tensor, Window
 from hal.plugin import selection
 
 _log = logging.getLogger("hal")

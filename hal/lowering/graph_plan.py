@@ -3,17 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from hal.base.boundary import blaming
-from hal.base.caching import cached_property
+from hal.base import blaming, cached_property
 from hal.base.parallel import in_parallel
 from hal.builder.constants import Constants
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.queue import Queue
-from hal.core.tensor import Tensor
+from hal.core import Kernel, Layout, Queue, Tensor
+from hal.graph import Graph, Step, Symbol
 from hal.graph.concrete import Concrete
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Symbol
 from hal.lowering.lowered import LoweredGraph
 from hal.lowering.memory import plan_memory
 from hal.lowering.variants import problem_of

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from hal.base.locks import Lock
+from hal.base import Lock
 from hal.base.parallel import in_parallel
 from hal.builder.constants import Constants
-from hal.graph.graph import Graph
+from hal.graph import Graph
 from hal.lowering.assembling import Assembly, Variant
 from hal.lowering.memory import MemoryPlan
 from hal.lowering.repetition import Lowerer

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hal.graph.graph import Graph
-from hal.graph.symbol import Storage
+from hal.graph import Graph, Storage
 from hal.symbolic.expression import hint
 from hal.symbolic.extent import computed
 

@@ -8,16 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.paging import page_out
+from hal.base import ErrorBoundary, blaming, page_out
 from hal.builder.constants import Constants
+from hal.core import Allocation, Arguments, BoundArguments, Tensor
 from hal.core.kernel import Kernel, claim
-from hal.core.pool import Allocation
-from hal.core.program import Arguments, BoundArguments
-from hal.core.tensor import Tensor
 from hal.core.weight_log import WeightLog
-from hal.graph.graph import Step
-from hal.graph.symbol import Storage
+from hal.graph import Step, Storage
 from hal.lowering.assembling import Variant
 from hal.lowering.variants import lower
 from hal.symbolic.expression import Sizes

@@ -5,21 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.errors import UnsupportedError
+from hal.base import ErrorBoundary, UnsupportedError, blaming
 from hal.builder.constants import Constants
-from hal.core import dispatch
-from hal.core.block import Block
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Operator
+from hal.core import Block, Device, Kernel, Layout, Operator, Problem, Stage, Tensor, dispatch
 from hal.core.pool import Placeholder
-from hal.core.problem import Problem, Stage
 from hal.core.program import BoundArguments, Launch, LaunchTemplate
-from hal.core.tensor import Tensor
-from hal.graph.graph import Step
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Step, Storage, Symbol
 from hal.lowering.assembling import Variant
 from hal.symbolic.expression import Assuming, Sizes, is_concrete
 

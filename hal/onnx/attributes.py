@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from hal.base.errors import UnsupportedError
-from hal.graph.onnx_rule import OnnxRule
+from hal.base import UnsupportedError
+from hal.graph import OnnxRule
 from hal.onnx.unfolding import FileNode
 
 NEWEST_STUDIED = 29

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import onnx
 
-from hal.base.errors import ModelError, UnsupportedError
-from hal.graph.onnx_rule import OnnxRule
+from hal.base import ModelError, UnsupportedError
+from hal.graph import OnnxRule
 from hal.onnx.declared import check_names
 from hal.onnx.file import CONSTANT, Kind, kind_of
 from hal.onnx.unfolding import FileGraph

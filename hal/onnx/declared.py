@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import onnx
 
-from hal.base.errors import ModelError, UnsupportedError
-from hal.graph.field import Field
+from hal.base import ModelError, UnsupportedError
+from hal.graph import Field
 from hal.graph.onnx_rule import stored_dtype
 
 

@@ -13,8 +13,7 @@ from typing import Any, BinaryIO, TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from hal.base.caching import cached_property
-from hal.base.errors import ArgumentError, FileError, ModelError
+from hal.base import ArgumentError, FileError, ModelError, cached_property
 from hal.files.magic import COMPILED
 from hal.files.reading import as_pointer, stamp
 from hal.graph import limits

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
+from hal.base import KEY, allocating
 from hal.base.dtypes import Precision, as_precision
-from hal.base.errors import allocating
-from hal.base.random_keys import KEY
-from hal.graph.field import Field
+from hal.graph import Field, OnnxRule
 from hal.graph.limits import check_shape
-from hal.graph.onnx_rule import OnnxRule
 from hal.kernels.names import as_names
 from hal.onnx.checking import check_nodes
 from hal.onnx.declared import field_of

@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import onnx
 
-from hal.base.errors import ModelError, UnsupportedError
-from hal.graph.graph import Origin
-from hal.graph.onnx_rule import OnnxRule
-from hal.graph.symbol import Symbol
+from hal.base import ModelError, UnsupportedError
+from hal.graph import OnnxRule, Origin, Symbol
 from hal.onnx.file import Kind, versions_of
 from hal.onnx.model import InnerGraph, Node
 from hal.onnx.nodes import NodeReader

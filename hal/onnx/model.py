@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hal.base.caching import cached_property
-from hal.graph.field import Field
-from hal.graph.graph import Origin
+from hal.base import cached_property
+from hal.graph import Field, OnnxRule, Origin
 from hal.graph.interface import Interface, check_name
-from hal.graph.onnx_rule import OnnxRule
 from hal.onnx.plugin import built_in_rules
 from hal.passes.precision import MixedPrecision
 

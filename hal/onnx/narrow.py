@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
 from hal.graph.onnx_rule import NARROW_INTEGERS
 from hal.onnx.unfolding import FileNode
 

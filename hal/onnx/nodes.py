@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from hal.base.dtypes import Array
-from hal.base.errors import HalError, ModelError, UnsupportedError
-from hal.base.random_keys import KEY
-from hal.graph.field import Field
-from hal.graph.graph import Origin
-from hal.graph.onnx_rule import OnnxRule
-from hal.graph.symbol import Symbol
+from hal.base import KEY, Array, HalError, ModelError, UnsupportedError
+from hal.graph import Field, OnnxRule, Origin, Symbol
 from hal.onnx.attributes import unlisted
 from hal.onnx.declared import field_of
 from hal.onnx.file import CONSTANT, Kind, kind_of

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from hal.base.errors import UnsupportedError
-from hal.graph.onnx_rule import OnnxRule
-from hal.graph.symbol import Symbol
+from hal.base import UnsupportedError
+from hal.graph import OnnxRule, Symbol
 from hal.onnx.file import Kind
 from hal.onnx.model import InnerGraph, Model, Node
 

@@ -4,7 +4,7 @@ import functools
 
 import hal.onnx.rules
 import hal.ops
-from hal.graph.onnx_rule import OnnxRule
+from hal.graph import OnnxRule
 from hal.onnx.rules import control
 from hal.ops.plugin import defined_in
 from hal.plugin.hooks import hookimpl

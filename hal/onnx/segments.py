@@ -7,8 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from hal.graph import limits
-from hal.graph.graph import Graph
+from hal.graph import Graph, limits
 from hal.graph.interface import UndecidedError
 from hal.graph.symbol import Storage, Symbol, small_constant
 from hal.onnx.model import InnerGraph, Model, Node

@@ -7,17 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.dtypes import Array
-from hal.base.errors import ModelError, UnsupportedError, allocating
+from hal.base import Array, ErrorBoundary, ModelError, UnsupportedError, allocating, blaming
 from hal.builder.constants import Constants
 from hal.builder.sharing import SharingBuilder
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.core.problem import KernelOperator
-from hal.graph import limits
+from hal.core import KernelOperator, Layout, Operator
+from hal.graph import OnnxNode, limits
 from hal.graph.graph import Check, Graph, Step
-from hal.graph.onnx_rule import OnnxNode
 from hal.graph.symbol import Symbol, formula_for
 from hal.onnx.attributes import Watched, refuse
 from hal.onnx.inlining import branch_nodes, function_nodes

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import onnx
 
-from hal.base.errors import ModelError
+from hal.base import ModelError
 from hal.graph import limits
 from hal.onnx.file import CONSTANT, Kind, ModelFile, kind_of
 

@@ -9,8 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import onnx
 
-from hal.base.dtypes import Array, DType
-from hal.base.errors import ModelError
+from hal.base import Array, DType, ModelError
 from hal.base.paging import SpillFile
 from hal.files.reading import reading, stamp
 from hal.graph.limits import MOST_REREADS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.rounding import Rounding
+from hal.base import Array
+from hal.core import Rounding
 from hal.ops.arithmetic import erf
 from hal.ops.checks import body_source
 from hal.ops.elementwise import Elementwise, Formula

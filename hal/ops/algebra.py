@@ -13,11 +13,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base.dtypes import HALVES, DType
-from hal.base.errors import ModelError
-from hal.core.geometry import FilterGeometry
+from hal.base import HALVES, DType, ModelError
+from hal.core import FilterGeometry, Operator
 from hal.core.layout import Index, Layout, Strided
-from hal.core.operator import Operator
 from hal.graph.onnx_rule import Tracer
 from hal.graph.symbol import Symbol, integers_in, shape_tensor
 from hal.ops.elementwise import Cast

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.operator import Body
+from hal.base import Array, is_float
+from hal.core import Body, Case, Layout, Uniform
 from hal.ops.checks import body_source, require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise, Formula
 

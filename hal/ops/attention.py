@@ -9,11 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
+from hal.base import Array
+from hal.core import Body, Case, Layout, Operator, Rounding, Uniform
 from hal.ops.arithmetic import Add, Mul
 from hal.ops.checks import body_from, require_dtype, require_shape
 from hal.ops.elementwise import Elementwise

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hal.base.dtypes import is_float
-from hal.base.errors import DTypeError, ModelError, ShapeError
-from hal.core.layout import Layout, Strided
-from hal.core.operator import Body
+from hal.base import DTypeError, ModelError, ShapeError, is_float
+from hal.core import Body, Layout, Strided
 from hal.kernels.text import read_source
 from hal.symbolic.integers import as_axis
 

@@ -21,10 +21,9 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, DType, is_float
-from hal.base.errors import UnsupportedError
+from hal.base import HALVES, DType, UnsupportedError, is_float
+from hal.graph import Symbol
 from hal.graph.onnx_rule import OnnxNode as OnnxNode, OnnxRule
-from hal.graph.symbol import Symbol
 from hal.ops.algebra import Expr
 from hal.ops.checks import require_shape
 from hal.symbolic.integers import as_axis, as_integer

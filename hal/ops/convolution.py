@@ -8,15 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError, ShapeError
-from hal.core.case import Case, Uniform
+from hal.base import ArgumentError, Array, ShapeError
+from hal.core import Body, Case, Layout, Operator, Rounding, Shape, Tensor, Uniform
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair
-from hal.core.layout import Layout, Shape
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
-from hal.core.tensor import Tensor
-from hal.graph.onnx_rule import OnnxNode
+from hal.graph import OnnxNode
 from hal.ops.algebra import Expr
 from hal.ops.checks import body_from, require_dtype, require_shape
 from hal.ops.composition import Maybe, rule

@@ -9,14 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ShapeError
-from hal.core.case import Case
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
-from hal.core.problem import KernelOperator, Problem
-from hal.core.rounding import Rounding
+from hal.base import Array, ShapeError
+from hal.core import Body, Case, Kernel, KernelOperator, Layout, Operator, Problem, Rounding
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.ops.algebra import Expr, concat, where
 from hal.ops.checks import body_from, body_source, require_dtype, require_shape

@@ -3,14 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
+from hal.core import Allocation, BoundArguments, Kernel, Tensor, current_trace, device_of
 from hal.core.dispatch import make_operator
-from hal.core.kernel import Kernel
-from hal.core.pool import Allocation
-from hal.core.problem import device_of
-from hal.core.program import BoundArguments
-from hal.core.tensor import Tensor
-from hal.core.trace import current_trace
 from hal.runtime.call import Call, Footprint, call_of, describe_call, remember
 
 _calls: dict[Hashable, Call] = {}

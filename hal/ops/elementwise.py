@@ -8,14 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.dtypes import Array, DType, as_dtype, is_float, limits
-from hal.base.errors import ArgumentError
-from hal.core.case import Case, Uniform
+from hal.base import ArgumentError, Array, DType, as_dtype, is_float, limits
+from hal.core import Body, Case, Operator, Rounding, Uniform
 from hal.core.layout import Layout, are_same, broadcast_shapes
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
-from hal.graph.onnx_rule import OnnxNode, OnnxRule
-from hal.graph.symbol import Symbol
+from hal.graph import OnnxNode, OnnxRule, Symbol
 from hal.ops.checks import body_source, require_dtype
 
 CASE_SHAPE = (2, 3, 37)

@@ -7,14 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.dtypes import BFLOAT16, Array, widened
-from hal.base.errors import DTypeError, ModelError, UnsupportedError
-from hal.core.case import Case
-from hal.core.geometry import FilterGeometry
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.problem import KernelOperator, Problem
-from hal.graph.onnx_rule import OnnxNode, onnx_dtype
+from hal.base import BFLOAT16, Array, DTypeError, ModelError, UnsupportedError, widened
+from hal.core import Case, FilterGeometry, Kernel, KernelOperator, Layout, Passes, Problem
+from hal.graph import OnnxNode, onnx_dtype
 from hal.kernels.portable import build_portable
 from hal.ops.algebra import Expr, total
 from hal.ops.composition import rule

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.base.errors import ModelError, ShapeError
+from hal.base import Array, ModelError, ShapeError, cached_property
+from hal.core import Operator
 from hal.core.geometry import Border, FilterGeometry, Padding, Pair, as_extents
-from hal.core.operator import Operator
-from hal.graph.onnx_rule import OnnxNode
+from hal.graph import OnnxNode
 
 CASE_IMAGES, CASE_FILTER = (2, 5, 9, 11), (3, 2)
 CASE_GEOMETRIES: dict[str, dict[str, Any]] = {

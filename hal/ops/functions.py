@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
+from hal.base import Array
+from hal.core import Body, Case, Layout, Operator, Uniform
 from hal.ops import activations, arithmetic, logic
 from hal.ops.checks import body_source
 from hal.ops.elementwise import CASE_SHAPE, Copy, Elementwise, Formula

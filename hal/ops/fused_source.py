@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import compute_type
-from hal.core.layout import Layout
-from hal.core.operator import Body, Scalar
+from hal.base import compute_type
+from hal.core import Body, Layout, Scalar
 from hal.kernels.binder import C_TYPES
 from hal.kernels.epilogue import returning_to
 from hal.kernels.names import in_scope_of

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hal.base.dtypes import DType, as_dtype
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.operator import Body
+from hal.base import DType, as_dtype
+from hal.core import Body, Case, Layout, Uniform
 from hal.ops.activations import Sigmoid
 from hal.ops.arithmetic import Add, Div, Exp, Mul, Sub
 from hal.ops.elementwise import CASE_SHAPE, Cast

@@ -6,8 +6,8 @@ from operator import le
 
 import numpy as np
 
-from hal.base.errors import ModelError, ShapeError
-from hal.core.layout import Shape
+from hal.base import ModelError, ShapeError
+from hal.core import Shape
 from hal.ops.algebra import Expr, total, where
 from hal.ops.checks import require_dtype, require_shape
 from hal.ops.composition import Axis, OnnxNode, rule

@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, limits
-from hal.base.errors import DTypeError, ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout, Shape
-from hal.core.operator import Body, Operator
+from hal.base import Array, DTypeError, ShapeError, limits
+from hal.core import Body, Case, Layout, Operator, Shape, Uniform
 from hal.kernels.names import in_scope_of
 from hal.ops.algebra import Expr, total
 from hal.ops.arithmetic import Mul

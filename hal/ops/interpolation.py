@@ -7,7 +7,7 @@ from operator import truediv
 
 import numpy as np
 
-from hal.base.dtypes import Array
+from hal.base import Array
 from hal.symbolic.integers import ceil_div
 
 CROPPING = "tf_crop_and_resize"

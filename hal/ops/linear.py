@@ -5,13 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout, broadcast_shapes
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
-from hal.core.tensor import Tensor
+from hal.base import Array, ShapeError
+from hal.core import Body, Case, Layout, Operator, Rounding, Tensor, Uniform, broadcast_shapes
 from hal.ops.checks import body_from, require_dtype
 from hal.ops.eager import run_now
 

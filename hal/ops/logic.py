@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType
-from hal.core.case import Case
-from hal.core.layout import Layout
-from hal.core.operator import Body
-from hal.graph.symbol import Symbol
+from hal.base import Array, DType
+from hal.core import Body, Case, Layout
+from hal.graph import Symbol
 from hal.ops.checks import require_dtype
 from hal.ops.elementwise import CASE_SHAPE, Elementwise, Formula
 

@@ -7,11 +7,8 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import DTypeError, ShapeError
-from hal.core.case import Case
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
+from hal.base import Array, DTypeError, ShapeError
+from hal.core import Body, Case, Layout, Operator
 from hal.ops.checks import body_from, require_dtype
 from hal.symbolic.extent import at_most
 from hal.symbolic.integers import as_axis

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.rounding import Rounding
-from hal.graph.onnx_rule import OnnxNode, onnx_dtype
+from hal.base import Array, ShapeError
+from hal.core import Case, Layout, Rounding, Uniform
+from hal.graph import OnnxNode, onnx_dtype
 from hal.ops.algebra import Expr
 from hal.ops.checks import require_dtype
 from hal.ops.composition import Axis, Count, Maybe, rule

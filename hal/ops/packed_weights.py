@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import DTypeError, ModelError, ShapeError, UnsupportedError
-from hal.core import dispatch
-from hal.core.case import Case, Uniform
-from hal.core.kernel import Kernel, Passes
+from hal.base import Array, DTypeError, ModelError, ShapeError, UnsupportedError
+from hal.core import Body, Case, Kernel, Operator, Passes, Rounding, Uniform, dispatch
 from hal.core.layout import Layout, Strided
-from hal.core.operator import Body, Operator
 from hal.core.problem import KernelOperator, Problem
-from hal.core.rounding import Rounding
 from hal.ops.algebra import Expr, total
 from hal.ops.checks import body_from, require_dtype, require_shape
 from hal.ops.composition import Maybe, OnnxNode, layer

@@ -8,16 +8,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ArgumentError, ShapeError
-from hal.base.numbers import as_numbers
-from hal.core.case import Case
+from hal.base import ArgumentError, Array, ShapeError, as_numbers
+from hal.core import CHANNELS_LAST, Body, Case, Layout, Rounding, Shape, Tensor, device_of
 from hal.core.geometry import FilterGeometry, Padding, Pair, as_pair
-from hal.core.layout import CHANNELS_LAST, Layout, Shape
-from hal.core.operator import Body
-from hal.core.problem import device_of
-from hal.core.rounding import Rounding
-from hal.core.tensor import Tensor
 from hal.ops.checks import body_from, require_shape
 from hal.ops.eager import run_now
 from hal.ops.filters import CASE_FILTER, CASE_GEOMETRIES, CASE_IMAGES, Sliding, windows

@@ -7,11 +7,8 @@ from functools import partial
 from types import ModuleType
 
 import hal.ops
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.operator import Operator
-from hal.core.problem import Candidate, KernelOperator, Problem
-from hal.graph.onnx_rule import OnnxRule
+from hal.core import Candidate, Device, Kernel, KernelOperator, Operator, Problem
+from hal.graph import OnnxRule
 from hal.kernels.portable import build_portable
 from hal.ops import subgraph
 from hal.plugin.hooks import hookimpl

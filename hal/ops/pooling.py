@@ -8,13 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hal.base.dtypes import Array, limits
-from hal.base.errors import UnsupportedError
-from hal.core.case import Case
-from hal.core.geometry import FilterGeometry
-from hal.core.layout import Layout
-from hal.core.operator import Body
-from hal.core.rounding import Rounding
+from hal.base import Array, UnsupportedError, limits
+from hal.core import Body, Case, FilterGeometry, Layout, Rounding
 from hal.ops import filters
 from hal.ops.algebra import Expr, where
 from hal.ops.checks import body_from, require_dtype, require_shape

@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, is_float, limits
-from hal.base.errors import DTypeError, ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.layout import Layout
-from hal.core.operator import Body
+from hal.base import Array, DType, DTypeError, ShapeError, is_float, limits
+from hal.core import Body, Case, Layout, Uniform
 from hal.graph.onnx_rule import NARROW_INTEGERS, OnnxNode, onnx_dtype, stored_dtype
 from hal.ops.algebra import Expr, where
 from hal.ops.checks import require_dtype

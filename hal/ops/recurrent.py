@@ -8,14 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ModelError, ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import KernelOperator, Problem
-from hal.core.rounding import Rounding
-from hal.graph.onnx_rule import OnnxNode, OnnxRule
+from hal.base import Array, ModelError, ShapeError
+from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Rounding, Uniform
+from hal.graph import OnnxNode, OnnxRule
 from hal.kernels.user import PortableKernel, group_kernel
 from hal.ops.activations import Elu
 from hal.ops.algebra import Expr, concat

@@ -8,14 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, limits
-from hal.base.errors import ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
+from hal.base import Array, DType, ShapeError, limits
+from hal.core import Body, Case, Kernel, Layout, Operator, Rounding, Uniform
 from hal.core.problem import KernelOperator, Problem
-from hal.core.rounding import Rounding
 from hal.kernels.user import PortableKernel, reduction_kernel
 from hal.ops.checks import body_source, require_dtype
 from hal.symbolic.integers import as_axis, as_integers

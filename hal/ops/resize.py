@@ -8,14 +8,10 @@ from operator import lt
 
 import numpy as np
 
-from hal.base.dtypes import Array, compute_type, is_float
-from hal.base.errors import ModelError, ShapeError
-from hal.core.case import Case
+from hal.base import Array, ModelError, ShapeError, compute_type, is_float
+from hal.core import Body, Case, Layout, Operator, Rounding
 from hal.core.geometry import as_extents
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
-from hal.graph.onnx_rule import OnnxNode
+from hal.graph import OnnxNode
 from hal.ops.algebra import Expr, where
 from hal.ops.checks import body_from, distinct_axes, require_dtype, require_shape
 from hal.ops.composition import Maybe, rule, through

@@ -7,11 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, is_float, widened
-from hal.core.case import Case
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
-from hal.core.rounding import Rounding
+from hal.base import Array, is_float, widened
+from hal.core import Body, Case, Layout, Operator, Rounding
 from hal.ops.arithmetic import Sub
 from hal.ops.elementwise import CASE_SHAPE
 from hal.symbolic.scalar import kind_of

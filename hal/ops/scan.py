@@ -7,13 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.case import Case, Uniform
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import KernelOperator, Problem
-from hal.core.rounding import Rounding
-from hal.graph.onnx_rule import OnnxRule
+from hal.base import Array
+from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Rounding, Uniform
+from hal.graph import OnnxRule
 from hal.kernels.user import PortableKernel, scan_kernel
 from hal.ops.algebra import Expr
 from hal.ops.checks import require_dtype

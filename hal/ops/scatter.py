@@ -8,12 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
-from hal.base.errors import ShapeError
-from hal.core.case import Case
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.problem import KernelOperator, Problem
+from hal.base import Array, ShapeError, is_float
+from hal.core import Case, Kernel, KernelOperator, Layout, Passes, Problem
 from hal.kernels.portable import build_portable
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.ops.algebra import Expr

@@ -8,12 +8,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import ShapeError
-from hal.core.case import Case, Uniform
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import KernelOperator, Problem
+from hal.base import Array, ShapeError
+from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Uniform
 from hal.kernels.user import PortableKernel, portable_kernel
 from hal.ops.algebra import Expr, concat, where
 from hal.ops.checks import body_source, require_dtype, require_shape

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.case import Case
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.graph.rewrite import Delegate
+from hal.base import Array
+from hal.core import Case, Layout, Operator
+from hal.graph import Delegate
 from hal.ops.activations import Relu
 from hal.ops.linear import Matmul
 from hal.ops.terms import Composite, Term

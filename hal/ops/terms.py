@@ -8,9 +8,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, Array, DType, is_float
-from hal.core.layout import Layout
-from hal.core.operator import Operator
+from hal.base import HALVES, Array, DType, is_float
+from hal.core import Layout, Operator
 from hal.ops.elementwise import Cast
 from hal.symbolic.expression import memoized
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
 
 __all__ = ["ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel"]
 __all__ += ["RunOptions", "SessionOptions"]

@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from hal.base.dtypes import Precision
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError, Precision
 from hal.ort.options import check_key
 from hal.plugin import selection
 

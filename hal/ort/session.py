@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.errors import ArgumentError, BoundsError, DTypeError, StateError, UnsupportedError
-from hal.base.random_keys import KEY
+from hal.base import KEY, ArgumentError, BoundsError, DTypeError, StateError, UnsupportedError
 from hal.function.function import Function
-from hal.graph.field import Field
+from hal.graph import Field
 from hal.loading import supplier_of
 from hal.ort.options import SessionOptions
 from hal.ort.providers import chosen, provider_of

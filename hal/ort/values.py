@@ -6,10 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, as_dtype
-from hal.base.errors import ShapeError
-from hal.core.layout import Layout
-from hal.core.tensor import Tensor
+from hal.base import Array, DType, ShapeError, as_dtype
+from hal.core import Layout, Tensor
 from hal.plugin import selection
 
 _SPELLINGS = {"float32": "float", "float64": "double"}

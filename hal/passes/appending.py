@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from hal.core.layout import Layout, cache_layout
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage
+from hal.core import Layout, cache_layout
+from hal.graph import Graph, Step, Storage
 from hal.ops.elementwise import Copy
 from hal.ops.movement import Concat
 from hal.passes.placement import concat_parts

@@ -7,11 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, is_float
-from hal.core.layout import Layout, Shape
-from hal.core.operator import Operator
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Symbol
+from hal.base import HALVES, is_float
+from hal.core import Layout, Operator, Shape
+from hal.graph import Graph, Step, Symbol
 from hal.ops.arithmetic import Div, Exp, Mul, Sub
 from hal.ops.attention import WIDEST_HEAD, Attention
 from hal.ops.elementwise import Cast, Copy

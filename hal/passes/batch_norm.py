@@ -1,8 +1,8 @@
 """Batch norm with stored statistics, which need not be divided by in each run."""
 
 from hal.base.dtypes import BFLOAT16, FLOATS, HALVES
+from hal.graph import Symbol
 from hal.graph.rewrite import Rewrite, Site
-from hal.graph.symbol import Symbol
 from hal.ops.arithmetic import Add, Mul, Sub
 from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from hal.core.operator import Operator
-from hal.graph.graph import Graph, Origin, Step
-from hal.graph.symbol import Symbol
+from hal.core import Operator
+from hal.graph import Graph, Origin, Step, Symbol
 
 
 def made_by(graph: Graph, x: Symbol, *kinds: type[Operator]) -> Step | None:

@@ -3,10 +3,10 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from hal.base.dtypes import HALVES, is_float
-from hal.core.layout import Layout
+from hal.base import HALVES, is_float
+from hal.core import Layout
+from hal.graph import Symbol
 from hal.graph.graph import Fused, Graph, Step
-from hal.graph.symbol import Symbol
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.reduction import Reduction
 from hal.passes.editing import origins, rewrites

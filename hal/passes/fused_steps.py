@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.ops.elementwise import Cast
 from hal.ops.fusion import ElementwiseFusion, Fusion, RowFusion
 from hal.ops.reduction import Reduction

@@ -6,13 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.dtypes import HALVES
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.core.problem import Candidate
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage
+from hal.base import HALVES, ErrorBoundary, blaming
+from hal.core import Candidate, Layout, Operator
+from hal.graph import Graph, Step, Storage
 from hal.ops.elementwise import Cast
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.reduction import COMBINING

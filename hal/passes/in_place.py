@@ -11,11 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage, Symbol
+from hal.base import Array
+from hal.core import Layout, Operator
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.ops.elementwise import Copy
 
 

@@ -6,14 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from hal.base.errors import ArgumentError
+from hal.base import ArgumentError
 from hal.builder.builder import GraphBuilder
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.graph.graph import Graph, Step
+from hal.core import Device, Layout, Operator
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.graph.rewrite import Rewrite, Site
-from hal.graph.symbol import Storage, Symbol
 from hal.ops.algebra import total
 from hal.ops.arithmetic import Div
 from hal.ops.composition import Maybe

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from hal.core.layout import Layout
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage, Symbol
+from hal.core import Layout
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.ops.arithmetic import Add, Div, Exp, Mul, Sub
 from hal.ops.attention import AddMask, MendProduct
 from hal.ops.elementwise import Cast, Copy

@@ -8,8 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.ops.convolution import Conv2d
 from hal.ops.movement import Concat, Gather, Iota
 from hal.ops.pooling import AveragePool2d, MaxPool2d

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from hal.graph import Symbol
 from hal.graph.rewrite import Rewrite, Site
-from hal.graph.symbol import Symbol
 from hal.ops.convolution import Conv2d
 
 _LARGEST_MULTIPLIER, _FEWEST_GROUPS = 8, 8

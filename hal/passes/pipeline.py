@@ -4,9 +4,8 @@ from functools import partial
 
 from hal.builder.builder import GraphBuilder
 from hal.builder.constants import Constants
-from hal.graph.graph import Graph
+from hal.graph import Delegate, Graph, Rewrite
 from hal.graph.limits import FoldingBudget
-from hal.graph.rewrite import Delegate, Rewrite
 from hal.ops.attention import AddMask, Attention, MendProduct
 from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm

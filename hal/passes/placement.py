@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Symbol
+from hal.core import CHANNELS_LAST, Layout
+from hal.graph import Graph, Step, Symbol
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Copy
 from hal.ops.integer_products import IntegerConv2d

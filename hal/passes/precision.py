@@ -5,13 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from hal.base.dtypes import DType, Precision
+from hal.base import DType, Precision
 from hal.builder.builder import GraphBuilder
 from hal.builder.constants import Constants
-from hal.core.layout import Layout
-from hal.graph.graph import Graph, Step
+from hal.core import Layout
+from hal.graph import Graph, Step, Storage, Symbol
 from hal.graph.rewrite import Rewrite, Site
-from hal.graph.symbol import Storage, Symbol
 from hal.ops.arithmetic import Exp, Mul, Pow
 from hal.ops.convolution import Conv2d
 from hal.ops.elementwise import Cast

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from hal.base.caching import cached_property
-from hal.core.layout import Layout, Shape
-from hal.graph.graph import Step
-from hal.graph.symbol import Storage, Symbol
+from hal.base import cached_property
+from hal.core import Layout, Shape
+from hal.graph import Step, Storage, Symbol
 from hal.ops.reduction import Reduction
 from hal.symbolic.expression import memoized
 

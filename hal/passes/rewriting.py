@@ -7,13 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.errors import ShapeError
+from hal.base import ErrorBoundary, ShapeError, blaming
 from hal.builder.builder import GraphBuilder
-from hal.core.operator import Operator
-from hal.graph.graph import Graph, Step
-from hal.graph.rewrite import Delegate, Rewrite
-from hal.graph.symbol import Symbol
+from hal.core import Operator
+from hal.graph import Delegate, Graph, Rewrite, Step, Symbol
 from hal.ops.elementwise import Copy
 from hal.ops.subgraph import Subgraph, View
 from hal.ops.terms import Line

@@ -3,8 +3,7 @@
 import math
 from dataclasses import replace
 
-from hal.graph.graph import Graph, Step
-from hal.graph.symbol import Symbol
+from hal.graph import Graph, Step, Symbol
 from hal.ops.linear import Matmul
 
 

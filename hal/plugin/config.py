@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
-from hal.base.errors import ConfigError
+from hal.base import ConfigError
 
 FORMAT_VERSION = 1
 _KEYS = ("device", "version")

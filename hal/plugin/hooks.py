@@ -9,12 +9,9 @@ from pathlib import Path
 
 import pluggy
 
-from hal.core.device import Backend, Device
+from hal.core import Backend, Candidate, Device, Operator
 from hal.core.extension import Extension
-from hal.core.operator import Operator
-from hal.core.problem import Candidate
-from hal.graph.onnx_rule import OnnxRule
-from hal.graph.rewrite import Delegate, Rewrite
+from hal.graph import Delegate, OnnxRule, Rewrite
 
 hookspec = pluggy.HookspecMarker("hal")
 hookimpl = pluggy.HookimplMarker("hal")

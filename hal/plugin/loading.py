@@ -11,13 +11,11 @@ from typing import Any
 
 import pluggy
 
-from hal.base.locks import Lock
+from hal.base import Lock
+from hal.core import Candidate, Operator
 from hal.core.device import API_VERSION, Backend, Device
 from hal.core.extension import Extension
-from hal.core.operator import Operator
-from hal.core.problem import Candidate
-from hal.graph.onnx_rule import OnnxRule
-from hal.graph.rewrite import Delegate, Rewrite
+from hal.graph import Delegate, OnnxRule, Rewrite
 from hal.plugin import hooks
 
 _log = logging.getLogger("hal")

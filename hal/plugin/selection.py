@@ -9,10 +9,8 @@ from contextvars import ContextVar
 from importlib.metadata import entry_points
 from typing import TypeAlias
 
-from hal.base.caching import cached_property
-from hal.base.errors import ArgumentError, DeviceError, HalError
-from hal.base.locks import Lock
-from hal.core.device import Backend, Device, DeviceInfo
+from hal.base import ArgumentError, DeviceError, HalError, Lock, cached_property
+from hal.core import Backend, Device, DeviceInfo
 from hal.plugin.config import configured_device
 from hal.plugin.loading import Plugins
 

@@ -12,12 +12,10 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import Node, map_arg
 from xxhash import xxh3_128_digest
 
-from hal.base import dlpack
-from hal.base.errors import UnsupportedError
-from hal.base.locks import Lock
+from hal.base import Lock, UnsupportedError, dlpack
 from hal.function.function import Function
 from hal.function.imported import Imported
-from hal.graph.symbol import Symbol
+from hal.graph import Symbol
 from hal.onnx.importing import import_model
 from hal.plugin import selection
 from hal.pytorch.exporting import DECOMPOSITIONS, graph_as_onnx

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram, graph_signature as specs
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_structure
 
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError
 
 _aten = torch.ops.aten
 DECOMPOSITIONS = torch._decomp.get_decompositions([_aten._native_batch_norm_legit_functional])

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hal.base.errors import ArgumentError, UnsupportedError
-from hal.core.device import Device
-from hal.core.tensor import Tensor
+from hal.base import ArgumentError, UnsupportedError
+from hal.core import Device, Tensor
 from hal.kernels.calling import UserKernel
 from hal.kernels.user import PortableKernel
 from hal.plugin import selection

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from hal.base.boundary import blaming
-from hal.core.block import Block
-from hal.core.pool import Allocation
-from hal.core.queue import Queue
+from hal.base import blaming
+from hal.core import Allocation, Block, Queue
 from hal.runtime.bytecode import Registers
 from hal.runtime.executable import BORROWED, Executable, Need, Place
 from hal.runtime.recording import Recording

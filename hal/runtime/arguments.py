@@ -3,9 +3,8 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from hal.base.dtypes import Array, DType
-from hal.core.layout import Layout, Shape
-from hal.core.tensor import Tensor
+from hal.base import Array, DType
+from hal.core import Layout, Shape, Tensor
 
 Feeds: TypeAlias = Mapping[str, Array | Tensor]
 

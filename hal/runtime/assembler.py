@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from hal.core.program import LaunchTemplate
+from hal.core import LaunchTemplate
 from hal.runtime.bytecode import OPERATIONS, Bytecode, Instruction, Register
 from hal.runtime.executable import Command
 from hal.symbolic.expression import Expression, Formula, Guards, unbound

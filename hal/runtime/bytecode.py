@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from hal.base.caching import cached_property
+from hal.base import cached_property
 
 Register: TypeAlias = int
 Registers: TypeAlias = list[Any]

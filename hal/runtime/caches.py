@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hal.base.dtypes import DType
-from hal.core.block import Block
-from hal.core.layout import cache_layout
-from hal.core.tensor import Tensor
+from hal.base import DType
+from hal.core import Block, Tensor, cache_layout
 
 
 class Caches(NamedTuple):

@@ -15,14 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary
-from hal.core.block import Block
+from hal.base import ErrorBoundary
+from hal.core import Allocation, Block, Kernel, LaunchTemplate, Layout
 from hal.core.doubt import Doubt
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
 from hal.core.overlap import meeting
-from hal.core.pool import Allocation
-from hal.core.program import LaunchTemplate
 from hal.core.queue import BlockingQueue
 from hal.core.tensor import Tensor, tensor_maker
 from hal.runtime.arena import Arena

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-from hal.core.device import Device
+from hal.core import Device
 from hal.runtime.bytecode import Register, Registers
 from hal.runtime.executable import Executable
 from hal.runtime.plan import Plan

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from hal.base import HalError
 from hal.base.boundary import ErrorBoundary, blame
-from hal.base.errors import HalError
-from hal.core.kernel import Kernel
+from hal.core import Kernel, Queue
 from hal.core.program import Launch, Replay, has_failed
-from hal.core.queue import Queue
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -11,11 +11,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array, DType
-from hal.core.layout import Layout
-from hal.core.pool import Allocation
-from hal.core.program import Program
+from hal.base import Array, DType, cached_property
+from hal.core import Allocation, Layout, Program
 from hal.runtime.bytecode import Bytecode, Register, Registers, gatherer
 
 Place: TypeAlias = int | Allocation

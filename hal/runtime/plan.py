@@ -6,15 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.boundary import ErrorBoundary, blaming
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.core.block import Block
+from hal.base import Array, ErrorBoundary, blaming, cached_property
+from hal.core import Block, Kernel, Launch, Layout, Tensor
 from hal.core.host import HostDevice, host_buffer
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.program import Launch
-from hal.core.tensor import Tensor
 from hal.runtime.arena import Arena
 from hal.runtime.bytecode import Registers
 from hal.runtime.commands import CommandList

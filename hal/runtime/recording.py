@@ -5,13 +5,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from hal.base.caching import cached_property
-from hal.base.dtypes import Array
-from hal.base.locks import Lock
-from hal.core.device import Device
-from hal.core.pool import Allocation
+from hal.base import Array, Lock, cached_property
+from hal.core import Allocation, Device, Queue
 from hal.core.program import Arguments, Launch, Program, TableLaunch
-from hal.core.queue import Queue
 from hal.core.window import unpacked
 from hal.runtime.bytecode import Registers, gatherer
 from hal.runtime.executable import Executable, Place

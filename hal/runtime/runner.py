@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from hal.base.boundary import ErrorBoundary
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.queue import Queue
+from hal.base import ErrorBoundary
+from hal.core import Device, Layout, Queue
 from hal.runtime.arena import Arena
 from hal.runtime.arguments import Arguments, Feeds, Shaped
 from hal.runtime.bytecode import Registers

@@ -6,9 +6,8 @@ and other lasting tensors would collect them without end.
 
 import weakref
 
-from hal.base.boundary import ErrorBoundary
-from hal.core.device import Device
-from hal.core.queue import Queue
+from hal.base import ErrorBoundary
+from hal.core import Device, Queue
 
 
 def take_queue(device: Device) -> Queue:

@@ -13,14 +13,11 @@ from typing import Any
 
 import _cffi_backend  # It parses simple types itself, and `cffi` would import a whole C parser.
 
-from hal.base import openmp
-from hal.base.dtypes import Array
-from hal.base.errors import CompileError
+from hal.base import Array, CompileError, openmp
 from hal.base.libraries import open_library
 from hal.base.processors import allowed_processors, thread_count
+from hal.core import Queue, Window
 from hal.core.program import Arguments, Launch, Program, Replay, TableLaunch
-from hal.core.queue import Queue
-from hal.core.window import Window
 
 MOST_THREADS: ContextVar[int | None] = ContextVar("most_threads", default=None)
 """For the launches that are recorded meanwhile."""

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hal.base.dtypes import Array
-from hal.base.errors import BoundsError
+from hal.base import Array, BoundsError
 
 
 @dataclass(frozen=True)

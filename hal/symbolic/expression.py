@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from hal.base.locks import Lock
+from hal.base import Lock
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hal.base.errors import ArgumentError, BoundsError
+from hal.base import ArgumentError, BoundsError
 from hal.symbolic.extent import Extent
 
 _INT = frozenset([int])

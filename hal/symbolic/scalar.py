@@ -12,8 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hal.base.dtypes import ALL_DTYPES, DType
-from hal.base.errors import DTypeError
+from hal.base import ALL_DTYPES, DType, DTypeError
 from hal.symbolic.disguise import Disguised
 from hal.symbolic.expression import (
     Expression,

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from hal.core.tensor import Tensor
+from hal.core import Tensor
 from hal.symbolic.scalar import NUMPY_NUMBERS
 from hal.tracer.holders import Entries, Holder, Items
 from hal.tracer.surroundings import Surroundings

@@ -7,13 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from hal.base.errors import ArgumentError
-from hal.core.layout import Layout
+from hal.base import ArgumentError
+from hal.core import Layout, Tensor
 from hal.core.overlap import meeting, overlaps
-from hal.core.tensor import Tensor
 from hal.core.trace import TRACE
-from hal.graph.graph import Graph
-from hal.graph.symbol import Symbol
+from hal.graph import Graph, Symbol
 from hal.lowering.graph_plan import GraphPlan
 from hal.lowering.lowered import LoweredGraph
 from hal.lowering.memory import plan_memory

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from hal.core.tensor import Tensor
-from hal.core.trace import UnrepeatableError
+from hal.core import Tensor, UnrepeatableError
 from hal.symbolic.expression import Expression
 from hal.tracer import kinds
 from hal.tracer.holders import DELETED, Holder, changes_between, keeps_order

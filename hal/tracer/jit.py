@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from hal.base.errors import ArgumentError
-from hal.core.tensor import Tensor
-from hal.core.trace import current_trace
+from hal.base import ArgumentError
+from hal.core import Tensor, current_trace
 from hal.runtime.call import describe_call
 from hal.symbolic.disguise import calls_users_code
 from hal.symbolic.scalar import NUMBERS

@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hal.core.layout import Layout
-from hal.core.tensor import Tensor
-from hal.core.trace import UnrepeatableError
-from hal.graph.field import Field
-from hal.graph.symbol import Symbol
+from hal.core import Layout, Tensor, UnrepeatableError
+from hal.graph import Field, Symbol
 from hal.onnx.model import Model
 from hal.onnx.segments import Continuation
 from hal.onnx.tracing import Tracer

@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-from hal.core.pool import Allocation
-from hal.core.tensor import Tensor
+from hal.core import Allocation, Tensor
 from hal.runtime.call import describe_call, remember
 from hal.tracer.arguments import SYMBOLIC, Arguments
 from hal.tracer.surroundings import Surroundings, all_pass

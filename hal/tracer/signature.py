@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import DType
+from hal.base import DType
 from hal.base.errors import ArgumentError, type_name
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.pool import Allocation
-from hal.core.tensor import Tensor
+from hal.core import Allocation, Device, Layout, Tensor
 from hal.symbolic.expression import Expression, users_variable, variable
 from hal.symbolic.extent import SMALLEST_VARIABLE, extent_of
 from hal.symbolic.scalar import number_variable

@@ -18,8 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal.core.pool import Allocation
-from hal.core.tensor import Tensor
+from hal.core import Allocation, Tensor
 from hal.tracer import kinds
 from hal.tracer.bytecode import uses_of
 from hal.tracer.holders import Attributes, Entries, Holder, Items

@@ -8,18 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, is_float
+from hal.base import Array, is_float
 from hal.base.errors import ArgumentError, DTypeError, ShapeError, StateError, UnsupportedError
 from hal.builder.constants import Constants
 from hal.builder.sharing import SharingBuilder
-from hal.core.device import Device
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.core.pool import Allocation
-from hal.core.problem import device_of
+from hal.core import Allocation, Device, Layout, Operator, device_of
 from hal.core.tensor import ELEMENT_IS_A_VALUE, Tensor
 from hal.core.trace import TRACE, UnrepeatableError
-from hal.graph.graph import Origin, Step
+from hal.graph import Origin, Step
 from hal.graph.limits import FoldingBudget
 from hal.graph.symbol import Storage, Symbol, table
 from hal.kernels.calling import UserKernel

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
-from hal.base.errors import StateError
-from hal.core.device import Device
-from hal.core.layout import Layout
+from hal.base import StateError
+from hal.core import Device, Layout
 from hal.core.tensor import UNKNOWN_VALUES, Tensor
 from hal.core.trace import refuse_in_trace
-from hal.graph.symbol import Storage, Symbol
+from hal.graph import Storage, Symbol
 
 
 @dataclass(eq=False)

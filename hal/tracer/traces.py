@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hal.core.pool import Allocation
-from hal.core.tensor import Tensor
+from hal.core import Allocation, Tensor
 from hal.kernels.checking import is_checking
 from hal.runtime.call import Call, describe_call, remember
 from hal.symbolic.scalar import NUMBERS

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from hal.core.tensor import Tensor
+from hal.core import Tensor
 
 Structure: TypeAlias = tuple[type, tuple[Any, ...], tuple["Structure", ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""

@@ -5,13 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, DType, compute_type, is_float
-from hal.base.errors import UnsupportedError
+from hal.base import HALVES, DType, UnsupportedError, compute_type, is_float
+from hal.core import Body, Kernel, Layout, Operator, Problem
 from hal.core.dispatch import SelfBuilt
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Body, Operator
-from hal.core.problem import Problem
 from hal.kernels.binder import Binding
 from hal.kernels.calling import UserKernel, clearing
 from hal.kernels.checking import FLAG

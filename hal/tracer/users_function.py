@@ -7,9 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from hal.base.errors import HalError
-from hal.base.locks import Lock
-from hal.core.trace import UnrepeatableError
+from hal.base import HalError, Lock
+from hal.core import UnrepeatableError
 from hal.runtime.call import describe_call, remember
 from hal.symbolic.disguise import calls_users_code
 from hal.tracer import kinds

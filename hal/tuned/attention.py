@@ -4,14 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hal.base.dtypes import compute_type
-from hal.core.device import WorkGroups
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.operator import Body
-from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import compute_type
+from hal.core import Body, Candidate, Kernel, Layout, Passes, Problem, Tensor, Window, WorkGroups
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hal.core.operator import Body
+from hal.core import Body
 from hal.kernels.text import read_source
 
 

@@ -4,11 +4,7 @@ import itertools
 import math
 from dataclasses import replace
 
-from hal.core.geometry import FilterGeometry
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.problem import Problem, Stage
-from hal.core.tensor import Tensor
+from hal.core import FilterGeometry, Kernel, Layout, Passes, Problem, Stage, Tensor
 from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul

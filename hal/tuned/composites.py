@@ -1,10 +1,6 @@
 """A graph of terms as a kernel for each, on a device that has no better way."""
 
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.core.problem import Problem
-from hal.core.tensor import Tensor
+from hal.core import Kernel, Layout, Operator, Passes, Problem, Tensor
 from hal.ops.elementwise import Cast, Copy
 from hal.ops.subgraph import Subgraph
 from hal.ops.terms import Composite

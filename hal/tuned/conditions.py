@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from hal.base.dtypes import is_float
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.problem import Candidate, Problem
+from hal.base import is_float
+from hal.core import Candidate, Device, Kernel, Problem
 from hal.ops.linear import Matmul
 
 _MOST_UNROLLED_TAPS = 64

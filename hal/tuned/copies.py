@@ -4,12 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from hal.core import dispatch
-from hal.core.kernel import Kernel, Passes
-from hal.core.problem import Problem
-from hal.core.queue import Queue
-from hal.core.tensor import Tensor
-from hal.core.window import Axis, Window
+from hal.core import Axis, Kernel, Passes, Problem, Queue, Tensor, Window, dispatch
 from hal.kernels.portable import build_portable, loop_order
 from hal.ops.convolution import ReshapeWeights
 from hal.ops.elementwise import Copy

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from hal.core.kernel import Kernel
-from hal.core.layout import CHANNELS_LAST
-from hal.core.problem import Problem
+from hal.core import CHANNELS_LAST, Kernel, Problem
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source

@@ -18,15 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, finfo, is_float, widened
+from hal.base import Array, DType, Lock, finfo, is_float, widened
 from hal.base.errors import CompileError, DeviceError, DTypeError, UnsupportedError
-from hal.base.locks import Lock
-from hal.core import dispatch
+from hal.core import CHANNELS_LAST, Candidate, Device, Layout, Problem, Tensor, dispatch
 from hal.core.case import Case, sample
-from hal.core.device import Device
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
 from hal.kernels.cache import cached_build
 
 _log = logging.getLogger("hal")

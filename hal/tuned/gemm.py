@@ -9,13 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hal.base.dtypes import DType, compute_type
-from hal.base.errors import UnsupportedError
-from hal.core.case import Case
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import Candidate, Problem, Stage
-from hal.core.tensor import Tensor
+from hal.base import DType, UnsupportedError, compute_type
+from hal.core import Candidate, Case, Kernel, Layout, Problem, Stage, Tensor
 from hal.kernels.binder import Binding
 from hal.kernels.text import read_source
 from hal.ops.convolution import Conv2d

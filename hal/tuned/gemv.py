@@ -3,12 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from hal.core import dispatch
-from hal.core.case import Case, Uniform
-from hal.core.device import WorkGroups
-from hal.core.kernel import Kernel, Passes
-from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
+from hal.core import Candidate, Case, Kernel, Passes, Problem, Tensor, Uniform, WorkGroups, dispatch
 from hal.kernels.text import read_source
 from hal.ops.arithmetic import Mul
 from hal.ops.fusion import RowFusion

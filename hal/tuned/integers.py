@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import DType
-from hal.core.geometry import FilterGeometry
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import Problem
-from hal.core.tensor import Tensor
+from hal.base import DType
+from hal.core import FilterGeometry, Kernel, Layout, Problem, Tensor
 from hal.kernels.binder import Binding
 from hal.kernels.epilogue import POINT_PARAMETERS, at_point, local
 from hal.kernels.portable import bind_body

@@ -6,8 +6,8 @@ transforms keep none of them, which does no harm only where the weights are nois
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.core.tensor import Tensor
+from hal.base import Array
+from hal.core import Tensor
 
 _SAMPLE = 144  # Of a filter's weights. What holds for all of a designed one holds for these too.
 _FIXED_POINT_BITS = 8

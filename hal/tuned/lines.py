@@ -3,14 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hal.base.dtypes import compute_type
-from hal.core.case import Case, Uniform
-from hal.core.device import WorkGroups
-from hal.core.kernel import Kernel, Passes
-from hal.core.layout import Layout, Shape
+from hal.base import compute_type
+from hal.core import Case, Kernel, Layout, Passes, Shape, Tensor, Uniform, Window, WorkGroups
 from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
-from hal.core.window import Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source

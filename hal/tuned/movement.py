@@ -3,9 +3,7 @@
 import math
 from dataclasses import replace
 
-from hal.core.kernel import Kernel
-from hal.core.problem import Problem
-from hal.core.window import Axis, Window
+from hal.core import Axis, Kernel, Problem, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.portable import bind_body

@@ -4,11 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import DType
-from hal.base.errors import UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.problem import Problem, Stage
-from hal.core.tensor import Tensor
+from hal.base import DType, UnsupportedError
+from hal.core import Kernel, Problem, Stage, Tensor
 from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul

@@ -4,12 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from hal.base.dtypes import BFLOAT16, DType, compute_type
-from hal.core import dispatch
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.problem import Problem
-from hal.core.tensor import Tensor
+from hal.base import BFLOAT16, DType, compute_type
+from hal.core import Kernel, Layout, Problem, Tensor, dispatch
 from hal.core.weight_log import note_packing
 from hal.kernels.portable import bind_body
 from hal.ops.elementwise import Copy

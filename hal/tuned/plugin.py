@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hal.core.device import Device, WorkGroups
-from hal.core.problem import Candidate
+from hal.core import Candidate, Device, WorkGroups
 from hal.plugin.hooks import hookimpl
 from hal.tuned import (
     attention,

@@ -4,8 +4,7 @@ import functools
 
 import numpy as np
 
-from hal.core.case import Case
-from hal.core.layout import Shape
+from hal.core import Case, Shape
 from hal.ops.convolution import Conv2d
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.linear import Matmul

@@ -6,11 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hal.core.case import Case, Uniform
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.layout import broadcast_shapes
-from hal.core.problem import Candidate, Problem
+from hal.core import Candidate, Case, Device, Kernel, Problem, Uniform, broadcast_shapes
 from hal.ops.arithmetic import Mul, Sqrt, Sub
 from hal.ops.fusion import RowFusion
 from hal.ops.reduction import COMBINING, ReduceMean, Reduction

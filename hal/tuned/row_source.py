@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hal.base.dtypes import is_float
-from hal.core.tensor import Tensor
+from hal.base import is_float
+from hal.core import Tensor
 from hal.ops.fused_source import FusedSource
 from hal.ops.fusion import RowFusion
 from hal.ops.reduction import Reduction

@@ -4,11 +4,8 @@ import math
 from collections.abc import Sequence
 from operator import itemgetter
 
-from hal.base.errors import UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.problem import Problem
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import UnsupportedError
+from hal.core import Kernel, Problem, Tensor, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.epilogue import local

@@ -9,12 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hal.base.dtypes import compute_type
-from hal.base.errors import UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.core.problem import Problem, Stage
-from hal.core.tensor import Tensor
+from hal.base import UnsupportedError, compute_type
+from hal.core import CHANNELS_LAST, Kernel, Layout, Problem, Stage, Tensor
 from hal.kernels.portable import bind_body
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul

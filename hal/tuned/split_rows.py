@@ -8,13 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from hal.base.dtypes import DType
-from hal.core import dispatch
-from hal.core.kernel import Kernel, Passes
+from hal.base import DType
+from hal.core import Kernel, Operator, Passes, Problem, Tensor, dispatch
 from hal.core.layout import Layout, Shape, broadcast_shapes
-from hal.core.operator import Operator
-from hal.core.problem import Problem
-from hal.core.tensor import Tensor
 from hal.ops.arithmetic import Div
 from hal.ops.elementwise import Copy
 from hal.ops.fusion import ElementwiseFusion, Fusion, RowFusion

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any
 
-from hal.core.device import WorkGroups
-from hal.core.problem import Candidate, Problem
+from hal.core import Candidate, Problem, WorkGroups
 from hal.kernels.text import read_source
 from hal.tuned.gemm import Gemm, summed_as
 from hal.tuned.split_k import fills_device

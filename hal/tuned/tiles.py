@@ -5,11 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from hal.base.errors import UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.problem import Problem, Stage
-from hal.core.tensor import Tensor
-from hal.core.window import Axis, Window
+from hal.base import UnsupportedError
+from hal.core import Axis, Kernel, Problem, Stage, Tensor, Window
 from hal.kernels.binder import C_TYPES, Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source

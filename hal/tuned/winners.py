@@ -8,12 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hal.base.errors import ConfigError
-from hal.core import dispatch
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
+from hal.base import ConfigError
+from hal.core import Candidate, Device, Kernel, Problem, Tensor, dispatch
 from hal.files.writing import make_folder, replacing
 from hal.ops.convolution import Conv2d
 from hal.plugin.config import tuning_file

@@ -12,11 +12,8 @@ from typing import Literal
 
 import numpy as np
 
-from hal.base.dtypes import HALVES, Array, compute_type
-from hal.core.kernel import Kernel
-from hal.core.problem import Candidate, Problem
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import HALVES, Array, compute_type
+from hal.core import Candidate, Kernel, Problem, Tensor, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source

@@ -1,11 +1,7 @@
 """Winograd's convolution on a device with work-groups: a transform, a GEMM, and a transform."""
 
-from hal.base.dtypes import compute_type
-from hal.base.errors import UnsupportedError
-from hal.core.kernel import Kernel
-from hal.core.layout import CHANNELS_LAST, Layout
-from hal.core.problem import Problem
-from hal.core.window import Axis, Window
+from hal.base import UnsupportedError, compute_type
+from hal.core import CHANNELS_LAST, Axis, Kernel, Layout, Problem, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.text import read_source

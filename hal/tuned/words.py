@@ -9,10 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from hal.base.dtypes import DType
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.tensor import Tensor
+from hal.base import DType
+from hal.core import Kernel, Layout, Tensor
 from hal.kernels.portable import bind_body
 from hal.symbolic.integers import ceil_div
 from hal.tuned.bodies import tuned_body

@@ -5,14 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base.dtypes import BFLOAT16, Array, DType
+from hal.base import BFLOAT16, Array, DType
 from hal.base.errors import BoundsError, HalError, OutOfMemoryError, StateError
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.queue import Queue
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.core import Device, Kernel, Layout, Queue, Tensor, Window
 from hal.kernels.user import portable_kernel
 from hal.runtime.commands import CommandList
 from hal.validation.expectation import Expectation

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from hal.base.dtypes import Array, finfo, is_float, widened
-from hal.core.layout import Layout
-from hal.core.rounding import Rounding
-from hal.graph.graph import Step
-from hal.graph.symbol import Storage, Symbol
+from hal.base import Array, finfo, is_float, widened
+from hal.core import Layout, Rounding
+from hal.graph import Step, Storage, Symbol
 from hal.ops.elementwise import Cast, Copy
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.terms import Composite

@@ -6,13 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array
-from hal.base.errors import UnsupportedError
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.base import Array, UnsupportedError
+from hal.core import Device, Kernel, Layout, Tensor, Window
 from hal.validation.expectation import Expectation
 from hal.validation.guards import ARRANGEMENTS, Guarded, Placement
 from hal.validation.outcomes import Fault, require

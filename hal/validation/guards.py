@@ -6,10 +6,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType
-from hal.core.device import Device
-from hal.core.layout import Layout, Shape
-from hal.core.tensor import Tensor
+from hal.base import Array, DType
+from hal.core import Device, Layout, Shape, Tensor
 from hal.symbolic.integers import ceil_div
 
 # As floats, the first is NaN, so a stray read spreads. The second is huge, but unlike any result.

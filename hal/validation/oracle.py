@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base.dtypes import Array, DType, as_array, as_dtype, compute_type, is_float, widened
-from hal.base.errors import ShapeError
-from hal.core.layout import Layout
-from hal.core.rounding import Rounding
+from hal.base import Array, DType, ShapeError, as_array, as_dtype, compute_type, is_float, widened
+from hal.core import Layout, Rounding
 from hal.core.sensitivity import rounding_errors
 from hal.validation.expectation import Expectation
 

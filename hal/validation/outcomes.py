@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
-from hal.base.caching import cached_property
-from hal.base.errors import UnsupportedError
+from hal.base import UnsupportedError, cached_property
 
 Verdict: TypeAlias = Literal["passed", "failed", "unsupported"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "failed", "unsupported")

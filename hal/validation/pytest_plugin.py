@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hal.base.errors import HalError
+from hal.base import HalError
 from hal.validation.outcomes import Check
 from hal.validation.suite import Suite
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from hal.base.errors import ArgumentError, UnsupportedError
-from hal.core.device import Device
+from hal.base import ArgumentError, UnsupportedError
+from hal.core import Device
 from hal.kernels.names import as_names
 from hal.plugin import selection
 from hal.symbolic.integers import as_integer

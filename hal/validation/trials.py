@@ -8,18 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hal.base import DTypeError
 from hal.base.dtypes import BFLOAT16, DTYPES, FLOATS, DType, as_dtype, is_float
-from hal.base.errors import DTypeError
-from hal.core import dispatch
+from hal.core import Candidate, Device, Kernel, Layout, Operator, Problem, Stage, Tensor, dispatch
 from hal.core.case import Case, Uniform, sample
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.layout import Layout
-from hal.core.operator import Operator
-from hal.core.problem import Candidate, Problem, Stage
-from hal.core.tensor import Tensor
+from hal.graph import Symbol
 from hal.graph.graph import Fused, Step
-from hal.graph.symbol import Symbol
 from hal.kernels.portable import build_portable
 from hal.ops.activations import Relu
 from hal.ops.arithmetic import Add

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hal.base import ArgumentError, BoundsError, StateError
 from hal.base.dtypes import as_native, is_float
-from hal.base.errors import ArgumentError, BoundsError, StateError
-from hal.core.device import Device
-from hal.core.kernel import Kernel
-from hal.core.tensor import Tensor
-from hal.core.window import Window
+from hal.core import Device, Kernel, Tensor, Window
 from hal.kernels.native import NativeKernel
 from hal.kernels.user import PortableKernel
 from hal.plugin import selection

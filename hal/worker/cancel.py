@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 
-from hal.base.errors import ArgumentError
-from hal.base.locks import Lock
+from hal.base import ArgumentError, Lock
 
 _linking = Lock()
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from hal.base.errors import ArgumentError
-from hal.core.device import Device
-from hal.core.queue import Queue
+from hal.base import ArgumentError
+from hal.core import Device, Queue
 from hal.worker.cancel import CancelEvent
 
 

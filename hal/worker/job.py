@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from hal.base.locks import Lock
+from hal.base import Lock
 
 if TYPE_CHECKING:
     from hal.worker.worker import Worker

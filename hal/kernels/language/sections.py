@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hal.base.errors import ArgumentError, CompileError
+from hal.base import ArgumentError, CompileError
 
 
 class BodyError(CompileError, ArgumentError):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hal.base.dtypes import DType, is_float
+from hal.base import DType, is_float
 from hal.kernels.language.sections import LineError
 
 

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from hal.base.dtypes import is_float
-from hal.base.errors import ModelError, ShapeError, UnsupportedError
-from hal.core.layout import broadcast_shapes
+from hal.base import ModelError, ShapeError, UnsupportedError, is_float
+from hal.core import broadcast_shapes
 from hal.ops.algebra import Expr, where
 from hal.ops.composition import Matrix, Maybe, OnnxNode, rule
 from hal.ops.gathers import take_along

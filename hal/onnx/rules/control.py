@@ -3,7 +3,7 @@
 import functools
 from typing import NoReturn
 
-from hal.base.errors import ShapeError
+from hal.base import ShapeError
 from hal.graph.onnx_rule import OnnxNode, OnnxRule, onnx_rule
 
 

@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from hal.base.dtypes import is_float, limits
-from hal.graph.onnx_rule import OnnxNode, OnnxRule, onnx_dtype
+from hal.base import is_float, limits
+from hal.graph import OnnxNode, OnnxRule, onnx_dtype
 from hal.ops.activations import Elu, HardSigmoid
 from hal.ops.algebra import Expr, total, where
 from hal.ops.checks import require_dtype

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.errors import ModelError, ShapeError
+from hal.base import ModelError, ShapeError
 from hal.graph.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.graph.symbol import Symbol, formula_for, shape_tensor, whole_numbers
 from hal.ops.algebra import Expr, where

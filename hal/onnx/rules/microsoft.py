@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from hal.base.errors import ModelError, UnsupportedError
+from hal.base import ModelError, UnsupportedError
 from hal.onnx.rules.contraction import gemm
 from hal.ops.algebra import Expr, total, where
 from hal.ops.checks import require_shape

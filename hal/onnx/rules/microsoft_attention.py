@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hal.base.errors import ModelError, ShapeError, UnsupportedError
+from hal.base import ModelError, ShapeError, UnsupportedError
 from hal.onnx.rules.microsoft import both, looked_up, needed, normalised
 from hal.ops.algebra import Expr, concat, total, where
 from hal.ops.checks import require_shape

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.graph.onnx_rule import OnnxNode, OnnxRule
+from hal.graph import OnnxNode, OnnxRule
 from hal.onnx.rules.elementwise import leaky_relu
 from hal.onnx.rules.microsoft import FILTER_ATTRIBUTES, both, embed_norm, needed
 from hal.onnx.rules.microsoft_attention import SELF_ATTENTION_ATTRIBUTES, self_attention

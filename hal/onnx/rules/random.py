@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType, finfo
-from hal.core.layout import Layout, Shape
-from hal.graph.onnx_rule import OnnxNode, OnnxRule, onnx_dtype
-from hal.graph.symbol import Symbol
+from hal.base import Array, DType, finfo
+from hal.core import Layout, Shape
+from hal.graph import OnnxNode, OnnxRule, Symbol, onnx_dtype
 from hal.ops.algebra import Expr
 from hal.ops.checks import require_dtype, require_shape
 from hal.ops.composition import Count, rule

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from hal.base.dtypes import compute_type, finfo, is_float
-from hal.graph.onnx_rule import OnnxNode, OnnxRule
+from hal.base import compute_type, finfo, is_float
+from hal.graph import OnnxNode, OnnxRule
 from hal.ops.algebra import Expr, where
 from hal.ops.composition import Axis, Count, Integers, rule
 from hal.ops.normalization import softmax_axes

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hal.base.errors import ShapeError
+from hal.base import ShapeError
 from hal.ops.algebra import Expr, total, where
 from hal.ops.checks import require_shape
 from hal.ops.composition import Integers, Maybe, OnnxNode, rule

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.errors import BoundsError, ModelError, ShapeError
-from hal.graph.onnx_rule import OnnxNode, OnnxRule
-from hal.graph.symbol import Symbol
+from hal.base import BoundsError, ModelError, ShapeError
+from hal.graph import OnnxNode, OnnxRule, Symbol
 from hal.ops.algebra import Expr
 from hal.ops.movement import joined
 from hal.symbolic.integers import as_axis

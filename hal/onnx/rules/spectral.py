@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.base.dtypes import Array, DType
-from hal.base.errors import ModelError, ShapeError
-from hal.core.geometry import FilterGeometry
-from hal.graph.onnx_rule import OnnxNode, onnx_dtype
+from hal.base import Array, DType, ModelError, ShapeError
+from hal.core import FilterGeometry
+from hal.graph import OnnxNode, onnx_dtype
 from hal.graph.symbol import table
 from hal.ops.algebra import Expr
 from hal.ops.checks import require_dtype, require_shape

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import add, mul, sub
 
-from hal.base.errors import ShapeError
+from hal.base import ShapeError
 from hal.core.geometry import FilterGeometry, as_extents
 from hal.ops.algebra import Expr, total
 from hal.ops.checks import require_dtype, require_shape

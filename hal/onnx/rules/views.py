@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from hal.base.errors import ModelError, ShapeError, UnsupportedError
-from hal.core.layout import broadcast_shapes
+from hal.base import ModelError, ShapeError, UnsupportedError
+from hal.core import broadcast_shapes
 from hal.ops.algebra import Expr, concat
 from hal.ops.checks import distinct_axes
 from hal.ops.composition import Axis, Count, Images, Integers, Maybe, OnnxNode, rule

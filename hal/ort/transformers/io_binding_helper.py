@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from hal.base.dtypes import ALL_DTYPES
+from hal.base import ALL_DTYPES
 from hal.ort.values import type_name
 
 _DTYPES = {type_name(dtype): dtype for dtype in ALL_DTYPES}
