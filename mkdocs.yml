@@ -35,6 +35,7 @@ nav:
           - Overview: api.md
           - api/hal.md
           - api/hal.array.md
+          - api/hal.array.linalg.md
           - api/hal.ops.md
           - api/hal.ort.md
           - api/hal.onnx_backend.md

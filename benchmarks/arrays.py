@@ -18,7 +18,10 @@ Use: TypeAlias = Callable[[Any, Any, Any], Any]
 
 _LARGE, _SMALL, _SMALL_CALLS = 1536, 32, 100
 
-COMPUTES_NOTHING = {"result_type", "empty", "empty_like"}
+COMPUTES_NOTHING = {
+    *("result_type", "can_cast", "isdtype", "finfo", "iinfo"),
+    *("empty", "empty_like", "from_dlpack", "real", "imag", "conj"),
+}
 _VIEWS: dict[str, Use] = {
     "broadcast_to": lambda xp, x, y: xp.broadcast_to(x, (2, *x.shape)),
     "expand_dims": lambda xp, x, y: xp.expand_dims(x, axis=1),
@@ -26,22 +29,39 @@ _VIEWS: dict[str, Use] = {
     "permute_dims": lambda xp, x, y: xp.permute_dims(x, (1, 0)),
     "reshape": lambda xp, x, y: xp.reshape(x, (-1, 8)),
     "squeeze": lambda xp, x, y: xp.squeeze(x[None], axis=0),
+    "broadcast_arrays": lambda xp, x, y: xp.broadcast_arrays(x, y[0])[1],
+    "matrix_transpose": lambda xp, x, y: xp.matrix_transpose(x),
+    "moveaxis": lambda xp, x, y: xp.moveaxis(x, 0, 1),
+    "unstack": lambda xp, x, y: xp.unstack(x[:4])[1],
     "asarray": lambda xp, x, y: xp.asarray(x),
 }
 """These cost the same at any size, and so are timed only on small tensors."""
 _CREATIONS: dict[str, Use] = {
     "arange": lambda xp, x, y: xp.arange(x.shape[0] ** 2, dtype=x.dtype),
     "linspace": lambda xp, x, y: xp.linspace(0, 1, x.shape[0] ** 2, dtype=x.dtype),
+    "eye": lambda xp, x, y: xp.eye(x.shape[0], dtype=x.dtype),
     "full": lambda xp, x, y: xp.full(x.shape, 3, dtype=x.dtype),
     "ones": lambda xp, x, y: xp.ones(x.shape, dtype=x.dtype),
     "zeros": lambda xp, x, y: xp.zeros(x.shape, dtype=x.dtype),
 }
 _SPECIAL: dict[str, Use] = {
-    "astype": lambda xp, x, y: xp.astype(x, _int32(xp)),
+    "astype": lambda xp, x, y: xp.astype(x, xp.int32),
     "clip": lambda xp, x, y: xp.clip(x, -1, 1),
     "concat": lambda xp, x, y: xp.concat((x, y), axis=1),
     "stack": lambda xp, x, y: xp.stack((x, y)),
     "full_like": lambda xp, x, y: xp.full_like(x, 3),
+    "meshgrid": lambda xp, x, y: xp.meshgrid(x[0], y[0])[0] + 0,  # PyTorch's are views.
+    "nonzero": lambda xp, x, y: xp.nonzero(x > 1)[1],
+    "repeat": lambda xp, x, y: xp.repeat(x, 2, axis=0),
+    "roll": lambda xp, x, y: xp.roll(x, 5, axis=1),
+    "searchsorted": lambda xp, x, y: xp.searchsorted(xp.sort(y[0]), x),
+    "take_along_axis": lambda xp, x, y: xp.take_along_axis(x, xp.astype(y > 0, xp.int64), axis=1),
+    "tensordot": lambda xp, x, y: xp.tensordot(x, y, axes=1),
+    "tile": lambda xp, x, y: xp.tile(x, (2, 1)),
+    "unique_all": lambda xp, x, y: xp.unique_all(xp.round(x[:64] * 9))[0],
+    "unique_counts": lambda xp, x, y: xp.unique_counts(xp.round(x[:64] * 9))[1],
+    "unique_inverse": lambda xp, x, y: xp.unique_inverse(xp.round(x[:64] * 9))[1],
+    "unique_values": lambda xp, x, y: xp.sort(xp.unique_values(xp.round(x[:64] * 9))),
     "where": lambda xp, x, y: xp.where(x > y, x, y),
     "matmul, matrix by vector": lambda xp, x, y: xp.matmul(x, y[0]),
     "matmul, vector by matrix": lambda xp, x, y: xp.matmul(x[0], y),
@@ -50,11 +70,12 @@ _SPECIAL: dict[str, Use] = {
     "add, a transpose": lambda xp, x, y: xp.add(x, y.T),
     "multiply, a number": lambda xp, x, y: xp.multiply(x, 3),
 }
+_ALONG_ONE_AXIS = ("cumulative_sum", "cumulative_prod", "sort", "argsort", "diff")
 _DOMAINS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["acos", "asin", "atanh"], lambda x: np.tanh(x / 2)),
     **dict.fromkeys(["log", "log2", "log10", "log1p", "sqrt", "pow"], lambda x: abs(x) + 0.01),
     "acosh": lambda x: abs(x) + 1,
-    "prod": lambda x: np.exp(x / 1000),
+    **dict.fromkeys(["prod", "cumulative_prod"], lambda x: np.exp(x / 1000)),
     "floor_divide": lambda x: np.round(x * 100) + 0.5,
     "remainder": lambda x: np.round(x * 100) + 0.5,
     "all": lambda x: abs(x) + 1,  # No element settles the result early.
@@ -92,7 +113,7 @@ def uses(name: str) -> dict[str, Use]:
         return {name: lambda xp, x, y: getattr(xp, name)(x, y), **found}
     if "axis" not in parameters:
         return {name: lambda xp, x, y: getattr(xp, name)(x)}
-    axes = (0, 1) if name == "cumulative_sum" else (None, 0, 1)
+    axes = (0, 1) if name in _ALONG_ONE_AXIS else (None, 0, 1)
     return {f"{name}, axis {k}": partial(_along, name, axis=k) for k in axes}
 
 
@@ -150,13 +171,15 @@ def _contest(device: hal.Device, work: str, use: Use, operands: Array, form: For
         "NumPy": contestant(np, *operands.copy()),
         "PyTorch": contestant(torch_namespace, *map(torch.tensor, operands)),
     }
+    if work.startswith("unique_all"):  # PyTorch cannot tell where a value is first.
+        del contestants["PyTorch"]
     size, pace = ("small", UNTHREADED) if form.side == _SMALL else ("large", BRISK)
     guests = ("PyTorch",) * work.startswith("positive,")  # It returns its operand, and no copy.
     return Contest(work, contestants, 1e-3, guests=guests, pace=pace, group=size)
 
 
 def _along(name: str, xp: Any, x: Any, y: Any, axis: int | None) -> Any:
-    return getattr(xp, name)(x, axis=axis)
+    return getattr(xp, name)(x, axis=axis, **({"stable": True} if name == "argsort" else {}))
 
 
 _shuffles: dict[tuple[Any, int], Any] = {}
@@ -166,7 +189,3 @@ def _take(xp: Any, x: Any, y: Any, axis: int) -> Any:
     if (key := (xp, x.shape[axis])) not in _shuffles:
         _shuffles[key] = xp.asarray(np.random.default_rng(0).permutation(key[1]))
     return xp.take(x, _shuffles[key], axis=axis)
-
-
-def _int32(xp: Any) -> Any:
-    return getattr(xp, "int32", np.int32)

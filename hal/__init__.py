@@ -119,7 +119,7 @@ def _array_function(name: str) -> typing.Any:
     """What a tensor's operator or method calls."""
     from hal import array
 
-    return getattr(array if hasattr(array, name) else array.manipulation, name)
+    return getattr(array if hasattr(array, name) else sys.modules["hal.array.indexing"], name)
 
 
 _FUNCTIONS.find = _array_function

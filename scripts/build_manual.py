@@ -19,7 +19,15 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).resolve().parents[1]
 DOCS, API = ROOT / "docs", ROOT / "tests/api.txt"
 RENAMED = {ROOT / "README.md": "index.md", ROOT / "CHANGELOG.md": "changelog.md"}
-MODULES = ["hal", "hal.array", "hal.ops", "hal.ort", "hal.onnx_backend", "hal.backend"]
+MODULES = [
+    "hal",
+    "hal.array",
+    "hal.array.linalg",
+    "hal.ops",
+    "hal.ort",
+    "hal.onnx_backend",
+    "hal.backend",
+]
 # Blocks of code come first, so that nothing inside one is taken for a link.
 CODE_OR_LINK = re.compile(r"^(`{3,}).*?^\1$|(?<=\]\()(?P<path>[\w./-]+)(?=[#)])", re.S | re.M)
 

@@ -89,7 +89,15 @@ def _classes(module: Any) -> list[str]:
 
 
 def _python(promised: set[str]) -> Iterator[str]:
-    for module in (hal, hal.array, hal.ops, hal.onnx_backend, hal.ort, hal.backend):
+    for module in (
+        hal,
+        hal.array,
+        hal.array.linalg,
+        hal.ops,
+        hal.onnx_backend,
+        hal.ort,
+        hal.backend,
+    ):
         for name in _exports(module):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isroutine(value):

@@ -34,9 +34,9 @@ INTERRUPTED = """
     import os, signal, threading, numpy as np, hal
     from hal.runtime.plan import Plan
 
-    def start(self, feeds, start=Plan.start):
+    def start(self, *arguments, start=Plan.start):
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
-        start(self, feeds)
+        start(self, *arguments)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     function, Plan.start = hal.load("endless.onnx", "cpu"), start

@@ -37,8 +37,8 @@ def built(monkeypatch):
     """A weak reference to each function that the backend makes."""
     functions = []
 
-    def noting(*arguments):
-        functions.append(weakref.ref(function := hal.Function(*arguments)))
+    def noting(*arguments, **options):
+        functions.append(weakref.ref(function := hal.Function(*arguments, **options)))
         return function
 
     monkeypatch.setattr(backend, "Function", noting)

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array.manipulation import astype
-from hal.array.operands import checked, result_type
+from hal.array.operands import checked, opened, result_type
 from hal.base import ArgumentError, DTypeError, as_numbers, has_no_dtype
 from hal.base.dtypes import as_array, as_dtype, is_float
-from hal.core import Device, Tensor, current_trace
-from hal.plugin import selection
+from hal.core import Tensor
+from hal.core.tensor import DLPACK_HOST
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.integers import as_integer
 from hal.symbolic.scalar import kind_of
@@ -20,11 +20,19 @@ _Shape: TypeAlias = int | Sequence[int]
 _DType: TypeAlias = DTypeLike | None
 
 
-def asarray(obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
+def asarray(
+    obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None, copy: bool | None = None
+) -> Tensor:
     """A tensor as it is, if its dtype and device fit. Anything else is copied."""
     if isinstance(obj, Tensor):
-        moved = obj if device is None else obj.to(_opened(device))
-        return astype(moved, moved.dtype if dtype is None else dtype, copy=False)
+        moved = obj if device is None else obj.to(opened(device))
+        found = astype(
+            moved, obj.dtype if dtype is None else dtype, copy=bool(copy) and moved is obj
+        )
+        if found is obj or copy is not False:
+            return found
+    if copy is False:
+        raise ArgumentError("this takes a copy, which copy=False forbids; from_dlpack can share")
     array, is_plain = as_array(obj), has_no_dtype(obj) or kind_of(obj) is float
     if is_plain and dtype is None and is_float(array.dtype):
         dtype = np.float32
@@ -34,11 +42,20 @@ def asarray(obj: Any, /, *, dtype: _DType = None, device: DeviceSpec = None) -> 
         held = array if dtype is None else array.astype(as_dtype(dtype))
     if is_plain and is_float(held.dtype) and (lost := np.isinf(held) & (held != array)).any():
         raise DTypeError(f"{held.dtype} cannot hold the scalar {array[lost][0]}")
-    return _opened(device).tensor(held)
+    return opened(device).tensor(held)
+
+
+def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, unless `device` lacks that."""
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=copy)
+    kind, index = x.__dlpack_device__()
+    home = opened("cpu" if (kind, index) == DLPACK_HOST else f"cuda:{index}")
+    return asarray(home.from_dlpack(x), device=device, copy=copy)
 
 
 def empty(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
-    return _opened(device).empty(shape, np.float32 if dtype is None else dtype)
+    return opened(device).empty(shape, np.float32 if dtype is None else dtype)
 
 
 def full(
@@ -58,7 +75,7 @@ def ones(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> T
 
 
 def empty_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
-    place, order = checked(x).device if device is None else _opened(device), x.layout.order
+    place, order = checked(x).device if device is None else opened(device), x.layout.order
     return place.empty(x.shape, x.dtype if dtype is None else dtype, order=order)
 
 
@@ -116,10 +133,3 @@ def _filled(x: Tensor, value: float) -> Tensor:
     is_exact = type(value) in (int, float) and not is_float(x.dtype)
     x[...] = as_numbers(value, x.dtype, "fill values")[()] if is_exact else value
     return x
-
-
-def _opened(device: DeviceSpec) -> Device:
-    """Under `hal.jit`, the default is the device of the function's tensors."""
-    if device is not None:
-        return selection.device(device)
-    return ((trace := current_trace()) and trace.device) or selection.remembered_device()

@@ -10,14 +10,7 @@ import numpy as np
 
 from hal.array.creation import full_like
 from hal.array.manipulation import astype
-from hal.array.operands import (
-    Operand,
-    applied,
-    checked,
-    converted,
-    result_type,
-    trace,
-)
+from hal.array.operands import Operand, applied, checked, converted, result_type, trace
 from hal.base import DType, DTypeError, finfo, is_float, limits
 from hal.core import Tensor, current_trace
 from hal.ops.functions import elementwise
@@ -136,6 +129,22 @@ sqrt, exp, expm1, tanh = map(_of_floats, ("sqrt", "exp", "expm1", "tanh"))
 log, log1p, log2, log10 = map(_of_floats, ("log", "log1p", "log2", "log10"))
 sin, cos, tan, asin, acos, atan = map(_of_floats, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, asinh, acosh, atanh = map(_of_floats, ("sinh", "cosh", "asinh", "acosh", "atanh"))
+real, conj = _unary("real", "copy"), _unary("conj", "copy")
+imag: _Unary = _named("imag", lambda x, /: full_like(x, False))
+signbit: _Unary = _named("signbit", lambda x, /: less(copysign(1, x), 0))
+
+
+@eager
+def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
+    if (dtype := result_type(x1, x2)) not in (_SINGLE, np.float64):
+        raise DTypeError(f"nextafter takes float32 or float64, not {dtype}")
+    return applied(elementwise("nextafter"), x1, x2)
+
+
+@eager
+def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
+    high, low = maximum(x1, x2), minimum(x1, x2)
+    return high + log1p(exp(where(high == low, 0, low - high)))  # Equal infinities differ by NaN.
 
 
 @eager

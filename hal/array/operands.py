@@ -5,11 +5,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import HALVES, DType, as_dtype, is_float
-from hal.base.errors import ArgumentError, type_name
-from hal.core import Operator, Recorder, Tensor, current_trace
+from hal.base import HALVES, ArgumentError, DType, as_dtype, is_float, type_name
+from hal.core import Device, Operator, Recorder, Tensor, current_trace
 from hal.ops.elementwise import Cast
 from hal.ops.terms import computed_as
+from hal.plugin import selection
+from hal.plugin.selection import DeviceSpec
 from hal.symbolic.expression import Expression
 from hal.symbolic.scalar import example_of, is_number, rounded
 
@@ -64,3 +65,22 @@ def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tenso
     if to_float and not is_float(dtype):
         dtype = np.result_type(dtype, np.float32)
     return trace().apply(operator, *(converted(x, dtype) for x in operands))
+
+
+def along(x: Tensor, axis: int, subscript: Any) -> Tensor:
+    """The tensor with a subscript at one axis, which is counted from the front."""
+    return x[(*[slice(None)] * axis, subscript)]
+
+
+def refuse_outside(indices: Tensor, extent: int, complaint: str) -> Tensor:
+    """Whether an index is out of range. That raises, at the latest when a result is read."""
+    signed, low = converted(indices, np.dtype(np.int64)), -extent * (indices.dtype.kind != "u")
+    trace().refuse_if(is_outside := ((signed < low) | (signed >= extent)).any(), complaint)
+    return is_outside
+
+
+def opened(device: DeviceSpec) -> Device:
+    """Under `hal.jit`, the default is the device of the function's tensors."""
+    if device is not None:
+        return selection.device(device)
+    return ((found := current_trace()) and found.device) or selection.remembered_device()

@@ -2,11 +2,12 @@
 
 import builtins
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.array.creation import zeros
+from hal.array.creation import full
 from hal.array.elementwise import sqrt, square
 from hal.array.manipulation import concat, squeeze
 from hal.array.operands import applied, checked, converted, trace
@@ -16,7 +17,7 @@ from hal.core.arithmetic import Axes
 from hal.kernels.user import reduced_axes
 from hal.ops import reduction
 from hal.ops.linear import Matmul
-from hal.ops.scan import CumulativeSum
+from hal.ops.scan import CumulativeProd, CumulativeSum
 from hal.symbolic.integers import as_axis
 from hal.tracer.jit import eager
 
@@ -95,24 +96,27 @@ def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> 
     return _searched(x, axis, keepdims, is_min=True)
 
 
-@eager
-def cumulative_sum(
-    x: Tensor,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    include_initial: bool = False,
-) -> Tensor:
-    x = converted(x, _total_type(x, dtype))
-    if axis is None and x.ndim != 1:
-        raise ArgumentError(f"cumulative_sum needs an axis for a tensor of rank {x.ndim}")
-    axis = as_axis(axis or 0, x.ndim)
-    sums = trace().apply(CumulativeSum(axis=axis), x)
-    if not include_initial:
-        return sums
-    initial = zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), dtype=x.dtype)
-    return concat([initial, sums], axis=axis)
+def _cumulative(kind: type[CumulativeSum | CumulativeProd]) -> Callable[..., Tensor]:
+    def scan(
+        x: Tensor,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        include_initial: bool = False,
+    ) -> Tensor:
+        if axis is None and checked(x).ndim != 1:
+            raise ArgumentError(f"{scan.__name__} needs an axis for a tensor of rank {x.ndim}")
+        x, axis = converted(x, _total_type(x, dtype)), as_axis(axis or 0, x.ndim)
+        totals = trace().apply(kind(axis=axis), x)
+        initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), kind.identity, dtype=x.dtype)
+        return concat([initial, totals], axis=axis) if include_initial else totals
+
+    scan.__name__ = scan.__qualname__ = kind.name.removeprefix("hal_")
+    return eager(scan)
+
+
+cumulative_sum, cumulative_prod = _cumulative(CumulativeSum), _cumulative(CumulativeProd)
 
 
 @eager

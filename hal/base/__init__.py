@@ -7,36 +7,8 @@ IMPORTED_NS = time.time_ns()
 
 from hal.base.boundary import ErrorBoundary, blaming
 from hal.base.caching import cached_property
-from hal.base.dtypes import (
-    ALL_DTYPES,
-    BFLOAT16,
-    HALVES,
-    Array,
-    DType,
-    Precision,
-    as_array,
-    as_dtype,
-    compute_type,
-    finfo,
-    is_float,
-    limits,
-    widened,
-)
-from hal.base.errors import (
-    ArgumentError,
-    BoundsError,
-    CompileError,
-    ConfigError,
-    DeviceError,
-    DTypeError,
-    FileError,
-    HalError,
-    ModelError,
-    ShapeError,
-    StateError,
-    UnsupportedError,
-    allocating,
-)
+from hal.base.dtypes import *
+from hal.base.errors import *
 from hal.base.locks import Lock
 from hal.base.numbers import as_numbers, has_no_dtype
 from hal.base.paging import page_out

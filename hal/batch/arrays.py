@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hal.base import Array, Precision
-from hal.base.errors import ArgumentError, ShapeError, needing
+from hal.base import ArgumentError, Array, Precision, ShapeError, needing
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, evaluate_batch, sample_outputs
 from hal.core import DeviceInfo, Layout

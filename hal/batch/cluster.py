@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Generator, Sequence
 
-from hal.base.errors import DeviceError, FileError, HalError, needing
+from hal.base import DeviceError, FileError, HalError, needing
 from hal.batch.folder import FolderJob, ImageOutcome, in_groups, results_of
 from hal.batch.resident import ResidentModel
 from hal.symbolic.integers import ceil_div

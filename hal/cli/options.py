@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from hal.base.dtypes import PRECISIONS
+from hal.base import PRECISIONS
 from hal.batch.preparation import Size
 from hal.batch.samples import DEFAULT_BATCH_SIZE
 from hal.cli.summaries import DEFAULT_TOP

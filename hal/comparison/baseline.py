@@ -8,8 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hal.base import FileError
-from hal.base.dtypes import Array, as_native
+from hal.base import Array, FileError, as_native
 from hal.comparison.layers import Method
 from hal.files.reading import read_arrays
 from hal.files.writing import write_arrays

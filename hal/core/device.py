@@ -14,8 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base import ErrorBoundary, Lock, cached_property
-from hal.base.dtypes import DTYPES, Array, DType, as_array
+from hal.base import DTYPES, Array, DType, ErrorBoundary, Lock, as_array, cached_property
 from hal.base.errors import ArgumentError, FileError, UnsupportedError
 from hal.core import dispatch
 from hal.core.block import Block

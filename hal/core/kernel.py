@@ -1,7 +1,5 @@
 """Kernels: configured once, run many times."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 

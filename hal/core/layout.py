@@ -311,11 +311,6 @@ def _spell_out(index: Index, rank: int) -> list[SupportsIndex | slice | None]:
     """`index` with a subscript for every axis."""
     subscripts = list(index) if isinstance(index, tuple) else [index]
     given = [subscript for subscript in subscripts if not isinstance(subscript, EllipsisType)]
-    if any(isinstance(x, bool | list) or (isinstance(x, Strided) and x.ndim) for x in given):
-        raise ArgumentError(
-            "a mask or a tensor gives no view; index with integers and slices, or use "
-            "hal.array.where or hal.array.take"
-        )
     ellipses = [place for place, subscript in enumerate(subscripts) if subscript is ...]
     missing = rank - sum(subscript is not None for subscript in given)
     if missing < 0 or len(ellipses) > 1:

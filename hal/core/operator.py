@@ -1,7 +1,5 @@
 """What an operator declares: a shape rule, a reference, a portable body, and how to check it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from hal.base import ErrorBoundary, Lock, cached_property
-from hal.base.errors import OutOfMemoryError, StateError
+from hal.base import ErrorBoundary, Lock, OutOfMemoryError, StateError, cached_property
 from hal.core.doubt import Doubt
 from hal.core.queue import Event, Queue
 from hal.symbolic.integers import ceil_div

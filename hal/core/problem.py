@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from hal.base import is_float
-from hal.base.errors import ArgumentError, DTypeError, ShapeError, type_name
+from hal.base import ArgumentError, DTypeError, ShapeError, is_float, type_name
 from hal.core.case import Case
 from hal.core.layout import Layout, Strided
 from hal.core.operator import Operator

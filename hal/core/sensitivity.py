@@ -4,8 +4,6 @@ This is Monte Carlo arithmetic: the function runs on arrays that disturb every f
 computed. So terms that cancel show, and so does a result that is sensitive to its input.
 """
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Callable, Sequence

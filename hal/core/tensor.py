@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -181,13 +182,13 @@ class Tensor(Strided, Arithmetic):
                 device.copy_from(self.device, theirs, self.offset, ours, self.nbytes)
         return result
 
+    def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
+        """The Array API standard's name for `to`."""
+        return self.to(device)
+
     def copy(self, *, order: Sequence[int] | None = None) -> Tensor:
         """A dense copy on the device. `order` is as for `Device.empty`."""
-        result = self.device.empty(self.shape, self.dtype, order=order)
-        if current_trace():
-            result[...] = self
-        else:
-            self.device.kernel("copy", self, out=result).run()
+        FUNCTIONS["assign"](result := self.device.empty(self.shape, self.dtype, order=order), self)
         return result
 
     @remembered
@@ -219,10 +220,11 @@ class Tensor(Strided, Arithmetic):
             raise ShapeError("a tensor of rank 0 has no length")
         return self.shape[0]
 
-    @remembered
-    def __getitem__(self, index: Index) -> Self:
-        """A view, by NumPy's basic indexing. As there, one integer for each axis gives a value."""
-        view = self.with_layout(self.layout.indexed(index))
+    def __getitem__(self, index: Any) -> Self:
+        """As in NumPy, slices give a view, and masks and tensors a copy. Integers give a value."""
+        if _selects(index):
+            return cast(Self, FUNCTIONS["selected"](self, index))
+        view = self._view(index)
         if view.ndim or index is ... or (isinstance(index, tuple) and any(x is ... for x in index)):
             return view
         if self.is_frozen:
@@ -236,11 +238,14 @@ class Tensor(Strided, Arithmetic):
             element.allocation.writable = False
         return cast(Self, element)
 
-    def __setitem__(self, index: Index, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Any) -> None:
         """Write a tensor, an array or a number, which is broadcast, to what the index selects."""
         if self._is_element:
             raise StateError(ELEMENT_IS_A_VALUE)
-        FUNCTIONS["assign"](self._view(index), value)
+        if _selects(index):
+            FUNCTIONS["assign_selected"](self, index, value)
+        else:
+            FUNCTIONS["assign"](self._view(index), value)
 
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
@@ -274,8 +279,16 @@ class Tensor(Strided, Arithmetic):
     def __float__(self) -> float:
         return float(self._only_value())
 
+    def __complex__(self) -> complex:
+        return complex(float(self))
+
     def __int__(self) -> int:
         return int(self._only_value())
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ArgumentError(f"hal.array follows the standard of 2024.12, not {api_version!r}")
+        return importlib.import_module("hal.array")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -336,10 +349,12 @@ class Tensor(Strided, Arithmetic):
         """How an error names the tensor, without waiting for its values."""
         return f"<Tensor {self.dtype} {self.shape} on {self.device.info.spec}>"
 
+    def _is_blank(self) -> bool:
+        """Whether nothing has written to its memory yet."""
+        return bool(self.size) and not (self.allocation.initialized or self.allocation.doubts)
+
     def _has_values(self) -> bool:
-        own = self.allocation
-        is_written = own.initialized or bool(own.doubts) or not self.size
-        return is_written and own.handle is not None and not current_trace()
+        return not (current_trace() or self._is_blank() or self.allocation.handle is None)
 
     @remembered
     def _view(self, index: Index) -> Self:
@@ -387,6 +402,16 @@ def tensor_maker(
         return tensor
 
     return make
+
+
+def _selects(index: Any) -> bool:
+    """Whether an index has a mask, or integers along an axis, and so gives no view."""
+    for x in index if isinstance(index, tuple) else (index,):
+        if type(x) is not slice and type(x) is not int and x is not None and x is not ...:
+            has_axes = isinstance(x, Sequence) or bool(getattr(x, "ndim", 0))
+            if has_axes or isinstance(x, bool) or getattr(x, "dtype", None) == np.dtype(bool):
+                return True
+    return False
 
 
 def _placement(device: Device, layout: Layout, offset: int, is_scalar: bool) -> str:

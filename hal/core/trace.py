@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +28,9 @@ class Recorder(Protocol):
     def constant(self, device: Device, array: Array) -> Tensor: ...
 
     def apply(self, operator: Operator, *operands: Any, out: Tensor | None = None) -> Tensor: ...
+
+    def compose(self, function: Callable[..., Any], *operands: Tensor) -> Tensor:
+        """The result of a composition in the notation of `ops/algebra.py`, in memory of its own."""
 
     def assign(self, view: Tensor, value: Any) -> None: ...
 

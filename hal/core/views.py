@@ -31,7 +31,7 @@ def remembered(make_view: F) -> F:
             view._origin, view._room, (view.layout, view.placement) = x._origin, x._room, found
             return view
         view = make_view(x, *arguments, **keywords)
-        if view.allocation is x.allocation and not view._is_scalar and _LITERALS.fullmatch(key[2]):
+        if view.allocation is x.allocation and _LITERALS.fullmatch(key[2]):
             if len(known) >= _KEPT:
                 known.clear()
             known[key] = view.layout, view.placement

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from hal.base import ArgumentError, DeviceError, UnsupportedError
-from hal.base.dtypes import Precision, as_precision
+from hal.base import ArgumentError, DeviceError, Precision, UnsupportedError, as_precision
 from hal.core import Device, DeviceInfo, Layout, UnrepeatableError
 from hal.deploy.container import Reader, opened
 from hal.deploy.decoding import DecodingRunner

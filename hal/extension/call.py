@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.base import Array, DType
-from hal.base.errors import ArgumentError, ExtensionError, OutOfMemoryError, ShapeError
+from hal.base import ArgumentError, Array, DType, ExtensionError, OutOfMemoryError, ShapeError
 from hal.core import Allocation, Queue
 from hal.core.layout import MAX_RANK, Layout
 from hal.extension.abi import constant, ffi, pointer, text

@@ -6,8 +6,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from hal.base import libraries
-from hal.base.errors import ArgumentError, ExtensionError, FileError, UnsupportedError
+from hal.base import ArgumentError, ExtensionError, FileError, UnsupportedError, libraries
 from hal.extension.abi import constant, ffi, text
 from hal.kernels.cache import cached_build
 

@@ -1,7 +1,5 @@
 """The one way from a model's segment to an executable."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import replace

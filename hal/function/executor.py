@@ -1,7 +1,5 @@
 """Running an ONNX model on one device, and compiling its segments as they meet new sizes."""
 
-from __future__ import annotations
-
 import functools
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence

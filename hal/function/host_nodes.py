@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal.base import KEY, Array
+from hal.base import KEY, Array, CancelledError, HalError, ModelError, ShapeError, UnsupportedError
 from hal.base.cancelling import IS_CANCELLED
-from hal.base.errors import CancelledError, HalError, ModelError, ShapeError, UnsupportedError
 from hal.builder.constants import Constants
 from hal.core import Layout
 from hal.graph import Symbol

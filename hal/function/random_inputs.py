@@ -1,7 +1,5 @@
 """Inputs for a model whose user gave none."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager

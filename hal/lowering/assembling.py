@@ -14,15 +14,7 @@ from hal.graph.symbol import Storage, Symbol, listed_in
 from hal.lowering.memory import MemoryPlan
 from hal.runtime.assembler import Assembler
 from hal.runtime.bytecode import Register
-from hal.runtime.executable import (
-    BORROWED,
-    Command,
-    Executable,
-    Need,
-    Table,
-    Verification,
-    View,
-)
+from hal.runtime.executable import BORROWED, Command, Executable, Need, Table, Verification, View
 from hal.runtime.within import Within
 from hal.symbolic.expression import Guards
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from hal.base.errors import FileError, UnsupportedError, needing
+from hal.base import FileError, UnsupportedError, needing
 from hal.onnx.file import ModelFile
 
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|[^/]+))?/(.+)")

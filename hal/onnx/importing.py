@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from hal.base import KEY, allocating
-from hal.base.dtypes import Precision, as_precision
+from hal.base import KEY, Precision, allocating, as_precision
 from hal.graph import Field, OnnxRule
 from hal.graph.limits import check_shape
 from hal.kernels.names import as_names

@@ -15,13 +15,13 @@ from hal.ops.elementwise import CASE_SHAPE, Copy, Elementwise, Formula
 
 def _of_c(name: str) -> type[Formula]:
     operands = "(real)x, (real)y" if getattr(np, name).nin == 2 else "x"
-    is_quick = name in ("hypot", "copysign", "trunc", "rint")
+    is_quick = name in ("hypot", "copysign", "trunc", "rint", "nextafter")
     call = f"{name}({operands})" if is_quick else f"HAL_OWN({name}, ({operands}))"
     return Formula.of(name, getattr(np, name), f"out = {call};", kinds="f")
 
 
 _OF_C = """sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh expm1 log2 log10 hypot
-copysign trunc rint"""
+copysign trunc rint nextafter"""
 _FLOOR_DIVIDE = body_source("floor_divide"), body_source("floor_divide_integers")
 _FORMULAS = (
     *map(_of_c, _OF_C.split()),

@@ -12,7 +12,8 @@ from hal.base import Array, DType, ShapeError, limits
 from hal.core import Body, Case, Kernel, Layout, Operator, Rounding, Uniform
 from hal.core.problem import KernelOperator, Problem
 from hal.kernels.user import PortableKernel, reduction_kernel
-from hal.ops.checks import body_source, require_dtype
+from hal.ops.checks import require_dtype
+from hal.ops.elementwise import Copy
 from hal.symbolic.integers import as_axis, as_integers
 
 
@@ -51,16 +52,12 @@ class Reduction(Operator):
         axes, first = self.reduced(x.ndim), self.identity(x)
         return np.asarray(self.ufunc.reduce(x, axes, x.dtype, keepdims=True, initial=first))
 
-    def portable(self, x: Layout) -> Body:
-        if not (axes := self.reduced(x.ndim)):
-            return Body(source="out = x;", inputs=("x",))
-        return Body(
-            source=f"#define COMBINE(a, b) ({self.combine})\n{body_source('reduce')}",
-            index=(),
-            inputs=("x",),
-            scalars={"identity": x.dtype.type(self.identity(x))},
-            constants={"axes": axes, "count": len(axes), **self.traits},
-        )
+    def portable(self, x: Layout) -> Body | None:
+        """Only where nothing is combined. Every device that compiles has the kernel of rows.h."""
+        if x.size:
+            return Copy().portable(x) if x.size == self.infer(x).size else None
+        nothing = x.dtype.type(np.nan if self.traits["is_mean"] else self.identity(x))
+        return Body(source="out = nothing;", index=(), inputs=("x",), scalars={"nothing": nothing})
 
     def tolerance(self, rounding: Rounding, x: Array) -> Array:
         return rounding.summed(self.reference(np.abs(x)), self.length(x) + 1)

@@ -65,9 +65,21 @@ def flat_nonzero(mask: Expr) -> Expr:
     if not mask.size:
         return mask.arange(0)
     ranks = mask.astype(np.int64).apply(CumulativeSum(axis=0))
-    blank = ranks.full([ranks[-1].known_integer()], 0)
-    targets, places = where(mask, ranks - 1, -1), mask.arange(mask.size)
-    return scattered(blank, 0, targets, places, is_distinct=True)
+    return places_of(mask, ranks, ranks.full([ranks[-1].known_integer()], 0))
+
+
+def places_of(mask: Expr, ranks: Expr, blank: Expr) -> Expr:
+    """The same, given the mask's running sum, and a vector with an element for each place."""
+    return scattered(blank, 0, where(mask, ranks - 1, -1), mask.iota(mask.size), is_distinct=True)
+
+
+def sorted_places(x: Expr, axis: int, count: int, descends: bool) -> Expr:
+    """Where the first `count` elements of each sorted line along an axis lie."""
+    *others, length = (lines := x.moveaxis(axis, -1)).shape
+    places = lines.reshape(math.prod(others), length, 1).apply(
+        ArgSort(count=count, descends=descends)
+    )
+    return places.reshape(*others, count).moveaxis(-1, axis)
 
 
 def unraveled(places: Expr, shape: tuple[int, ...]) -> list[Expr]:
@@ -99,10 +111,7 @@ def _compress(x: Expr, condition: Annotated[Expr, "length"], *, axis: int | None
 def _top_k(node: OnnxNode, x: Expr, k: int | None, *, axis: Axis = -1) -> tuple[Expr, Expr]:
     """The result is always sorted. Of equals the first is taken, and NaN is the largest."""
     count = node.attributes["k"] if k is None else k
-    *others, length = (lines := x.moveaxis(axis, -1)).shape
-    operator = ArgSort(count=count, descends=bool(node.attributes.get("largest", 1)))
-    places = lines.reshape(math.prod(others), length, 1).apply(operator)
-    indices = places.reshape(*others, count).moveaxis(-1, axis)
+    indices = sorted_places(x, axis, count, bool(node.attributes.get("largest", 1)))
     return take_along(x, indices, axis), indices
 
 

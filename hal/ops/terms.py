@@ -1,7 +1,5 @@
 """Operators that are small graphs of other operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar

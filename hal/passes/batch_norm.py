@@ -1,6 +1,6 @@
 """Batch norm with stored statistics, which need not be divided by in each run."""
 
-from hal.base.dtypes import BFLOAT16, FLOATS, HALVES
+from hal.base import BFLOAT16, FLOATS, HALVES
 from hal.graph import Symbol
 from hal.graph.rewrite import Rewrite, Site
 from hal.ops.arithmetic import Add, Mul, Sub

@@ -12,6 +12,7 @@ from hal.ops.elementwise import Copy
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.movement import Concat, Gather
 from hal.ops.resize import Resample
+from hal.passes.editing import expanded
 from hal.symbolic.expression import is_concrete
 from hal.symbolic.integers import as_axis
 
@@ -62,13 +63,11 @@ def with_channels_last(graph: Graph) -> Graph:
             return [step]
         (x, w, *others), (y,) = step.inputs, step.outputs
         near, far = (x, y) if w.shape[2:] == (1, 1) else (turned(x), turned(y))
-        if near is x and far is y:
-            return [step]
         own = replace(step, inputs=(near, w, *others), outputs=(far,), whole=step.whole or step)
-        before = [_copy(step, x, near)] if near is not x else []
-        return [*before, own] if far is y else [*before, own, _copy(step, far, y)]
+        before, after = ([_copy(step, a, b)] * (a is not b) for a, b in [(x, near), (far, y)])
+        return [*before, own, *after] if before or after else [step]
 
-    return replace(graph, steps=[one for step in graph.steps for one in steps_for(step)])
+    return expanded(graph, steps_for)
 
 
 def concat_parts(concat: Step, axis: int, skipped: int = 0) -> Iterator[tuple[Symbol, Symbol]]:

@@ -4,8 +4,6 @@ Configuring a kernel takes far longer than many kernels run. So whatever users c
 launches under a key, and a later call with that key only fills a table and enqueues them.
 """
 
-from __future__ import annotations
-
 import itertools
 import struct
 from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence

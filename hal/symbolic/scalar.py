@@ -1,7 +1,5 @@
 """Symbolic scalars: a call's numbers, whose values may change while its launches stay."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import operator

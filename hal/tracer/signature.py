@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base import DType
-from hal.base.errors import ArgumentError, type_name
+from hal.base import ArgumentError, DType, type_name
 from hal.core import Allocation, Device, Layout, Tensor
 from hal.symbolic.expression import Expression, users_variable, variable
 from hal.symbolic.extent import SMALLEST_VARIABLE, extent_of

@@ -1,7 +1,7 @@
 """Recording what a function does to its tensors, as the steps of a graph."""
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -136,6 +136,16 @@ class Trace:
             )
         self.assign(out, result)
         return out
+
+    def compose(self, function: Callable[..., Any], *operands: Tensor) -> Tensor:
+        inputs, builder = list(map(self.read, operands)), self.builder
+        count, builder.nodes = len(builder.steps), self._origin(Copy())
+        y = function(*map(builder.expr, inputs)).symbol
+        result = self.tensor(Memory(self, y.storage), y.layout, operands[0].device)
+        is_new = any(one.storage is y.storage for x in builder.steps[count:] for one in x.outputs)
+        return (
+            result if is_new and y.layout.nbytes == y.storage.nbytes else self.apply(Copy(), result)
+        )
 
     def assign(self, view: Tensor, value: Any) -> None:
         """The value is a tensor of the view's dtype, or a number."""

@@ -1,7 +1,5 @@
 """The tensors that a function gets while it is traced. They have layouts, and no values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
@@ -50,6 +48,9 @@ class Traced(Tensor):
     @property
     def outline(self) -> str:
         return f"<Tensor {self.dtype} of rank {self.ndim}, traced by hal.jit>"
+
+    def _is_blank(self) -> bool:
+        return not self.memory.has_values
 
     def _has_values(self) -> bool:
         return False

@@ -1,7 +1,5 @@
 """Matmul and convolution on a device with work-groups, as kernels of product.h."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial

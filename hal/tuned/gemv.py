@@ -29,16 +29,9 @@ def candidates(groups: WorkGroups, priority: int) -> list[Candidate]:
     gemv = Gemm(name="gemv", tile=_tile, declines=_needs_few_rows)
     floats = [*gemv.in_floats(priority), *gemv.with_split_k(priority + 1)]
     long = [Uniform((split_rows.SHORTEST + 5,), 0.5, 1)] * 2
-    dot = Candidate(
-        operator=Matmul.name,
-        name="dot",
-        algorithm="split",
-        priority=priority + 2,
-        build=lambda problem: split_rows.in_stages(_as_reduction(problem)),
-        declines=_needs_few_long_sums,
-        suits=lambda problem: not _needs_few_long_sums(problem),
-        cases=[Case("two long vectors", Matmul(), long, dtypes=["float32"])],
-    )
+    cases = [Case("two long vectors", Matmul(), long, dtypes=["float32"])]
+    dot = offer("matmul.dot", _by_sums, _needs_few_long_sums, algorithm="split", cases=cases)
+    dot = replace(dot, priority=priority + 2, suits=lambda x: not _needs_few_long_sums(x))
     return [
         *(_for_any_operands(one) if one.operator == Matmul.name else one for one in floats),
         _for_any_operands(dot),
@@ -50,17 +43,18 @@ def candidates(groups: WorkGroups, priority: int) -> list[Candidate]:
 def on_processors() -> Candidate:
     """A product with a vector as a reduction, since a GEMM would first pack the whole matrix."""
 
-    def build(problem: Problem[Matmul]) -> Kernel:
-        return Passes([dispatch.build(_as_reduction(problem), None)], problem.outputs)
-
     def suits(problem: Problem[Matmul]) -> bool:
         a, b = problem.inputs
         is_row = a.ndim == 1 or a.shape[-2] == 1
         return b.ndim == 1 or (not b.is_frozen and (is_row or b.shape[-1] == 1))
 
     cases = [Case("a row", Matmul(), [(70,), (2, 70, 37)], dtypes=["float32", "float16"])]
-    sums = offer("matmul.sums", build, _needs_one_row, priority=101, cases=cases)
+    sums = offer("matmul.sums", _by_sums, _needs_one_row, priority=101, cases=cases)
     return replace(_for_any_operands(sums, most_rows=1), suits=suits)
+
+
+def _by_sums(problem: Problem[Matmul]) -> Kernel:
+    return Passes([dispatch.build(_as_reduction(problem), None)], problem.outputs)
 
 
 def _needs_one_row(problem: Problem[Matmul]) -> str | None:

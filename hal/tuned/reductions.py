@@ -39,28 +39,27 @@ def candidates(device: Device) -> Iterator[Candidate]:
     for kind in COMBINING:
         cases = [Case("a very long axis", kind(axes=(1,)), long, dtypes=["float32"])]
         yield split(f"{kind.name}.split", _fused(split_rows.in_stages), _needs_a_split, cases=cases)
+        yield offer(f"{kind.name}.loops", _fused(rows.in_loops), _needs_rows, fuses=True)
         if has_groups:
             groups = offer(f"{kind.name}.groups", _fused(rows.in_groups), _needs_rows, fuses=True)
-            yield replace(
-                groups, suits=lambda x: not _needs_rows(x) and _groups_suit(_as_fusion(x))
-            )
-        else:
-            yield offer(f"{kind.name}.loops", _fused(rows.in_loops), _needs_rows, fuses=True)
+            yield replace(groups, priority=101, suits=_groups_suit)
 
 
 def _fused(build: Callable[[Problem[RowFusion]], Kernel]) -> Callable[[Problem[Any]], Kernel]:
     return lambda problem: build(_as_fusion(problem))
 
 
-def _groups_suit(problem: Problem[RowFusion]) -> bool:
-    return any(rows.groups_suit(x, problem.operator.axes) for x in problem.inputs)
+def _groups_suit(problem: Problem[Any]) -> bool:
+    return any(rows.groups_suit(x, _as_fusion(problem).operator.axes) for x in problem.inputs)
 
 
 def _needs_rows(problem: Problem[Reduction]) -> str | None:
     return "it has no rows to reduce" if problem.inputs[0].size <= problem.out.size else None
 
 
-def _as_fusion(problem: Problem[Reduction]) -> Problem[RowFusion]:
+def _as_fusion(problem: Problem[Any]) -> Problem[RowFusion]:
+    if isinstance(problem.operator, RowFusion):
+        return problem
     operator = replace(problem.operator, axes=problem.operator.reduced(problem.out.ndim))
     fusion = RowFusion(terms=(Term(operator, (0,)),), results=(1,), dtypes=(problem.out.dtype,))
     return Problem(fusion, problem.inputs, problem.outputs, problem.epilogue, problem.workspace)
@@ -71,7 +70,7 @@ def _needs_a_split(problem: Problem[Reduction]) -> str | None:
 
 
 def _split_suits(problem: Problem[Any]) -> bool:
-    fusion = problem if isinstance(problem.operator, RowFusion) else _as_fusion(problem)
+    fusion = _as_fusion(problem)
     shape, axes = broadcast_shapes(*(x.shape for x in problem.inputs)), fusion.operator.axes
     results = math.prod(extent for axis, extent in enumerate(shape) if axis not in axes)
     if (groups := problem.device.work_groups) and groups.is_gpu_like:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base import BFLOAT16, Array, DType
-from hal.base.errors import BoundsError, HalError, OutOfMemoryError, StateError
+from hal.base import BFLOAT16, Array, BoundsError, DType, HalError, OutOfMemoryError, StateError
 from hal.core import Device, Kernel, Layout, Queue, Tensor, Window
 from hal.kernels.user import portable_kernel
 from hal.runtime.commands import CommandList

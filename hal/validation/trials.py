@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hal.base import DTypeError
-from hal.base.dtypes import BFLOAT16, DTYPES, FLOATS, DType, as_dtype, is_float
+from hal.base import BFLOAT16, DTYPES, FLOATS, DType, DTypeError, as_dtype, is_float
 from hal.core import Candidate, Device, Kernel, Layout, Operator, Problem, Stage, Tensor, dispatch
 from hal.core.case import Case, Uniform, sample
 from hal.graph import Symbol

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import ArgumentError, BoundsError, StateError
-from hal.base.dtypes import as_native, is_float
+from hal.base import ArgumentError, BoundsError, StateError, as_native, is_float
 from hal.core import Device, Kernel, Tensor, Window
 from hal.kernels.native import NativeKernel
 from hal.kernels.user import PortableKernel

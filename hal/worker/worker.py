@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Self, TypeVar, cast
 
+from hal.base import ArgumentError, CancelledError, StateError, TimedOutError
 from hal.base.cancelling import IS_CANCELLED
-from hal.base.errors import ArgumentError, CancelledError, StateError, TimedOutError
 from hal.plugin import selection
 from hal.runtime.spare_queues import return_with, take_queue
 from hal.worker.cancel import CancelEvent

@@ -70,7 +70,7 @@ def test_to_copies_between_devices(device):
         (lambda d: bool(d.tensor([0, 0])), hal.ArgumentError, "truth value"),
         (lambda d: hal.Tensor(d.new_block(8), (2,)), hal.ArgumentError, "Layout"),
         (lambda d: d.empty(2)[2], hal.BoundsError, "index 2"),
-        (lambda d: d.empty(2)[[0, 1]], hal.ArgumentError, "integer"),
+        (lambda d: d.empty(2)[0.5], hal.ArgumentError, "integer"),
         (lambda d: d.empty(6).reshape(4, -1), hal.ShapeError, "reshaped"),
         (lambda d: d.empty((2, 3)).transpose(0, 0), hal.ArgumentError, "once"),
         (lambda d: d.empty(2).write(np.zeros(3, "f")), hal.ShapeError, r"\(3,\)"),
@@ -165,8 +165,6 @@ def test_views_follow_numpy_or_refuse(device):
     x = device.tensor(np.arange(6).reshape(2, 3))
     assert np.transpose(x).shape == (3, 2)
     assert hal.Layout((4,), np.float32, (1,)).nbytes == 16
-    with pytest.raises(hal.ArgumentError, match="mask"):
-        x[True]
     with pytest.raises(hal.ShapeError, match="so many axes"):
         device.kernel("add", device.empty((1,) * 40, x.dtype), x)
 
@@ -179,6 +177,6 @@ def test_a_view_that_is_made_again_is_of_its_own_tensor(device):
             np.testing.assert_array_equal(x[1:][1:].reshape(-1), values[2:].ravel())
             np.testing.assert_array_equal(x.T.reshape(-1), values.T.ravel())
             assert (x[1].shape, x[1, 2].item()) == ((6,), values[1, 2])
-            for lookalike in (True, 1.0):
-                with pytest.raises(hal.ArgumentError):
-                    x[lookalike]
+            assert x[True].shape == (1, 4, 6)
+            with pytest.raises(hal.ArgumentError):
+                x[1.0]

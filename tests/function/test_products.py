@@ -71,7 +71,8 @@ def test_weights_that_fit_16_bits_are_packed_so_and_give_the_same_bits(rows):
         with model._executor.acquire({"x": x}) as plan:
             assert [one.inputs[1].dtype for one in plan.kernels] == [BFLOAT16, np.float32]
     np.testing.assert_array_equal(y[:, :-1], z[:, :-1])
-    np.testing.assert_array_equal(z, (device.tensor(x) @ device.tensor(long)).numpy())
+    (plain := device.kernel("matmul", *map(device.tensor, (x, long)), algorithm="gemm")).run()
+    np.testing.assert_array_equal(z, plain.outputs[0].numpy())
 
 
 @pytest.mark.parametrize(

@@ -22,13 +22,7 @@ from hal.backend import (
 )
 from hal_cpu.compiler import Compiler
 from hal_cpu.libraries import ENTRY, build_pool, build_program
-from hal_cpu.processor import (
-    Vectors,
-    cache_size,
-    dot_byte,
-    dots_bfloat16,
-    processor_name,
-)
+from hal_cpu.processor import Vectors, cache_size, dot_byte, dots_bfloat16, processor_name
 from hal_cpu.targets import CpuTarget, best_first, own_name
 
 

@@ -1,7 +1,5 @@
 """What a translation knows at one place in a kernel, and what it has found so far."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import ChainMap

@@ -8,6 +8,7 @@ from hal.graph import OnnxNode, OnnxRule
 from hal.ops.algebra import Expr, where
 from hal.ops.composition import Axis, Count, Integers, rule
 from hal.ops.normalization import softmax_axes
+from hal.ops.norms import norm, plain_norm, unit_of
 from hal.ops.pooling import overhanging, pool_settings
 from hal.ops.reduction import ArgMax, ReduceProd, ReduceSum
 
@@ -41,27 +42,8 @@ def _mean(x: Expr, *axes: int) -> Expr:
     return where(is_above, mean - 1, where(is_below, mean + 1, mean))
 
 
-def _unit(x: Expr, p: float, *axes: int) -> Expr:
-    """What to divide `x` by, so that the sum of its powers stays in range. That is usually 1."""
-    largest, bound = abs(x).max(*axes), float(finfo(x.dtype).max) ** (0.5 / p)
-    is_small, is_large = (largest > 0) & (largest < 1 / bound), largest > bound
-    return where(is_small | (is_large & (largest < math.inf)), largest, 1)
-
-
-def _plain_norm(x: Expr, p: float, *axes: int) -> Expr:
-    if p in (1, 2):
-        return abs(x).sum(*axes) if p == 1 else (x * x).sum(*axes).sqrt()
-    return (abs(x) ** p).sum(*axes) ** (1 / p)
-
-
-def _norm(x: Expr, p: float, *axes: int) -> Expr:
-    if p == 1:  # Its sum is out of range only if the result is.
-        return _plain_norm(x, p, *axes)
-    return _plain_norm(x / (unit := _unit(x, p, *axes)), p, *axes) * unit
-
-
 def _log_sum(x: Expr, *axes: int) -> Expr:
-    unit = _unit(x := _real(x), 1, *axes)
+    unit = unit_of(x := _real(x), 1, *axes)
     return (x / unit).sum(*axes).log() + unit.log()
 
 
@@ -91,8 +73,8 @@ _rules = [
     _reducing("ReduceMean", _mean, "The mean of integers is exact, and then cut towards 0."),
     _reducing("ReduceProd", lambda x, *axes: x.wide.apply(ReduceProd(axes=axes))),
     _reducing("ReduceSumSquare", lambda x, *axes: ((wide := x.wide) * wide).sum(*axes)),
-    _reducing("ReduceL1", lambda x, *axes: _norm(x.wide, 1, *axes)),
-    _reducing("ReduceL2", lambda x, *axes: _norm(_real(x), 2, *axes)),
+    _reducing("ReduceL1", lambda x, *axes: norm(x.wide, 1, *axes)),
+    _reducing("ReduceL2", lambda x, *axes: norm(_real(x), 2, *axes)),
     _reducing("ReduceLogSum", _log_sum),
     _reducing("ReduceLogSumExp", _log_sum_exp),
 ]
@@ -110,27 +92,27 @@ def _hardmax(node: OnnxNode, x: Expr) -> Expr:
 
 @rule("LpNormalization", widens=True)
 def _lp_normalization(x: Expr, *, p: Count = 2, axis: Axis = -1) -> Expr:
-    norm = _plain_norm(x := x / _unit(x, p, axis), p, axis)
-    return x / where(norm.equals(0), math.inf, norm)
+    size = plain_norm(x := x / unit_of(x, p, axis), p, axis)
+    return x / where(size.equals(0), math.inf, size)
 
 
 @rule("GlobalLpPool", widens=True)
 def _global_lp_pool(x: Expr, *, p: Count = 2) -> Expr:
-    return _norm(x, p, *range(2, x.ndim))
+    return norm(x, p, *range(2, x.ndim))
 
 
 @rule("LpPool", widens=True)
 def _lp_pool(node: OnnxNode, x: Expr, *, p: Count = 2) -> Expr:
     (geometry, ceil_mode), rank = pool_settings(node), x.ndim - 2
     taps = x.windows(overhanging(geometry, x, ceil_mode))
-    return _norm(taps, p, *range(-rank, 0))[(..., *[0] * rank)]
+    return norm(taps, p, *range(-rank, 0))[(..., *[0] * rank)]
 
 
 @rule("MeanVarianceNormalization", widens=True)
 def _standardised(x: Expr, *, axes: Integers = (0, 2, 3), epsilon: float = 1e-9) -> Expr:
     # The standard's body is wrong for some dtypes and extents.
     axes = axes or tuple(range(x.ndim))
-    x /= (unit := _unit(x, 2, *axes))
+    x /= (unit := unit_of(x, 2, *axes))
     centred, least = x - x.mean(*axes), epsilon / unit
     deviation = (centred * centred).mean(*axes).sqrt() + least
     return centred / where(unit > 1, deviation.maximum(float(finfo(x.dtype).tiny)), deviation)

@@ -14,7 +14,9 @@ for (hal_int64 item = 0; item < length;) {
       const hal_int64 middle = min(start + run, size), end = min(middle + run, size);
       for (hal_int64 to = start, left = start, right = middle; to < end; ++to) {
         const hal_int64 a = work(row, side, left), b = work(row, side, right);
-        const bool takes_left = right == end || (left < middle && precedes(row, a, b, descends));
+        const bool is_less = x(row, a, 0)<x(row, b, 0), is_more = x(row, a, 0)> x(row, b, 0);
+        const bool leads = is_less | is_more ? is_less != descends : precedes(row, a, b, descends);
+        const bool takes_left = (right == end) | ((left < middle) & leads);
         work(row, 1 - side, to) = takes_left ? a : b;
         left += takes_left, right += !takes_left;
       }

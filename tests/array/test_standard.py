@@ -1,0 +1,141 @@
+"""The standard's functions beside array-api-strict, and indexing beside NumPy, on seeded inputs."""
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+
+import hal
+from hal import array as xp
+
+# x and y have the shape (a, b, c), with many ties. v is sorted, and i indexes the last axis.
+EXPRESSIONS = [
+    "xp.sort(x, axis=1), xp.argsort(x, descending=True), xp.argsort(i, axis=0)",
+    "xp.searchsorted(v, x), xp.searchsorted(v, x, side='right'), xp.searchsorted(v[:0], x)",
+    "*xp.nonzero(x), *xp.nonzero(x > 99), xp.count_nonzero(x, axis=(0, 2))",
+    "xp.sort(xp.unique_values(i)), *xp.unique_all(x), *xp.unique_counts(x[:0, ...])",
+    "xp.take_along_axis(x, i), x[x > y], x[x[:, 0, 0] > 0]",
+    "xp.roll(x, 5), xp.roll(x, (1, -2), axis=(0, 2)), xp.tile(x, (2, 1)), xp.moveaxis(x, 0, -1)",
+    "xp.repeat(x, 2, axis=1), xp.repeat(x, i[0, 0, :], axis=2), *xp.unstack(x, axis=1)",
+    "xp.tril(x, k=1), xp.triu(x), xp.diff(x, n=2, prepend=y), *xp.meshgrid(v, v[:2], v[:3])",
+    "xp.cumulative_prod(x, axis=0, include_initial=True), xp.tensordot(x, y, axes=([0], [0]))",
+    "xp.logaddexp(x, y), xp.nextafter(x + 9, y), xp.signbit(-x)",
+    "xp.linalg.diagonal(x, offset=-1), xp.linalg.trace(x), xp.linalg.outer(v, v)",
+    "xp.linalg.matrix_power(x @ x.mT, 3), xp.linalg.cross(v[:3], v[3:6]), xp.linalg.svdvals(x)",
+    "*[xp.linalg.vector_norm(x + 9, axis=1, ord=p) for p in (0, 1, 2, 3, -1, xp.inf, -xp.inf)]",
+    "*[xp.linalg.matrix_norm(x, ord=p) for p in ('fro', 'nuc', 1, -1, 2, xp.inf)]",
+]
+
+
+def operands(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(2, 7, 3)
+    x, y = random.integers(-3, 4, (2, *shape)).astype("f")
+    v, i = np.sort(random.integers(-2, 3, 6 + 5 * seed)), random.integers(0, shape[2], shape)
+    return {"x": x, "y": y, "v": v.astype("f"), "i": i}
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_function_gives_the_standards_result(device, expression):
+    for given in map(operands, range(2)):
+        ours = eval(
+            f"[{expression}]", {"xp": xp, **{k: device.tensor(x) for k, x in given.items()}}
+        )
+        theirs = eval(
+            f"[{expression}]", {"xp": strict, **{k: strict.asarray(x) for k, x in given.items()}}
+        )
+        for found, right in zip(ours, map(np.from_dlpack, theirs), strict=True):
+            assert found.device is device
+            np.testing.assert_allclose(found.numpy(), right, rtol=1e-5, atol=1e-5, strict=True)
+
+
+def random_index(random, shape):
+    """Some of: integers, slices, new axes, an ellipsis, masks, and integers along axes."""
+    parts, axis = [], 0
+    while axis < len(shape) and random.random() < 0.9:
+        n, kinds = shape[axis], ["list", "column", "integer", "slice", "new", "mask"]
+        match random.choice(kinds):
+            case "list":
+                parts.append(random.integers(-n, n, 2).tolist())
+            case "column":
+                parts.append(random.integers(-n, n, (3, 1)))
+            case "integer":
+                parts.append(int(random.integers(-n, n)))
+            case "slice":
+                parts.append(slice(1, None, int(random.choice([1, -1, 2]))))
+            case "new":
+                parts.append(None)
+                continue
+            case "mask":
+                taken = shape[axis : axis + random.integers(1, 3)]
+                parts.append((random.permutation(np.prod(taken)) < 2).reshape(taken))
+                axis += len(taken) - 1
+        axis += 1
+    if axis == len(shape) or random.random() < 0.5:
+        parts.insert(random.integers(len(parts) + 1) if axis == len(shape) else len(parts), ...)
+    return tuple(parts)
+
+
+@pytest.mark.parametrize(("spec", "count"), [("reference", 400), ("cpu", 12)])
+def test_any_index_reads_and_writes_what_numpy_does(spec, count):
+    device, random = hal.device(spec), np.random.default_rng(0)
+    for _ in range(count):
+        array = random.permutation(120).reshape(2, 3, 4, 5)
+        x, index = device.tensor(array), random_index(random, array.shape)
+        np.testing.assert_array_equal(x[index].numpy(), array[index], strict=True)
+        x[index] = array[index] = -array[index]
+        np.testing.assert_array_equal(x.numpy(), array)
+
+
+def test_a_mask_fills_under_jit_and_into_memory_that_is_new(device):
+    @hal.jit
+    def rectify(x, rows):
+        x[x < 0] = 0
+        x[rows] = x[rows] + 10
+
+    rectify(x := device.tensor([[1, -2], [-3, 4]]), device.tensor([1]))
+    assert x.tolist() == [[1, 0], [10, 14]]
+    (blank := device.empty(3))[[0, 2]] = 5
+    assert blank[::2].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "message"),
+    [
+        ("x[[0, 2]]", hal.BoundsError, "out of range"),
+        ("x[[0, 1], [0, 3]]", hal.BoundsError, "out of range"),
+        ("x[[True, False, True]]", hal.BoundsError, "mask with the extents"),
+        ("x[[0.5]]", hal.BoundsError, "integers or bools"),
+        ("x[[0, 1], [0, 1, 2]]", hal.ShapeError, "broadcast"),
+        ("hal.jit(xp.nonzero)(x)[0]", hal.StateError, "values are unknown"),
+        ("xp.asarray([1j])", hal.DTypeError, "complex128 is not supported"),
+        ("xp.reshape(x.T, (6,), copy=False)", hal.ArgumentError, "copy=False"),
+        ("xp.repeat(x, -xp.ones_like(x[0], dtype=int), axis=1)", hal.ArgumentError, "negative"),
+    ],
+)
+def test_misuse_raises(device, statement, error, message):
+    with pytest.raises(error, match=message):
+        eval(statement, {"hal": hal, "xp": xp, "x": device.tensor(np.ones((2, 3), "f"))}).numpy()
+
+
+def test_an_assignment_out_of_range_changes_nothing():
+    x = hal.device("cpu").tensor([1, 2, 3])
+    with pytest.raises(hal.BoundsError):
+        x[[0, 3]] = 9
+    assert x.tolist() == [1, 2, 3]
+
+
+def test_a_norm_is_right_where_its_squares_are_out_of_range(device):
+    norms = xp.linalg.vector_norm(device.tensor(np.float32([[3e30, 4e30], [3e-30, 4e-30]])), axis=1)
+    np.testing.assert_allclose(norms.numpy(), [5e30, 5e-30], rtol=1e-6)
+
+
+def test_the_namespace_has_every_name_of_the_standard(device):
+    assert device.empty(1).__array_namespace__() is xp
+    missing = {x for x in strict.__all__ if "strict" not in x.lower() and not hasattr(xp, x)}
+    assert missing == {
+        "fft",
+        "isin",
+        "broadcast_shapes",
+        "Device",
+        "__version__",
+    }  # Only fft is due.
