@@ -228,7 +228,7 @@ class Tensor(Strided, Arithmetic):
         if view.ndim or index is ... or (isinstance(index, tuple) and any(x is ... for x in index)):
             return view
         if self.is_frozen:
-            element: Any = view
+            element: Any = self.with_layout(view.layout)  # `view` has a placement already.
         elif current_trace() or self.device.work_groups:
             element = FUNCTIONS["positive"](view)
         else:  # It needs no kernel.

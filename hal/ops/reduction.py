@@ -101,7 +101,8 @@ class ReduceProd(Reduction):
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
-        yield Case("two axes", cls(axes=(0, -1)), [(3, 23, 5)], dtypes=["float32"])
+        for name, shape in [("two axes", (3, 23, 5)), ("an empty axis", (0, 3, 5))]:
+            yield Case(name, cls(axes=(0, -1)), [shape], dtypes=["float32"])
 
 
 COMBINING = (ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd)

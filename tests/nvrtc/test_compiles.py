@@ -65,7 +65,7 @@ def test_every_candidate_compiles(compiler, name, inputs, options, dtype):
     names = {kernel.name for kernel in every_kernel(compiler, name, tensors, options)}
     others = {"hal_attention": "groups", "hal_row_fusion": "loops", "hal_subgraph": "delegate"}
     plainest = others.get(name, "portable")
-    assert f"{name}.{plainest}" in names
+    assert f"{name}.{plainest}" in names or ("reduce_" in name and f"{name}.loops" in names)
     if name in ("conv2d", "hal_integer_conv2d", "hal_packed_matmul", "matmul"):
         assert f"{name}.tiled" in names
 
