@@ -11,11 +11,12 @@ from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.epilogue import local
 from hal.kernels.text import read_source
 from hal.ops.fusion import RowFusion
+from hal.symbolic.extent import computed
 from hal.symbolic.integers import ceil_div
 from hal.tuned.conditions import is_gpu_like
 from hal.tuned.row_source import Lanes, RowWriter
 
-_WIDE_LOOPS, _CACHE_LINE = (256, 64), 16  # In elements.
+_WIDEST, _CACHE_LINE = 512, 16  # In elements.
 _SHORT_ROW, _SHORT_ROWS = 2048, 8  # So many elements, of which so many rows are taken together.
 _WARP, _LARGEST_GROUP, _FEW_ROWS = 32, 256, 8
 _ENOUGH_ROWS = 1 << 14  # To fill a GPU with one work-item for each.
@@ -30,8 +31,11 @@ def in_loops(problem: Problem[RowFusion]) -> Kernel:
     if is_gpu_like(problem.device):
         lanes = Lanes("ACROSS", kept[-1], 1, kept[-1])
     elif adjacent in kept:
-        width = next((n for n in _WIDE_LOOPS if full.shape[adjacent] >= 4 * n), _CACHE_LINE)
-        lanes = Lanes("ACROSS", adjacent, width, adjacent, width)
+        # Long runs read memory best, and how the rows are shared out changes no bit.
+        is_alone = all(full.shape[axis] == 1 for axis in kept if axis != adjacent)
+        shares = problem.device.optimal_thread_count if is_alone else 1
+        rows = ceil_div(full.shape[adjacent], shares * _CACHE_LINE) * _CACHE_LINE
+        lanes = Lanes("ACROSS", adjacent, _WIDEST, adjacent, computed(min, rows, _WIDEST))
     else:
         axis = _along(full, fusion.axes, _CACHE_LINE)
         is_short = math.prod(full.shape[k] for k in fusion.axes) <= _SHORT_ROW
@@ -106,7 +110,7 @@ def _kernel(problem: Problem[RowFusion], lanes: Lanes) -> Kernel:
     binding = Binding(
         inputs={n: x.broadcast_to(full.shape) for n, x in zip(source.inputs, inputs, strict=True)},
         outputs=dict(zip(source.outputs, outputs, strict=True)),
-        scalars=source.scalars,
+        scalars={**source.scalars, "together": (lanes.rows,)},
         constants=source.constants,
         may_narrow=True,
     )
@@ -125,8 +129,10 @@ def _kernel(problem: Problem[RowFusion], lanes: Lanes) -> Kernel:
         for axis in writer.kept
     ]
     window = Window.over([*counts, size or 1])
-    defines = {lanes.mode: 1, "WIDTH": lanes.width, "LEVELS": lanes.width.bit_length() - 1}
-    defines |= {"ROWS": lanes.rows}
+    defines: dict[str, int | str] = {lanes.mode: 1, "WIDTH": lanes.width}
+    defines["LEVELS"] = lanes.width.bit_length() - 1
+    is_passed = lanes.mode == "ACROSS" and lanes.width > 1  # So one program serves all extents.
+    defines["ROWS"] = "args.together[0]" if is_passed else lanes.rows
     kernel = SourceKernel(
         Source("\n".join(text), "rows", defines, size),
         binding,

@@ -32,11 +32,11 @@
 #else
 #define PARTIAL(name) name[lane]
 #define PARTIALS(type, name) type name[WIDTH]
-#define EACH_PARTIAL EACH_OF(WIDTH)
 #define IS_WRITER 1
 #endif
 
 #ifdef ALONG
+#define EACH_PARTIAL EACH_OF(WIDTH)
 #define EACH_STEP(extent) for (hal_index base = 0; base + WIDTH <= (extent); base += WIDTH)
 #define EACH_LANE(extent) EACH_OF(WIDTH)
 // The rest of a row is taken as its last WIDTH elements, of which some are `repeated`. Compilers
@@ -56,15 +56,11 @@
 
 // Values of which each row has one. Rows that take turns in a pass hide each other's latency.
 #define ROWS_LEFT(extent) min((extent) - first, ROWS)
-#ifdef GROUP
-#define FOR_ROWS(type, name) type name
-#define OF_ROW(name) name
-#else
-#define FOR_ROWS(type, name) type name[ROWS]
-#define OF_ROW(name) name[ROW]
-#endif
 #if defined(ACROSS)
 #define ROW lane
+#define FOR_ROWS(type, name) type name[WIDTH]
+#define OF_ROW(name) name[ROW]
+#define EACH_PARTIAL EACH_OF(ROWS)
 #define EACH_ROW(extent) EACH_OF(ROWS_LEFT(extent))
 #define EACH_ROW_IN_TURN(extent)
 #define EACH_STEP(extent)
@@ -72,10 +68,14 @@
 #define COMBINE_LANES(result, partial, shared, COMBINE) EACH_PARTIAL result[lane] = partial[lane];
 #elif defined(ALONG)
 #define ROW row
+#define FOR_ROWS(type, name) type name[ROWS]
+#define OF_ROW(name) name[ROW]
 #define EACH_ROW(extent) HAL_ROLLED for (hal_index row = 0; row < ROWS_LEFT(extent); ++row)
 #define EACH_ROW_IN_TURN(extent) EACH_ROW (extent)
 #else
 #define ROW row
+#define FOR_ROWS(type, name) type name
+#define OF_ROW(name) name
 #define EACH_ROW(extent) if (has_row)
 #define EACH_ROW_IN_TURN(extent)
 #endif
