@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.array.creation import arange, asarray
+from hal.array.creation import asarray
 from hal.array.elementwise import where
 from hal.array.manipulation import squeeze
-from hal.array.operands import checked, converted, refuse_outside, result_type, trace
+from hal.array.operands import checked, converted, iota, refuse_outside, result_type, trace
 from hal.array.rearranging import moveaxis
 from hal.array.searching import nonzero
 from hal.base import (
@@ -29,10 +29,11 @@ from hal.symbolic.scalar import is_number
 from hal.tracer.jit import eager
 
 
+@eager
 def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     if checked(indices).ndim != checked(x).ndim:
         raise ShapeError(f"indices of shape {indices.shape} do not fit {x.shape}")
-    index = [arange(n, device=x.device).reshape(n, *[1] * k) for k, n in enumerate(x.shape[::-1])]
+    index = [iota(n).reshape(n, *[1] * k) for k, n in enumerate(x.shape[::-1])]
     index[~as_axis(axis, x.ndim)] = indices
     return selected(x, tuple(index[::-1]))
 
@@ -65,6 +66,12 @@ def assign(view: Tensor, value: Any) -> None:
     if isinstance(value, Tensor) and (extra := value.ndim - view.ndim) > 0:
         value = squeeze(value, tuple(range(extra)))  # As NumPy does.
     _assign(view, value)
+
+
+@eager
+def copied(x: Tensor, /, *, order: Sequence[int] | None) -> Tensor:
+    _assign(result := x.device.empty(x.shape, x.dtype, order=order), x)
+    return result
 
 
 @eager

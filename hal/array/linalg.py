@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array import operands
-from hal.array.creation import arange
+from hal.array.creation import arange, eye
 from hal.array.manipulation import astype, squeeze, stack
 from hal.array.operands import checked
-from hal.array.rearranging import eye, matrix_transpose, tensordot, unstack
+from hal.array.rearranging import matrix_transpose, tensordot, unstack
 from hal.array.reductions import matmul, vecdot
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.array.operands import along, checked, converted, opened, refuse_outside, result_type, trace
+from hal.array.operands import checked, converted, opened, refuse_outside, result_type, trace
 from hal.base import ArgumentError, ShapeError, as_dtype
 from hal.core import Tensor
 from hal.core.arithmetic import Axes
@@ -48,7 +48,7 @@ def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
 
 @remembered
 def expand_dims(x: Tensor, /, axis: int = 0) -> Tensor:
-    return along(x, as_axis(axis, checked(x).ndim + 1), None)
+    return checked(x).along(as_axis(axis, x.ndim + 1), None)
 
 
 @remembered

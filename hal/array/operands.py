@@ -5,9 +5,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import HALVES, ArgumentError, DType, as_dtype, is_float, type_name
+from hal.base import HALVES, ArgumentError, DType, ShapeError, as_dtype, is_float, type_name
 from hal.core import Device, Operator, Recorder, Tensor, current_trace
 from hal.ops.elementwise import Cast
+from hal.ops.movement import Iota
 from hal.ops.terms import computed_as
 from hal.plugin import selection
 from hal.plugin.selection import DeviceSpec
@@ -67,9 +68,16 @@ def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tenso
     return trace().apply(operator, *(converted(x, dtype) for x in operands))
 
 
-def along(x: Tensor, axis: int, subscript: Any) -> Tensor:
-    """The tensor with a subscript at one axis, which is counted from the front."""
-    return x[(*[slice(None)] * axis, subscript)]
+def iota(count: int) -> Tensor:
+    """The numbers below `count`, in a function under `eager`."""
+    return trace().apply(Iota(count=count))
+
+
+def diagonals(x: Tensor) -> Tensor:
+    """The diagonal that each element of a matrix lies on. Those above the main one are positive."""
+    if checked(x).ndim < 2:
+        raise ShapeError(f"shape {x.shape} has no rows and columns")
+    return iota(x.shape[-1]) - iota(x.shape[-2])[:, None]
 
 
 def refuse_outside(indices: Tensor, extent: int, complaint: str) -> Tensor:

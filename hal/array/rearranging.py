@@ -5,18 +5,17 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from hal.array.creation import arange
 from hal.array.elementwise import where
-from hal.array.manipulation import astype, concat, permute_dims
-from hal.array.operands import along, checked
+from hal.array.manipulation import concat, permute_dims
+from hal.array.operands import checked, diagonals
 from hal.array.reductions import cumulative_sum
 from hal.array.searching import searchsorted
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor, broadcast_shapes
-from hal.plugin.selection import DeviceSpec
 from hal.symbolic.integers import as_axis, as_integer, as_integers
+from hal.tracer.jit import eager
 
 
 def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
@@ -70,12 +69,12 @@ def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> T
     if not isinstance(repeats, Tensor):
         counts = [as_integer(repeats, "repeats") if k == axis + 1 else 1 for k in range(x.ndim + 1)]
         shape = (*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :])
-        return tile(along(x, axis + 1, None), counts).reshape(shape)
+        return tile(x.along(axis + 1, None), counts).reshape(shape)
     if (repeats < 0).any():
         raise ArgumentError("an element cannot be repeated a negative number of times")
     ends = cumulative_sum(repeats.broadcast_to([x.shape[axis]]), dtype=np.int64)
     places = arange(int(ends[-1]) if ends.size else 0, device=x.device)
-    return along(x, axis, searchsorted(ends, places, side="right"))
+    return x.along(axis, searchsorted(ends, places, side="right"))
 
 
 def roll(
@@ -88,7 +87,7 @@ def roll(
         raise ArgumentError(f"shift={shift} does not fit axis={axis}")
     for own, amount in zip(axes, itertools.cycle(shifts)):
         cut = -amount % (checked(x).shape[own := as_axis(own, x.ndim)] or 1)
-        x = concat([along(x, own, slice(cut, None)), along(x, own, slice(cut))], axis=own)
+        x = concat([x.along(own, slice(cut, None)), x.along(own, slice(cut))], axis=own)
     return x if axes else x.copy()
 
 
@@ -104,33 +103,22 @@ def diff(
     parts, axis = [one for one in (prepend, x, append) if one is not None], as_axis(axis, x.ndim)
     x = concat(parts, axis=axis) if parts[1:] or not n else checked(x)
     for _ in range(as_integer(n, "n", minimum=0)):
-        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
+        later, earlier = x.along(axis, slice(1, None)), x.along(axis, slice(-1))
         x = later != earlier if x.dtype == bool else later - earlier
     return x
 
 
-def eye(
-    n_rows: int,
-    n_cols: int | None = None,
-    /,
-    *,
-    k: int = 0,
-    dtype: DTypeLike | None = None,
-    device: DeviceSpec = None,
-) -> Tensor:
-    shape = as_integers((n_rows, n_rows if n_cols is None else n_cols), "an extent", minimum=0)
-    rows, columns = _coordinates(shape, device)
-    return astype(columns == rows + k, np.float32 if dtype is None else dtype)
+@eager
+def _triangle(x: Tensor, k: int, /, *, is_upper: bool) -> Tensor:
+    return where(diagonals(x) >= k if is_upper else diagonals(x) <= k, x, False)
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
-    rows, columns = _coordinates(checked(x).shape, x.device)
-    return where(columns <= rows + k, x, False)
+    return _triangle(x, as_integer(k, "k"), is_upper=False)
 
 
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
-    rows, columns = _coordinates(checked(x).shape, x.device)
-    return where(columns >= rows + k, x, False)
+    return _triangle(x, as_integer(k, "k"), is_upper=True)
 
 
 def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:
@@ -143,10 +131,3 @@ def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[Sequence[int]] 
         raise ShapeError(f"the axes {axes} of shapes {x1.shape} and {x2.shape} differ in extent")
     m, k, n = map(math.prod, (rows, summed, columns))
     return (left.reshape(m, k) @ right.reshape(k, n)).reshape((*rows, *columns))
-
-
-def _coordinates(shape: Sequence[int], device: DeviceSpec) -> tuple[Tensor, Tensor]:
-    """The numbers of the rows and of the columns, which broadcast to a matrix."""
-    if len(shape) < 2:
-        raise ShapeError(f"shape {shape} has no rows and columns")
-    return arange(shape[-2], device=device)[:, None], arange(shape[-1], device=device)

@@ -109,8 +109,10 @@ def _cumulative(kind: type[CumulativeSum | CumulativeProd]) -> Callable[..., Ten
             raise ArgumentError(f"{scan.__name__} needs an axis for a tensor of rank {x.ndim}")
         x, axis = converted(x, _total_type(x, dtype)), as_axis(axis or 0, x.ndim)
         totals = trace().apply(kind(axis=axis), x)
+        if not include_initial:
+            return totals
         initial = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), kind.identity, dtype=x.dtype)
-        return concat([initial, totals], axis=axis) if include_initial else totals
+        return concat([initial, totals], axis=axis)
 
     scan.__name__ = scan.__qualname__ = kind.name.removeprefix("hal_")
     return eager(scan)

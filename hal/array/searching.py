@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.array.creation import arange, asarray, empty, zeros
+from hal.array.creation import asarray, empty, full_like, zeros
 from hal.array.elementwise import isnan, where
 from hal.array.manipulation import astype, concat, take
 from hal.array.operands import checked, trace
@@ -13,9 +13,9 @@ from hal.array.reductions import cumulative_sum
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor
 from hal.core.arithmetic import Axes
-from hal.ops.gathers import take_along
 from hal.ops.movement import Gather
-from hal.ops.selection import places_of, sorted_places
+from hal.ops.selection import TruePlaces, placed, running_totals, unraveled
+from hal.ops.sorting import sorted_along
 from hal.symbolic.integers import as_axis
 from hal.tracer.jit import eager
 
@@ -29,14 +29,13 @@ def argsort(
     x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """The order is always stable, and NaN is larger than any number."""
-    axis = as_axis(axis, checked(x).ndim)
-    return trace().compose(lambda x: sorted_places(x, axis, x.shape[axis], descending), x)
+    return _sorted(x, axis, descends=descending)
 
 
 @eager
 def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    order, axis = argsort(x, axis=axis, descending=descending), as_axis(axis, x.ndim)
-    return trace().compose(lambda x, order: take_along(x, order, axis), x, order)
+    """NaN is larger than any number, and 0.0 is larger than -0.0."""
+    return _sorted(x, axis, descends=descending, gives_places=False)
 
 
 def searchsorted(
@@ -49,6 +48,7 @@ def searchsorted(
     return _bisected(x1 if sorter is None else take(x1, sorter), x2, is_right=side == "right")
 
 
+@eager
 def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return astype(x, bool, copy=False).sum(axis, keepdims=keepdims)
 
@@ -56,14 +56,8 @@ def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) ->
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if not checked(x).ndim:
         raise ShapeError("nonzero takes a tensor with an axis at least")
-    ranks = cumulative_sum(mask := astype(x, bool, copy=False).reshape(x.size))
-    if not (count := int(ranks[-1]) if x.size else 0):
-        return tuple(empty(0, dtype=np.int64, device=x.device) for _ in x.shape)
-    places, coordinates = _places(mask, ranks, zeros(count, dtype=np.int64, device=x.device)), []
-    for extent in x.shape[:0:-1]:
-        coordinates.append(places % extent)
-        places = places // extent
-    return places, *coordinates[::-1]
+    totals = _totals(mask := astype(x, bool, copy=False))
+    return _coordinates(mask, totals, empty(int(totals[-1, ...]), dtype=bool, device=x.device))
 
 
 def unique_all(x: Tensor, /) -> Any:
@@ -72,16 +66,14 @@ def unique_all(x: Tensor, /) -> Any:
     No NaN equals another.
     """
     ordered = take(flat := checked(x).reshape(x.size), order := argsort(flat))
-    numbers = arange(x.size, device=x.device)
-    is_first = concat([numbers[:1] == 0, ordered[1:] != ordered[:-1]])
-    (starts,), inverse = nonzero(is_first), zeros(x.size, dtype=np.int64, device=x.device)
-    inverse[order] = cumulative_sum(is_first) - 1
-    counts = concat([starts[1:], numbers[-1:] + 1]) - starts
-    return _All(take(ordered, starts), take(order, starts), inverse.reshape(x.shape), counts)
+    (starts,) = nonzero(is_first := _begins_run(ordered))
+    (values, counts), inverse = _runs(ordered, starts), _inverse(order, is_first)
+    return _All(values, take(order, starts), inverse.reshape(x.shape), counts)
 
 
 def unique_counts(x: Tensor, /) -> Any:
-    return _Counts(*unique_all(x)[::3])
+    ordered = sort(checked(x).reshape(x.size))
+    return _Counts(*_runs(ordered, *nonzero(_begins_run(ordered))))
 
 
 def unique_inverse(x: Tensor, /) -> Any:
@@ -89,13 +81,42 @@ def unique_inverse(x: Tensor, /) -> Any:
 
 
 def unique_values(x: Tensor, /) -> Tensor:
-    values: Tensor = unique_all(x).values
+    values: Tensor = unique_counts(x).values
     return values
 
 
+def _sorted(x: Tensor, axis: int, **options: bool) -> Tensor:
+    axis = as_axis(axis, checked(x).ndim)
+    return trace().compose(lambda x: sorted_along(x, axis, x.shape[axis], **options), x)
+
+
 @eager
-def _places(mask: Tensor, ranks: Tensor, blank: Tensor, /) -> Tensor:
-    return trace().compose(places_of, mask, ranks, blank)
+def _totals(mask: Tensor, /) -> Tensor:
+    return trace().compose(running_totals, mask.reshape(mask.size))
+
+
+@eager
+def _coordinates(mask: Tensor, totals: Tensor, like: Tensor, /) -> tuple[Tensor, ...]:
+    """Only the size of `like` is used. A plain number would need a trace for each value."""
+    places = trace().apply(TruePlaces(count=like.size), mask.reshape(mask.size), totals)
+    return tuple(unraveled(places, mask.shape))
+
+
+@eager
+def _begins_run(ordered: Tensor, /) -> Tensor:
+    return concat([full_like(ordered[:1], True, dtype=bool), ordered[1:] != ordered[:-1]])
+
+
+@eager
+def _runs(ordered: Tensor, starts: Tensor, /) -> tuple[Tensor, Tensor]:
+    """The value and the length of each run of equal elements."""
+    ends = concat([starts[1:], full_like(starts[:1], ordered.size)])
+    return trace().apply(Gather(), ordered, starts), ends - starts
+
+
+@eager
+def _inverse(order: Tensor, is_first: Tensor, /) -> Tensor:
+    return trace().compose(placed, cumulative_sum(is_first) - 1, order)
 
 
 @eager

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Self, SupportsIndex, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -231,6 +231,10 @@ class Strided:
         """A view, by NumPy's basic indexing: integers, slices, `None` and `...`."""
         return self.with_layout(self.layout.indexed(index))
 
+    def along(self, axis: int, subscript: Any) -> Self:
+        """The tensor with a subscript at one axis, which is counted from the front."""
+        return self[(*[slice(None)] * axis, subscript)]
+
 
 def _dense(shape: Shape, dtype: DType, order: Sequence[int]) -> Layout:
     strides, stride = [0] * len(shape), 1
@@ -310,6 +314,8 @@ def _as_permutation(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 def _spell_out(index: Index, rank: int) -> list[SupportsIndex | slice | None]:
     """`index` with a subscript for every axis."""
     subscripts = list(index) if isinstance(index, tuple) else [index]
+    if any(isinstance(subscript, bool) for subscript in subscripts):
+        raise ArgumentError("True and False are masks, and a mask gives no view")
     given = [subscript for subscript in subscripts if not isinstance(subscript, EllipsisType)]
     ellipses = [place for place, subscript in enumerate(subscripts) if subscript is ...]
     missing = rank - sum(subscript is not None for subscript in given)

@@ -79,7 +79,7 @@ def _unseen(values: Array, real: DType) -> Array:
 
 @dataclass(frozen=True)
 class _Noise:
-    random: np.random.Generator
+    random: "np.random.Generator"  # Quoted, since its import would delay every start.
     real: DType
     volume: float
 

@@ -188,8 +188,8 @@ class Tensor(Strided, Arithmetic):
 
     def copy(self, *, order: Sequence[int] | None = None) -> Tensor:
         """A dense copy on the device. `order` is as for `Device.empty`."""
-        FUNCTIONS["assign"](result := self.device.empty(self.shape, self.dtype, order=order), self)
-        return result
+        result: Tensor = FUNCTIONS["copied"](self, order=order)
+        return result if result.ndim else result[...]  # A view is no scalar.
 
     @remembered
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:

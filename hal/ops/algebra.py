@@ -138,10 +138,6 @@ class Expr(Strided):
         before, after = self.shape[:axis], self.shape[axis + 1 :]
         return self.reshape(math.prod(before), self.shape[axis], math.prod(after))
 
-    def along(self, axis: int, subscript: int | slice | None) -> Expr:
-        """The tensor with a subscript at one axis, which is counted from the front."""
-        return self[(*[slice(None)] * axis, subscript)]
-
     def without(self, *axes: int) -> Expr:
         """The tensor without some axes of extent 1, which are counted from the front."""
         return self[tuple(0 if axis in axes else slice(None) for axis in range(self.ndim))]

@@ -1,94 +1,83 @@
-"""Sorting, and the ONNX operators that select elements by their values."""
+"""The ONNX operators that select elements by their values."""
 
 import functools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from hal.base import Array, ShapeError
-from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Uniform
+from hal.base import Array
+from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Tensor
 from hal.kernels.user import PortableKernel, portable_kernel
-from hal.ops.algebra import Expr, concat, where
-from hal.ops.checks import body_source, require_dtype, require_shape
+from hal.ops.algebra import Expr, concat
+from hal.ops.checks import require_dtype
 from hal.ops.composition import Axis, OnnxNode, rule
 from hal.ops.gathers import check_indices, take_along
+from hal.ops.movement import Pad
 from hal.ops.scan import CumulativeSum
 from hal.ops.scatter import scattered
-from hal.symbolic.extent import computed
+from hal.ops.sorting import Sort, sorted_along
 from hal.symbolic.integers import as_axis
+
+T = TypeVar("T", Expr, Tensor)
+_PART = 128
 
 
 @functools.cache
-def _sort() -> PortableKernel:
-    names: dict[str, Any] = {"inputs": "x", "outputs": ("out", "work"), "scalars": "descends"}
-    body, order = body_source("sort"), body_source("sort_order")
-    return portable_kernel("sort", body, index="row", helpers=order, fill=0, **names)
+def _list_places() -> PortableKernel:
+    """Each place is stored, and stays only if its element is true. So nothing branches."""
+    body = f"""
+        hal_int64 k = totals(part - 1);
+        for (hal_int64 i = part * {_PART}; k < totals(part); k += mask(i), ++i) out(k) = i;"""
+    return portable_kernel("places", body, index="part", inputs=("mask", "totals"), fill=0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArgSort(KernelOperator):
-    """Where each row's first items lie. It is stable, and NaN is larger than any number."""
+class TruePlaces(KernelOperator):
+    """Where the `count` true elements of a vector lie, given its `running_totals`."""
 
-    name = "hal_arg_sort"
+    name = "hal_true_places"
     count: int
-    descends: bool = False
 
-    def infer(self, x: Layout) -> Layout:
-        require_shape(self.name, "x", x, "rows, items, keys")
-        if not 0 <= self.count <= x.shape[1]:
-            raise ShapeError(f"it cannot take {self.count} of {x.shape[1]} elements")
-        return Layout.dense((x.shape[0], self.count), np.int64)
+    def infer(self, mask: Layout, totals: Layout) -> Layout:
+        return Layout.dense([self.count], np.int64)
 
-    def reference(self, x: Array) -> Array:
-        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape) * (-1) ** self.descends
-        places = np.broadcast_to(np.arange(x.shape[1]), x.shape[:2])
-        return np.asarray(np.lexsort([places, *np.moveaxis(ranks, 2, 0)[::-1]])[:, : self.count])
+    def reference(self, mask: Array, totals: Array) -> Array:
+        return np.flatnonzero(mask)
 
     def build(self, problem: Problem[Any]) -> Kernel:
-        rows, length, _ = (x := problem.inputs[0]).shape
-        room = computed(min, length, 2 * self.count)
-        (work,) = problem.scratch(Layout.dense((rows, 2, room), np.int64))
-        arguments = {"x": x, "out": problem.out, "work": work, "descends": self.descends}
-        return _sort().build((rows,), arguments)
+        mask, totals = problem.inputs
+        arguments = {"mask": mask, "totals": totals, "out": problem.out}
+        return _list_places().build(totals.shape, arguments)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
-        yield Case("the largest", cls(count=6, descends=True), [(3, 41, 1)], dtypes=["float32"])
-        yield Case("ties in two keys", cls(count=41), [Uniform((3, 41, 2), 0, 4)], dtypes=["int64"])
+        inputs = np.arange(300) % 3 == 1, np.array([43, 85, 100])
+        yield Case("plain", cls(count=100), inputs, dtypes=["bool"])
+
+
+def running_totals(mask: Expr) -> Expr:
+    """How many elements of a vector are true, up to the end of each of its parts."""
+    parts = mask.size // _PART + 1
+    padded = mask.apply(Pad(padding=((0, parts * _PART - mask.size),)), False)
+    counts = padded.reshape(parts, _PART).astype(np.int32).sum(1, keepdims=False)
+    return counts.astype(np.int64).apply(CumulativeSum(axis=0))
 
 
 def flat_nonzero(mask: Expr) -> Expr:
     """The places of a vector's true elements."""
-    if not mask.size:
-        return mask.arange(0)
-    ranks = mask.astype(np.int64).apply(CumulativeSum(axis=0))
-    return places_of(mask, ranks, ranks.full([ranks[-1].known_integer()], 0))
+    totals = running_totals(mask)
+    return mask.apply(TruePlaces(count=totals[-1].known_integer()), totals)
 
 
-def places_of(mask: Expr, ranks: Expr, blank: Expr) -> Expr:
-    """The same, given the mask's running sum, and a vector with an element for each place."""
-    return scattered(blank, 0, where(mask, ranks - 1, -1), mask.iota(mask.size), is_distinct=True)
-
-
-def sorted_places(x: Expr, axis: int, count: int, descends: bool) -> Expr:
-    """Where the first `count` elements of each sorted line along an axis lie."""
-    *others, length = (lines := x.moveaxis(axis, -1)).shape
-    places = lines.reshape(math.prod(others), length, 1).apply(
-        ArgSort(count=count, descends=descends)
-    )
-    return places.reshape(*others, count).moveaxis(-1, axis)
-
-
-def unraveled(places: Expr, shape: tuple[int, ...]) -> list[Expr]:
-    """The coordinates along each axis."""
-    coordinates = []
-    for extent in shape[::-1]:
-        coordinates.append(places % extent)
-        places /= extent
-    return coordinates[::-1]
+def unraveled(places: T, shape: tuple[int, ...]) -> list[T]:
+    """The coordinates along each axis, for expressions or for tensors."""
+    coordinates: list[T] = []
+    for extent in shape[:0:-1]:
+        places, before = places // extent, places
+        coordinates.append(before - places * extent)
+    return [places, *coordinates[::-1]][: len(shape)]
 
 
 @rule("NonZero")
@@ -111,7 +100,7 @@ def _compress(x: Expr, condition: Annotated[Expr, "length"], *, axis: int | None
 def _top_k(node: OnnxNode, x: Expr, k: int | None, *, axis: Axis = -1) -> tuple[Expr, Expr]:
     """The result is always sorted. Of equals the first is taken, and NaN is the largest."""
     count = node.attributes["k"] if k is None else k
-    indices = sorted_places(x, axis, count, bool(node.attributes.get("largest", 1)))
+    indices = sorted_along(x, axis, count, descends=bool(node.attributes.get("largest", 1)))
     return take_along(x, indices, axis), indices
 
 
@@ -125,10 +114,10 @@ def _unique(x: Expr, *, axis: int | None = None, sorted: bool = True) -> tuple[E
     changes = ordered[1:].differs(ordered[:-1]).max(1, keepdims=False)
     starts = flat_nonzero(is_first := concat([changes.like(True)[None], changes], 0))
     firsts, counts = order.take(starts), concat([starts[1:], starts.like(count)[None]], 0) - starts
-    inverse = _placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
+    inverse = placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
     if not sorted:
         met = _order(firsts[:, None])
-        inverse = _placed(x.arange(met.size), met).take(inverse)
+        inverse = placed(x.arange(met.size), met).take(inverse)
         firsts, counts = firsts.take(met), counts.take(met)
     return x.take(firsts, axis), firsts, inverse, counts
 
@@ -139,8 +128,8 @@ def _along(x: Expr, axis: int | None) -> tuple[Expr, int]:
 
 
 def _order(items: Expr) -> Expr:
-    return items[None].apply(ArgSort(count=items.shape[0]))[0]
+    return items[None].apply(Sort(count=items.shape[0]))[0]
 
 
-def _placed(values: Expr, permutation: Expr) -> Expr:
+def placed(values: Expr, permutation: Expr) -> Expr:
     return scattered(values, 0, permutation, values, is_distinct=True)

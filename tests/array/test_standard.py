@@ -13,6 +13,10 @@ EXPRESSIONS = [
     "xp.searchsorted(v, x), xp.searchsorted(v, x, side='right'), xp.searchsorted(v[:0], x)",
     "*xp.nonzero(x), *xp.nonzero(x > 99), xp.count_nonzero(x, axis=(0, 2))",
     "xp.sort(xp.unique_values(i)), *xp.unique_all(x), *xp.unique_counts(x[:0, ...])",
+    "*[xp.arange(*r, device=x.device) for r in ([5], [7, -4, -3], [3, 3], [2**60, 2**60 + 2])]",
+    "xp.arange(0.5, 3, 0.7, dtype=x.dtype, device=x.device), xp.full_like(x, 2.5), xp.ones_like(i)",
+    "*[xp.linspace(-1, 2, n, dtype=x.dtype, device=x.device, endpoint=n < 9) for n in (1, 7, 9)]",
+    "xp.eye(3, 5, k=-1, dtype=xp.int8, device=x.device)",
     "xp.take_along_axis(x, i), x[x > y], x[x[:, 0, 0] > 0]",
     "xp.roll(x, 5), xp.roll(x, (1, -2), axis=(0, 2)), xp.tile(x, (2, 1)), xp.moveaxis(x, 0, -1)",
     "xp.repeat(x, 2, axis=1), xp.repeat(x, i[0, 0, :], axis=2), *xp.unstack(x, axis=1)",
@@ -46,6 +50,37 @@ def test_function_gives_the_standards_result(device, expression):
         for found, right in zip(ours, map(np.from_dlpack, theirs), strict=True):
             assert found.device is device
             np.testing.assert_allclose(found.numpy(), right, rtol=1e-5, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("shape", [(3, 1), (19, 300), (1, 5003)])
+def test_long_lines_with_ties_and_nans_are_sorted(device, dtype, shape):
+    x = np.random.default_rng(0).integers(-128, 128, shape).astype(dtype)
+    if dtype == "float32":
+        x.flat[::7], x.flat[::11], x.flat[::13], x.flat[::17] = np.nan, -np.nan, -np.inf, -0.0
+    ours, ranks = device.tensor(x), np.unique(x, return_inverse=True)[1].reshape(shape)
+    np.testing.assert_array_equal(xp.sort(ours), np.sort(x), strict=True)
+    np.testing.assert_array_equal(xp.sort(ours, descending=True), np.sort(x)[:, ::-1])
+    for sign in (1, -1):
+        right = np.argsort(sign * ranks, kind="stable")
+        np.testing.assert_array_equal(xp.argsort(ours, descending=sign < 0), right)
+
+
+@pytest.mark.parametrize("count", [0, 1, 127, 128, 129, 1000])
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_nonzero_finds_each_place(device, count, share):
+    mask = np.random.default_rng(count).random(count) < share
+    np.testing.assert_array_equal(xp.nonzero(device.tensor(mask))[0], np.flatnonzero(mask))
+
+
+def test_linspace_ends_at_its_stop_exactly(device):
+    assert xp.linspace(0, 49, 50, dtype=xp.int32, device=device).tolist() == list(range(50))
+    assert xp.linspace(0.1, 1e-30, 4, device=device)[-1].item() == np.float32(1e-30)
+
+
+def test_a_bool_is_no_index_of_a_layout():
+    with pytest.raises(hal.ArgumentError, match="masks"):
+        hal.Layout.dense((2, 3), np.float32).indexed(True)
 
 
 def random_index(random, shape):

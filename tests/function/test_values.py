@@ -89,4 +89,4 @@ def test_a_sort_before_a_count_is_not_run_again_after_it():
     executor, x = hal.load(proto, "cpu")._executor, np.float32([3, 1, 3, 2, 1, 3])
     with executor.evaluation({"x": x}, None, lambda plan: ran.extend(plan.graph.steps)) as plan:
         assert plan.download()["y"].tolist() == [1, 2, 3]
-    assert [step.operator.name for step in ran].count("hal_arg_sort") == 1
+    assert [step.operator.name for step in ran].count("hal_sort") == 1

@@ -15,6 +15,10 @@
 #define HAL_LOGISTIC(x) (1 / (1 + exp(-(x))))
 #endif
 
+#ifndef HAL_ROLLED
+#define HAL_ROLLED
+#endif
+
 typedef struct {
   hal_int64 start, end, step, size;
 } hal_axis;

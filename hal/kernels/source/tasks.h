@@ -34,9 +34,6 @@
 #ifndef HAL_NEXT_ACTOR
 #define HAL_NEXT_ACTOR (void)0
 #endif
-#ifndef HAL_ROLLED
-#define HAL_ROLLED
-#endif
 #ifdef HAL_HAS_ATOMICS
 #define HAL_VECTORISED
 #else

@@ -9,9 +9,6 @@
 // An iteration takes ROWS neighbouring rows. `first + ROW` is the position among those, and
 // `base + lane` that within a row.
 
-#ifndef HAL_ROLLED
-#define HAL_ROLLED
-#endif
 #define EACH_OF(count) HAL_INDEPENDENT HAL_ROLLED for (hal_index lane = 0; lane < (count); ++lane)
 
 #ifdef GROUP

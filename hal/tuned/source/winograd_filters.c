@@ -2,9 +2,6 @@
 // then their rows. `shares` is (side of a patch, 3), and `out` is (panel, plane, channel, filter in
 // the panel). The loops are few and of fixed length, since a model's first answer waits for this.
 
-#ifndef HAL_ROLLED
-#define HAL_ROLLED
-#endif
 #define EACH_LANE HAL_ROLLED for (int lane = 0; lane < STRIP; ++lane)
 
 HAL_KERNEL(winograd_filters) {
