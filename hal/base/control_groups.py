@@ -1,10 +1,12 @@
 """The limits that Linux's control groups, and so containers, set on this process."""
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 ROOT = Path("/")
+_NO_LIMIT = 2**62  # Version 1 of the interface says "none" by a number above this.
 
 
 def processor_quotas() -> Iterator[float]:
@@ -17,13 +19,19 @@ def processor_quotas() -> Iterator[float]:
 
 def memory_limits() -> Iterator[tuple[int, int]]:
     """Each control group's memory limit, and the bytes in use that the system cannot drop."""
-    for group in _groups("memory"):
-        match _words(group, "memory.max", "memory.limit_in_bytes"):
-            case [limit] if limit.isdecimal():
-                words = _words(group, "memory.stat")
-                counts = dict(zip(words[::2], words[1::2], strict=False))
-                kinds = ("anon", "shmem") if "anon" in counts else ("total_rss", "total_shmem")
-                yield int(limit), sum(int(counts.get(kind, 0)) for kind in kinds)
+    for group, limit in _limited_groups(ROOT):
+        words = _words(group, "memory.stat")
+        counts = dict(zip(words[::2], words[1::2], strict=False))
+        kinds = ("anon", "shmem") if "anon" in counts else ("total_rss", "total_shmem")
+        yield limit, sum(int(counts.get(kind, 0)) for kind in kinds)
+
+
+@functools.cache  # Every large allocation asks.
+def _limited_groups(root: Path) -> list[tuple[Path, int]]:
+    limits = [
+        (x, "".join(_words(x, "memory.max", "memory.limit_in_bytes"))) for x in _groups("memory")
+    ]
+    return [(x, int(limit)) for x, limit in limits if limit.isdecimal() and int(limit) < _NO_LIMIT]
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -93,7 +93,7 @@ class Field:
         return f"({', '.join('?' if one is None else str(one) for one in self.shape or ())})"
 
     def fits(self, shape: Shape) -> bool:
-        if self.shape is None:
+        if self.shape is None or self.shape == shape:
             return True
         return len(shape) == len(self.shape) and all(
             extent == declared
@@ -103,7 +103,7 @@ class Field:
 
     def check(self, shape: Shape, dtype: DType) -> None:
         """Raise unless a tensor of this shape and dtype may be fed to the field."""
-        if dtype.newbyteorder("=") != self.dtype:
+        if dtype != self.dtype and dtype.newbyteorder("=") != self.dtype:
             raise DTypeError(
                 f'input "{self.name}" is {dtype}; the model takes {self.dtype}. '
                 f"Convert it with x.astype(np.{np.dtype(self.dtype).type.__name__})."

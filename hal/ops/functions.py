@@ -15,7 +15,7 @@ from hal.ops.elementwise import CASE_SHAPE, Copy, Elementwise, Formula
 
 def _of_c(name: str) -> type[Formula]:
     operands = "(real)x, (real)y" if getattr(np, name).nin == 2 else "x"
-    is_quick = name in ("hypot", "copysign", "trunc", "rint", "nextafter")
+    is_quick = name in ("copysign", "trunc", "rint")
     call = f"{name}({operands})" if is_quick else f"HAL_OWN({name}, ({operands}))"
     return Formula.of(name, getattr(np, name), f"out = {call};", kinds="f")
 

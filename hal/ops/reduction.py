@@ -85,12 +85,13 @@ class ReduceMean(Reduction):
 
 class ReduceMax(Reduction):
     name, kinds, is_exact = "reduce_max", "fiub", True
-    combine, ufunc = "b != b ? b : b > a ? b : a", np.maximum
+    # A NaN is subtracted, since a second choice would keep compilers from their `max` instruction.
+    combine, ufunc = "(b > a ? b : a) - (b != b ? b : 0)", np.maximum
 
 
 class ReduceMin(Reduction):
     name, kinds, is_exact = "reduce_min", "fiub", True
-    combine, ufunc = "b != b ? b : b < a ? b : a", np.minimum
+    combine, ufunc = "(b < a ? b : a) - (b != b ? b : 0)", np.minimum
 
 
 class ReduceProd(Reduction):

@@ -2,6 +2,7 @@
 
 What one step writes is then still in cache when the next one reads it, and each micro-batch reuses
 the memory of the one before. Layers that have more weights than pixels take the batch whole.
+Each thread gets whole images, so that no step reads what another core's cache holds.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from hal.symbolic.integers import as_axis, ceil_div
 _MOST_MICROBATCHES = 256  # Each repeats the steps, and a model can give itself any batch.
 
 
-def in_microbatches(graph: Graph, cache_bytes: int) -> Graph:
+def in_microbatches(graph: Graph, cache_bytes: int, threads: int) -> Graph:
     steps: list[Step] = []
     tables: set[Storage] = set()  # What follows from sizes alone comes first, and is shared.
     for step in graph.steps:
@@ -36,7 +37,7 @@ def in_microbatches(graph: Graph, cache_bytes: int) -> Graph:
             continue
         first, end = large[0], large[-1] + 1
         fitting = cache_bytes * batch // max(map(_variable_bytes, run[first:end]))
-        size = max(fitting, ceil_div(batch, _MOST_MICROBATCHES))
+        size = threads * max(fitting // threads, ceil_div(batch, threads * _MOST_MICROBATCHES))
         parts = _microbatches(run[first:end], batch, size, graph, tables)
         steps += [*run[:first], *parts, *run[end:]]
     return replace(graph, steps=steps)

@@ -54,7 +54,7 @@ def optimize(
     graph = lower_precision(graph, builder, mixed)
     graph = fuse(graph, device.candidates, device.info.spec)
     if owns_memory and device.cache_bytes is not None:
-        graph = in_microbatches(graph, device.cache_bytes)
+        graph = in_microbatches(graph, device.cache_bytes, device.optimal_thread_count)
     if owns_memory:
         graph = with_channels_last(placed(graph)) if device.prefers_channels_last else placed(graph)
     return merge_stacks(graph)

@@ -137,26 +137,27 @@ class Plan:
         return CommandList([work[k] for k in steps], self.queue, [labels[k] for k in steps])
 
     @cached_property
-    def _large(self) -> list[tuple[str, View, Layout]]:
-        """The inputs and outputs that are worth lending, and fill their slots in C order."""
-        large = []
+    def _large(self) -> list[tuple[str | None, Place, Layout]]:
+        """The inputs, by name, and the outputs that are worth lending, and fill their slots."""
+        large, executable = [], self.executable
         if isinstance(self.queue.device, HostDevice) and not self._commands:
-            for name, view, needs in self.executable.replaceable:
+            for name, view, needs in executable.replaceable:
                 if (nbytes := max(needs(self.registers))) >= _LARGE_BYTES:
-                    layout = view.layout(self.registers)
-                    large += [(name, view, layout)] * (
-                        layout.is_contiguous and layout.nbytes == nbytes
+                    layout, is_input = (
+                        view.layout(self.registers),
+                        view == executable.inputs.get(name),
                     )
+                    if layout.is_contiguous and layout.nbytes == nbytes:
+                        large.append((name if is_input else None, view.place, layout))
         return large
 
     def _arrays_for(self, feeds: Mapping[str, Any]) -> dict[Place, Array]:
-        arrays = {}
-        for name, view, layout in self._large:
-            if view != self.executable.inputs.get(name):
-                memory = host_buffer(layout.nbytes)
-                arrays[view.place] = memory.view(layout.dtype).reshape(layout.shape)
-            elif isinstance(x := feeds[name], np.ndarray) and x.dtype == layout.dtype:
-                arrays |= {view.place: x} if x.flags.c_contiguous and x.flags.aligned else {}
+        arrays: dict[Place, Array] = {}
+        for name, place, layout in self._large:
+            if name is None:
+                arrays[place] = np.ndarray(layout.shape, layout.dtype, host_buffer(layout.nbytes))
+            elif _lies_as_kernels_need(feeds[name], layout):
+                arrays[place] = feeds[name]
         return arrays
 
     def _verify(self, one: Verification, values: Any) -> None:
@@ -208,3 +209,8 @@ class Plan:
                 with self._boundary:
                     self.queue.device.write(arena.allocation(slot).handle, 0, flat.view(np.uint8))
         arena.occupant = self.token
+
+
+def _lies_as_kernels_need(x: Any, layout: Layout) -> bool:
+    is_array = isinstance(x, np.ndarray) and x.dtype == layout.dtype
+    return is_array and x.flags.c_contiguous and x.flags.aligned

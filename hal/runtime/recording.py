@@ -1,6 +1,8 @@
 """The launches that an executable chooses for some sizes, and the table of their arguments."""
 
 import itertools
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -28,8 +30,10 @@ class Recording:
         self.words = words = np.concatenate([executable.words[:0], *parts])
 
         self.buffers = buffers = [place for one in commands for place in one.buffers]
-        self._places = {place: k for k, place in enumerate(dict.fromkeys(buffers))}
-        self._buffers = np.array([self._places[place] for place in buffers], np.intp)
+        self._uses: defaultdict[Place, list[int]] = defaultdict(list)
+        """The words of the table that hold each buffer's address."""
+        for word, place in enumerate(buffers, start=len(words)):
+            self._uses[place].append(word)
         self._table = np.zeros(len(words) + len(buffers), np.int64)
         self._device, self._lock = device, Lock()
 
@@ -61,14 +65,16 @@ class Recording:
     def place(self, allocation: Callable[[Place], Allocation]) -> None:
         """Note the buffers' addresses, at first and whenever one has moved."""
         if self.run:
-            addresses = np.array([allocation(place).address for place in self._places], np.int64)
-            self._table[len(self.words) :] = addresses[self._buffers]
+            addresses = {place: allocation(place).address for place in self._uses}
+            self._table[len(self.words) :] = [addresses[place] for place in self.buffers]
 
     def redirected(self, table: bytes, arrays: Mapping[Place, Array]) -> bytes:
         """A table in which the host's arrays stand in for some places."""
-        addresses = (words := np.frombuffer(table, np.int64).copy())[len(self.words) :]
-        for place, array in arrays.items():
-            addresses[self._buffers == self._places.get(place)] = array.ctypes.data
+        words = array("q", table)
+        for place, lent in arrays.items():
+            address = lent.ctypes.data
+            for word in self._uses.get(place, ()):
+                words[word] = address
         return words.tobytes()
 
     def table(self, registers: Registers) -> bytes:

@@ -59,11 +59,19 @@ def test_is_within_three_units_in_both_dtypes(name, dtype):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "units"), [("atan2", "f", 3), ("atan2", "d", 3), ("fmod", "f", 0)]
+    ("name", "dtype", "units"),
+    [*[(name, dtype, 3) for name in ("atan2", "hypot") for dtype in "fd"], ("fmod", "f", 0)],
 )
 def test_a_function_of_two_is_as_close_for_every_pair(name, dtype, units):
     x, y = (one.ravel() for one in np.meshgrid(*[spread(dtype, 200)] * 2))
     assert_within(units, computed(name, x, y), closest(name, x, y))
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_the_next_float_is_numpys(dtype):
+    x, y = (one.ravel() for one in np.meshgrid(*[spread(dtype, 200)] * 2))
+    with np.errstate(all="ignore"):
+        assert_within(0, computed("nextafter", x, y), np.nextafter(x, y))
 
 
 @pytest.mark.parametrize(("name", "base", "dtype", "count"), [

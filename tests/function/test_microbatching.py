@@ -39,6 +39,7 @@ def network(random, middle):
 @pytest.fixture
 def small_cache(monkeypatch):
     monkeypatch.setattr(hal.device("cpu"), "cache_bytes", 6 * IMAGE_BYTES)
+    monkeypatch.setattr(hal.device("cpu"), "optimal_thread_count", 2)
 
 
 @pytest.mark.usefixtures("small_cache")
@@ -63,6 +64,14 @@ def test_slices_give_the_whole_batchs_result(random, middle):
         assert_close(y, expected[name])
     with function._executor.acquire(feeds) as plan:
         assert plan.graph.steps[0].outputs[0].shape[0] < 5
+
+
+@pytest.mark.usefixtures("small_cache")
+def test_each_thread_gets_whole_images_even_if_they_exceed_the_cache(random, monkeypatch):
+    monkeypatch.setattr(hal.device("cpu"), "optimal_thread_count", 4)
+    function = hal.load(network(random, [node("Relu", "b", "m")]), "cpu")
+    with function._executor.acquire({"x": sample(random, SHAPE)}) as plan:
+        assert plan.graph.steps[0].outputs[0].shape[0] == 4
 
 
 @pytest.mark.usefixtures("small_cache")

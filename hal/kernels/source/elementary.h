@@ -149,3 +149,19 @@ HAL_FUNCTION T OWN(atan)(T x) { return OWN(atan2)(x, 1); }
 HAL_FUNCTION T OWN(asin)(T x) { return OWN(atan2)(x, SQRT((1 - x) * (1 + x))); }
 
 HAL_FUNCTION T OWN(acos)(T x) { return OWN(atan2)(SQRT((1 - x) * (1 + x)), x); }
+
+// The sides are scaled by a power of two, so that the longer one's square is a normal float.
+HAL_FUNCTION T OWN(hypot)(T x, T y) {
+  const T far = EITHER(0x1p50, 0x1p500), longer = ABS(x) > ABS(y) ? ABS(x) : ABS(y);
+  const T shift = longer > far ? -EITHER(70, 600) : longer < 1 / far ? EITHER(100, 600) : 0;
+  const T a = x * OWN(power_of_two)(shift), b = y * OWN(power_of_two)(shift);
+  const T usual = SQRT(FMA(a, a, b * b)) * OWN(power_of_two)(-shift);
+  return (ABS(x) == INFINITY) | (ABS(y) == INFINITY) ? INFINITY : usual;
+}
+
+// The bits of a float's size count upwards.
+HAL_FUNCTION T OWN(nextafter)(T x, T y) {
+  const WORD step = (x == 0) | ((y > x) == (x > 0)) ? 1 : -1;
+  const T moved = (OWN(bits)){.bits = (OWN(bits)){x == 0 ? WITH_SIGN(x, y) : x}.bits + step}.number;
+  return (x < y) | (x > y) ? moved : x == y ? y : x + y;
+}
