@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from hal.base import Array, ShapeError
-from hal.core import Body, Case, Kernel, KernelOperator, Layout, Operator, Problem, Rounding
+from hal.core import Case, Kernel, KernelOperator, Layout, Problem, Rounding
 from hal.kernels.user import PortableKernel, portable_kernel
-from hal.ops.algebra import Expr, concat, where
-from hal.ops.checks import body_from, body_source, require_dtype, require_shape
+from hal.ops.algebra import Expr, concat
+from hal.ops.checks import body_source, require_dtype, require_shape
 from hal.ops.composition import Images, Integers, Maybe, OnnxNode, rule
 from hal.ops.gathers import checked
 from hal.ops.selection import flat_nonzero, unraveled
-from hal.symbolic.integers import as_integer, as_integers
+from hal.symbolic.integers import as_integer, as_integers, ceil_div
+
+_CHANNELS = 8  # More planes of an image would compete for one set of the cache.
+_MOST_SAMPLES = 1024  # Along a side of a bin. Nothing can interrupt the work on one bin.
 
 
 @functools.cache
@@ -93,8 +96,20 @@ def _non_max_suppression(
     return concat([column[:, None] for column in columns], 1)
 
 
+@functools.cache
+def _align(width: int) -> PortableKernel:
+    return portable_kernel(
+        "roi_align",
+        f"#define WIDTH {width}\n{body_source('roi_align')}",
+        index=("run", "roi", "row", "column"),
+        inputs=("x", "rois", "images"),
+        scalars=("scale", "ratio", "is_centred", "takes_max", "interpolates"),
+        fill=0,
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
-class RoiAlign(Operator):
+class RoiAlign(KernelOperator):
     name, makes_images = "hal_roi_align", True
     bins: tuple[int, ...]
     scale: float = 1
@@ -102,12 +117,18 @@ class RoiAlign(Operator):
     """The samples along each side of a bin. With 0, there is one for each pixel."""
     is_centred: bool = True
     takes_max: bool = False
+    interpolates: bool = True
+    """If not, each sample must lie on a pixel, and reads only that."""
 
     def infer(self, x: Layout, rois: Layout, images: Layout) -> Layout:
         require_dtype(self.name, x, rois, kinds="f")
         require_dtype(self.name, images, kinds="i")
         require_shape(self.name, "x", x, "N, C, H, W")
         require_shape(self.name, "indices", images, "regions")
+        if self.ratio > _MOST_SAMPLES:
+            raise ShapeError(
+                f"a sampling ratio of {self.ratio} is above the limit, {_MOST_SAMPLES}"
+            )
         require_shape(self.name, "regions", rois, (images.size, 4))
         return Layout.dense((images.size, x.shape[1], *self.bins), x.dtype, x.image_order)
 
@@ -135,13 +156,17 @@ class RoiAlign(Operator):
         at = starts + (skipped + np.arange(taken)) * pitch
         is_inside = (at >= -1) & (at <= extent)
         beyond, pixels = np.modf(np.where(is_inside, at, 0).clip(0, extent - 1))
+        if not self.interpolates:
+            return pixels.astype(int), np.ones_like(pixels), samples
         both = np.hstack([pixels, pixels + 1]).astype(int).clip(0, extent - 1)
         return both, np.hstack([(1 - beyond) * is_inside, beyond]), samples
 
-    def portable(self, *inputs: Layout) -> Body:
-        scalars = {k: getattr(self, k) for k in ("bins", "ratio", "is_centred", "takes_max")}
-        scalars["scale"], point = float(self.scale), ("roi", "channel", "row", "column")
-        return body_from("roi_align", "x", "rois", "images", index=point, scalars=scalars, fill=0)
+    def build(self, problem: Problem[Any]) -> Kernel:
+        kernel = _align(width := 1 if problem.device.info.is_gpu else _CHANNELS)
+        regions, channels, *bins = problem.out.shape
+        arguments = {**dict(zip(kernel.inputs, problem.inputs, strict=True)), "out": problem.out}
+        arguments |= {**{k: getattr(self, k) for k in kernel.scalars}, "scale": float(self.scale)}
+        return kernel.build((ceil_div(channels, width), regions, *bins), arguments)
 
     def tolerance(self, rounding: Rounding, x: Array, rois: Array, images: Array) -> Array:
         # A coordinate's error moves a sample by that share of the step between two pixels.
@@ -154,6 +179,9 @@ class RoiAlign(Operator):
         yield Case("plain", cls(bins=(3, 2)), inputs, dtypes=["float32"])
         older = cls(bins=(3, 2), scale=0.75, ratio=2, is_centred=False, takes_max=True)
         yield Case("the other options", older, inputs, dtypes=["float32"])
+        pixels = ((1, 37, 9, 11), np.array([[1, 2, 5, 9], [4, 4, 4, 6]], "f"), np.array([0, 0]))
+        pooling = cls(bins=(1, 1), takes_max=True, interpolates=False)
+        yield Case("whole pixels", pooling, pixels, dtypes=["float32"])
 
 
 @rule("RoiAlign")
@@ -173,18 +201,21 @@ def _roi_align(node: OnnxNode, x: Images, rois: Expr, images: Expr) -> Expr:
 
 @rule("MaxRoiPool", widens=True)
 def _max_roi_pool(node: OnnxNode, x: Images, rois: Expr, *, pooled_shape: Integers) -> Expr:
+    """Each bin becomes a region of whole pixels."""
     if len(pooled_shape) != 2 or rois.shape[1:] != (5,):
         raise ShapeError(f"regions of shape {rois.shape} cannot be pooled to {pooled_shape}")
+    shape = (rois.shape[0], *as_integers(pooled_shape, "pooled_shape", minimum=1))
     scaled = rois[:, 1:, None, None] * node.attributes.get("spatial_scale", 1.0)
-    corners = (abs(scaled) + 0.5).floor().call("copysign", scaled)
-    y, is_filled = x.take(checked(rois[:, 0].astype(int), x.shape, 0, wraps=False)), []
-    for k, count in enumerate(as_integers(pooled_shape, "pooled_shape", minimum=1)):
-        low, numbers = corners[:, 1 - k], x.arange(count, 1, x.dtype)
-        length = (corners[:, 3 - k] - low + 1).maximum(1) / count
-        pixels = x.arange(x.shape[2 + k], 0, x.dtype) - low
-        starts, ends = (numbers * length).floor(), ((numbers + 1) * length).call("ceil")
-        is_inside = ((pixels >= starts) & (pixels < ends))[:, None, None]
-        # Each axis in turn is pooled, and goes to the back.
-        y = where(is_inside, y.mT[..., None, :], -math.inf).max(4, keepdims=False)
-        is_filled.append(is_inside.max(4, keepdims=False))
-    return where(is_filled[0].mT & is_filled[1], y, 0)
+    corners, starts, ends = (abs(scaled) + 0.5).floor().call("copysign", scaled), [], []
+    for k, axis in enumerate((3, 2)):  # A box has its columns first.
+        low, numbers = corners[:, k], x.arange(shape[axis - 1], k, x.dtype)
+        length = (corners[:, 2 + k] - low + 1).maximum(1) / shape[axis - 1]
+        starts.append(((numbers * length).floor() + low).maximum(0))
+        ends.append((((numbers + 1) * length).call("ceil") + low).minimum(x.shape[axis]))
+    boxes = concat([one.broadcast_to(shape)[..., None] for one in (*starts, *ends)], 3)
+    images = checked(rois[:, 0, None, None].astype(int), x.shape, 0, wraps=False).broadcast_to(
+        shape
+    )
+    operator = RoiAlign(bins=(1, 1), takes_max=True, interpolates=False)
+    y = x.apply(operator, boxes.reshape(images.size, 4), images.reshape(images.size))
+    return y.reshape(*shape, x.shape[1]).moveaxis(3, 1)

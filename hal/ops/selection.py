@@ -21,7 +21,7 @@ from hal.ops.sorting import Sort, sorted_along
 from hal.symbolic.integers import as_axis
 
 T = TypeVar("T", Expr, Tensor)
-_PART = 128
+_PART, _GROUP = 128, 32
 
 
 @functools.cache
@@ -100,8 +100,28 @@ def _compress(x: Expr, condition: Annotated[Expr, "length"], *, axis: int | None
 def _top_k(node: OnnxNode, x: Expr, k: int | None, *, axis: Axis = -1) -> tuple[Expr, Expr]:
     """The result is always sorted. Of equals the first is taken, and NaN is the largest."""
     count = node.attributes["k"] if k is None else k
-    indices = sorted_along(x, axis, count, descends=bool(node.attributes.get("largest", 1)))
+    is_largest = bool(node.attributes.get("largest", 1))
+    if is_largest and 0 < 4 * _GROUP * count <= x.shape[axis]:
+        indices = _largest_few(x.moveaxis(axis, -1), count).moveaxis(-1, axis)
+    else:
+        indices = sorted_along(x, axis, count, descends=is_largest)
     return take_along(x, indices, axis), indices
+
+
+def _largest_few(x: Expr, count: int) -> Expr:
+    """They lie in the `count` groups of neighbours with the largest maxima, or after all groups."""
+    (*lines, length), last = x.shape, x.ndim - 1
+    grouped = length // _GROUP * _GROUP
+    maxima = x[..., :grouped].reshape(*lines, length // _GROUP, _GROUP).max(-1, keepdims=False)
+    groups = sorted_along(
+        sorted_along(maxima, -1, count, descends=True), -1, count, gives_places=False
+    )
+    inside = (groups[..., None] * _GROUP + x.arange(_GROUP)).reshape(*lines, count * _GROUP)
+    behind = x.iota(length - grouped, start=grouped).broadcast_to([*lines, length - grouped])
+    places = concat([inside, behind], -1)
+    return take_along(
+        places, sorted_along(take_along(x, places, last), -1, count, descends=True), last
+    )
 
 
 @rule("Unique")

@@ -17,6 +17,7 @@ from hal.symbolic.extent import computed
 from hal.symbolic.integers import ceil_div
 
 _LANES, _GPU_PIECE = 16, 16
+_LONGER = 64  # If few items are kept, a first run is so many times as long as a piece.
 _LANE_BYTES = 2048  # The pieces of all lanes then fit the level-1 cache.
 
 
@@ -58,7 +59,8 @@ class Sort(KernelOperator):
             "HAS_PLACES": int(has_places),
             "HAS_MORE_KEYS": int(depth != 1),
         }
-        spans = [most]
+        keeps_few = depth == 1 and 2 * self.count <= most and self.count < length
+        spans = [most * _LONGER if keeps_few else most]
         while spans[-1] < length:
             spans.append(2 * spans[-1])
         side = lines * length if spans[1:] else 1
@@ -66,7 +68,9 @@ class Sort(KernelOperator):
         outputs = dict(zip(("keys", "places"), problem.scratch(*scratch), strict=True))
 
         def one_pass(number: int, span: int) -> Kernel:
-            kept = computed(min, span, self.count if number else length)
+            # The first pass has one piece for each run, with room for more items than it keeps.
+            room = computed(min, 2 * self.count + _LANES, most) if keeps_few else most
+            kept = computed(min, span, self.count) if number else computed(min, room, length)
             runs, pieces = ceil_div(length, span), ceil_div(kept, most)
             scalars = {
                 "span": span,
@@ -90,7 +94,7 @@ class Sort(KernelOperator):
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
-        yield Case("the largest", cls(count=6, descends=True), [(3, 600, 1)], dtypes=["float32"])
+        yield Case("the largest", cls(count=6, descends=True), [(3, 1100, 1)], dtypes=["float32"])
         yield Case(
             "ties in two keys", cls(count=141), [Uniform((3, 141, 2), 0, 4)], dtypes=["int64"]
         )

@@ -8,9 +8,11 @@ from models import run_node
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize(("count", "k"), [(7, 4), (3000, 50), (3000, 3000)])
+@pytest.mark.parametrize(("count", "k"), [(7, 4), (3000, 50), (3000, 3000), (20_011, 5)])
 def test_top_k_takes_the_lower_index(device, random, largest, count, k):
-    x = random.integers(5, size=(2, count)).astype("f")
+    x = random.integers(5, size=(3, count)).astype("f")
+    x[0] = np.arange(count) // 3  # The largest come last, and each beats most of those before it.
+    x[1] = random.integers(count // 2, size=count)
     values, places = run_node(device, "TopK", [x, [k]], "y i:int64", largest=largest)
     np.testing.assert_array_equal(places, np.argsort(-x if largest else x, stable=True)[:, :k])
     np.testing.assert_array_equal(values, np.take_along_axis(x, places, 1))

@@ -1,9 +1,11 @@
+// A point takes WIDTH channels of one bin, which share the places and weights of their samples.
+const hal_index image = images(roi), first = run * WIDTH, count = min(x_shape[1] - first, WIDTH);
 const hal_index bin[] = {row, column};
 real start[2], pitch[2], samples[2];
 hal_index taken[2];
 for (int k = 0; k < 2; ++k) {
   real length = (real)rois(roi, 3 - k) * scale - (real)rois(roi, 1 - k) * scale;
-  length = (is_centred ? length : max(length, (real)1)) / bins[k];
+  length = (is_centred ? length : max(length, (real)1)) / out_shape[2 + k];
   samples[k] = ratio ? ratio : length > 0 ? ceil(length) : 0;
   pitch[k] = length / samples[k];
   start[k] = rois(roi, 1 - k) * scale - (real)0.5 * is_centred + bin[k] * length + pitch[k] / 2;
@@ -15,7 +17,8 @@ for (int k = 0; k < 2; ++k) {
   }
 }
 
-real result = takes_max && taken[0] && taken[1] ? -INFINITY : 0;
+real results[WIDTH];
+for (int c = 0; c < WIDTH; ++c) results[c] = takes_max && taken[0] && taken[1] ? -INFINITY : 0;
 for (hal_index i = 0; i < taken[0]; ++i) {
   for (hal_index j = 0; j < taken[1]; ++j) {
     real at[] = {start[0] + i * pitch[0], start[1] + j * pitch[1]};
@@ -23,12 +26,15 @@ for (hal_index i = 0; i < taken[0]; ++i) {
     for (int k = 0; k < 2; ++k)
       at[k] = is_inside ? min(max(at[k], (real)0), (real)(x_shape[2 + k] - 1)) : 0;
     const hal_index top = at[0], left = at[1];
-    for (int corner = 0; corner < 4; ++corner) {
+    for (int corner = 0; corner < (interpolates ? 4 : 1); ++corner) {
       const int down = corner / 2, across = corner % 2;
       const real weight = fabs(1 - down - (at[0] - top)) * fabs(1 - across - (at[1] - left));
-      const real term = is_inside ? weight * x(images(roi), channel, top + down, left + across) : 0;
-      result = takes_max && term == term ? max(result, term) : result + term;
+      for (int c = 0; c < count; ++c) {
+        const real term = is_inside ? weight * x(image, first + c, top + down, left + across) : 0;
+        results[c] = takes_max && term == term ? max(results[c], term) : results[c] + term;
+      }
     }
   }
 }
-out = takes_max ? result : result / max(samples[0] * samples[1], (real)1);
+const real divisor = takes_max ? 1 : max(samples[0] * samples[1], (real)1);
+for (int c = 0; c < count; ++c) out(roi, first + c, row, column) = results[c] / divisor;

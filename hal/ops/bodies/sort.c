@@ -16,6 +16,7 @@ typedef struct {
   key keys[MOST * LANES];
   place places[HAS_PLACES ? MOST * LANES : 1];
   hal_index lines[LANES], starts[LANES], counts[LANES];  // Where each lane's items go.
+  hal_index unread[LANES], has_more;
   hal_index taken;  // How many items of its left run the last piece and those before it have had.
 } __attribute__((aligned(LANES * 4))) pieces;
 
@@ -44,15 +45,24 @@ HAL_FUNCTION void put(pieces* all, hal_index at, key own, place where) {
   if (HAS_PLACES) all->places[at] = where;
 }
 
-// The first pass takes a piece from `x`. Neighbouring lanes take neighbouring lines.
-HAL_FUNCTION hal_index load_items(const hal_arguments* args, pieces* all, int lane,
-                                  hal_index piece) {
+// The first pass takes its items from `x`, with neighbouring lines in neighbouring lanes. If few
+// are kept, a run is longer than a piece. The piece is then filled and sorted in several rounds,
+// and the last item that a round keeps bars most of the later ones.
+HAL_FUNCTION hal_index load_items(const hal_arguments* args, pieces* all, int lane, hal_index piece,
+                                  int round) {
   const hal_index line = all->lines[lane] = piece % args->x.shape[0];
   const hal_index start = all->starts[lane] = piece / args->x.shape[0] * args->span;
-  const hal_index count = min(args->size, args->x.shape[1] - start);
-  for (hal_index i = 0; i < count; ++i)
-    put(all, i * LANES + lane, key_of(args, line, start + i, 0), start + i);
-  all->counts[lane] = min(count, args->out.shape[1]);
+  const hal_index end = min(start + args->span, args->x.shape[1]);
+  hal_index count = round ? all->counts[lane] : 0, item = round ? all->unread[lane] : start;
+  for (; !round && item < min(end, start + args->size); ++item)
+    put(all, count++ * LANES + lane, key_of(args, line, item, 0), item);
+  for (const key bar = all->keys[(count - 1) * LANES + lane]; item < end && count < args->size;
+       ++item) {
+    const key own = key_of(args, line, item, 0);
+    if (own < bar) put(all, count++ * LANES + lane, own, item);
+  }
+  all->counts[lane] = min(count, args->out.shape[1]), all->unread[lane] = item;
+  all->has_more |= item < end;
   return count;
 }
 
@@ -132,14 +142,18 @@ HAL_KERNEL(sort) {
   HAL_FOR(0, tile) {
     pieces all;
     const int lanes = min(args.x.shape[0] * args.runs * args.pieces - tile * LANES, LANES);
-    for (int lane = 0; lane < LANES; ++lane) {
-      const hal_index piece = tile * LANES + lane;
-      hal_index i = lane >= lanes   ? 0
-                    : args.is_first ? load_items(&args, &all, lane, piece)
-                                    : load_runs(&args, &all, lane, piece);
-      for (; i < args.size; ++i) put(&all, i * LANES + lane, LAST_KEY, args.x.shape[1]);
+    for (int round = 0; !round || all.has_more; ++round) {
+      all.has_more = false;
+      for (int lane = 0; lane < LANES; ++lane) {
+        const hal_index piece = tile * LANES + lane;
+        hal_index i = 0;
+        if (lane < lanes)
+          i = args.is_first ? load_items(&args, &all, lane, piece, round)
+                            : load_runs(&args, &all, lane, piece);
+        for (; i < args.size; ++i) put(&all, i * LANES + lane, LAST_KEY, args.x.shape[1]);
+      }
+      order(&args, &all);
     }
-    order(&args, &all);
     for (int lane = 0; lane < lanes; ++lane) store(&args, &all, lane);
   }
 }
