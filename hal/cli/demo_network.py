@@ -1,55 +1,41 @@
 """A small convolutional classifier with seeded weights."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 INPUT_SHAPE = (1, 3, 96, 96)
-_CLASSES = 10
-
-
-class _Builder:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-        self._random = np.random.default_rng(0)
-
-    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{op_type.lower()}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
-        return name
-
-    def weight(self, *shape: int) -> str:
-        name, deviation = f"weight{len(self.weights)}", math.sqrt(2 / math.prod(shape[1:] or shape))
-        values = self._random.normal(0, deviation, shape).astype(np.float32)
-        self.weights.append(onnx.numpy_helper.from_array(values, name))
-        return name
-
-    def conv(self, x: str, channels: int, filters: int, size: int, **attributes: Any) -> str:
-        w, bias = self.weight(filters, channels, size, size), self.weight(filters)
-        return self.node("Conv", x, w, bias, pads=[size // 2] * 4, **attributes)
+_NETWORK = f"""
+<ir_version: 8, opset_import: ["" : 17]>
+demo (float{list(INPUT_SHAPE)} image) => (float[1, 10] gemm14) {{
+    conv0 = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (image, weight0, weight1)
+    relu1 = Relu (conv0)
+    maxpool2 = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (relu1)
+    conv3 = Conv <pads = [1, 1, 1, 1]> (maxpool2, weight2, weight3)
+    relu4 = Relu (conv3)
+    conv5 = Conv <pads = [1, 1, 1, 1]> (relu4, weight4, weight5)
+    add6 = Add (conv5, maxpool2)
+    relu7 = Relu (add6)
+    conv8 = Conv <group = 64, pads = [1, 1, 1, 1], strides = [2, 2]> (relu7, weight6, weight7)
+    relu9 = Relu (conv8)
+    conv10 = Conv <pads = [0, 0, 0, 0]> (relu9, weight8, weight9)
+    relu11 = Relu (conv10)
+    globalaveragepool12 = GlobalAveragePool (relu11)
+    flatten13 = Flatten (globalaveragepool12)
+    gemm14 = Gemm <transB = 1> (flatten13, weight10, weight11)
+}}"""
+_LAYERS = [(64, 3, 3, 3), (64, 64, 3, 3), (64, 64, 3, 3), (64, 1, 3, 3), (128, 64, 1, 1), (10, 128)]
+"""The shape of each layer's weights. Its bias comes next."""
 
 
 def build_network() -> onnx.ModelProto:
     """A strided stem, a residual block, a depthwise-separable block and a dense layer."""
-    net = _Builder()
-    x = net.node("Relu", net.conv("image", 3, 64, 3, strides=[2, 2]))
-    skip = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
-    x = net.node("Relu", net.conv(skip, 64, 64, 3))
-    x = net.node("Relu", net.node("Add", net.conv(x, 64, 64, 3), skip))
-    x = net.node("Relu", net.conv(x, 1, 64, 3, group=64, strides=[2, 2]))
-    x = net.node("Relu", net.conv(x, 64, 128, 1))
-    x = net.node("Flatten", net.node("GlobalAveragePool", x))
-    scores = net.node("Gemm", x, net.weight(_CLASSES, 128), net.weight(_CLASSES), transB=1)
-
-    graph = helper.make_graph(
-        net.nodes,
-        "demo",
-        [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, INPUT_SHAPE)],
-        [helper.make_tensor_value_info(scores, onnx.TensorProto.FLOAT, (1, _CLASSES))],
-        net.weights,
-    )
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    model, random = onnx.parser.parse_model(_NETWORK), np.random.default_rng(0)
+    for node in model.graph.node:
+        node.name = node.output[0]
+    for number, shape in enumerate(one for layer in _LAYERS for one in (layer, layer[:1])):
+        deviation = math.sqrt(2 / math.prod(shape[1:] or shape))
+        values = random.normal(0, deviation, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, f"weight{number}"))
+    return model
