@@ -135,9 +135,9 @@ def _header() -> Iterator[str]:
     text = Path(hal.get_include(), "hal_extension.h").read_text("utf-8")
     for name in re.findall(r"(?:#define HAL_(?=ABI)|HAL_(?=\w+ = ))(\w+)", text):
         yield f"header HAL_{name} = {constant(name)}"
-    for struct in ffi().list_types()[1]:
-        yield f"header sizeof({struct}) = {ffi().sizeof(struct)}"
-        for name, field in ffi().typeof(struct).fields:
+    for struct in ffi.list_types()[1]:
+        yield f"header sizeof({struct}) = {ffi.sizeof(struct)}"
+        for name, field in ffi.typeof(struct).fields:
             yield f"header {struct}.{name} at {field.offset}: {field.type.cname}"
     for declaration in re.findall(r"static inline ([^{]*) {", text):
         yield f"header {' '.join(declaration.split())}"

@@ -7,12 +7,9 @@ from typing import Any
 
 import cffi
 
-from hal.base import Lock
-
 _RULE = "// --- hal reads the declarations between these rules. ---"
 # cffi gives constants only through a library.
 _ANY_LIBRARY = "kernel32.dll" if sys.platform == "win32" else None
-_parsing = Lock()
 
 
 def get_include() -> str:
@@ -20,29 +17,21 @@ def get_include() -> str:
     return str(Path(__file__).parent / "include")
 
 
-def ffi() -> Any:
-    """The one parse of the header. Structures from two would not be of the same type."""
-    with _parsing:
-        return _parse()
-
-
-@functools.cache
-def _parse() -> cffi.FFI:
-    parsed = cffi.FFI()
-    parsed.cdef(Path(get_include(), "hal_extension.h").read_text("utf-8").split(_RULE)[1])
-    return parsed
+ffi: Any = cffi.FFI()
+"""The one parse of the header. Structures from two would not be of the same type."""
+ffi.cdef(Path(get_include(), "hal_extension.h").read_text("utf-8").split(_RULE)[1])
 
 
 @functools.cache
 def constant(name: str) -> int:
     """The value of `HAL_<name>`."""
-    return int(getattr(ffi().dlopen(_ANY_LIBRARY), f"HAL_{name.upper()}"))
+    return int(getattr(ffi.dlopen(_ANY_LIBRARY), f"HAL_{name.upper()}"))
 
 
 def pointer(address: int) -> Any:
-    return ffi().cast("void*", address)
+    return ffi.cast("void*", address)
 
 
 def text(start: Any) -> str:
     """A library's C string. NULL is empty."""
-    return bytes(ffi().string(ffi().cast("char*", start))).decode(errors="replace") if start else ""
+    return bytes(ffi.string(ffi.cast("char*", start))).decode(errors="replace") if start else ""

@@ -24,7 +24,7 @@ class Call:
         self, label: str, queue: Queue, precision: DType, address: Callable[[Any], int]
     ) -> None:
         self._label, self._queue, self._precision, self._address = label, queue, precision, address
-        self.struct = ffi().new("hal_call*")
+        self.struct = ffi.new("hal_call*")
         self.lasting: list[Allocation] = []
         """What was allocated until the extension closes."""
         self.results: list[Array] = []
@@ -83,7 +83,7 @@ class Call:
     def _result(self, request: Any) -> None:
         if not 0 <= (rank := request.count) <= MAX_RANK:
             raise ShapeError(f"{self._label} asked for a result of rank {rank}")
-        extents = ffi().unpack(ffi().cast("int64_t*", request.data), rank) if rank else []
+        extents = ffi.unpack(ffi.cast("int64_t*", request.data), rank) if rank else []
         layout = Layout.dense(list(extents), self._precision)
         try:
             self.results.append(np.zeros(layout.shape, layout.dtype))

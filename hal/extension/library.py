@@ -6,8 +6,9 @@ import io
 from pathlib import Path
 from typing import Any
 
-from hal.base import ArgumentError, ExtensionError, FileError, UnsupportedError, libraries
+from hal.base import ExtensionError, UnsupportedError, libraries
 from hal.extension.abi import constant, ffi, text
+from hal.files.reading import reading
 from hal.kernels.cache import cached_build
 
 
@@ -35,23 +36,9 @@ def open_library(path: Path, backend: str) -> tuple[Any, dict[str, Any]]:
     return declared, exports
 
 
-def check_counts(name: str, export: Any, params: int, tensors: int) -> None:
-    """Raise unless a `hal_function` takes so many arguments. A negative count allows any."""
-    inputs, outputs = export.inputs, export.outputs
-    if 0 <= export.params != params:
-        raise ArgumentError(f"{name} takes {export.params} parameters, not {params}")
-    if tensors < outputs or 0 <= inputs != tensors - outputs:
-        raise ArgumentError(
-            f"{name} takes {'any' if inputs < 0 else inputs} input and {outputs} output tensors, "
-            f"but was given {tensors} in all"
-        )
-
-
 def _declaration(path: Path) -> Any:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise FileError(f"cannot read the extension {path}: {error.strerror}") from error
+    with reading(path) as file:
+        content = file.read()
     if _is_truncated(content):
         raise ExtensionError(f"the extension {path} is truncated or damaged; build it again")
     # The loader knows a library by its path, and maps the file itself. A copy named by its
@@ -68,7 +55,7 @@ def _declaration(path: Path) -> Any:
             f"{path} is not a hal extension: it lacks the symbol hal_extension, "
             f"which hal_extension.h declares"
         ) from None
-    return ffi().cast("hal_library*", ctypes.addressof(symbol))
+    return ffi.cast("hal_library*", ctypes.addressof(symbol))
 
 
 def _is_truncated(content: bytes) -> bool:

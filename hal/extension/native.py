@@ -17,7 +17,7 @@ from hal.core.overlap import check_writable
 from hal.core.queue import Event, Queue, queue_for
 from hal.extension.abi import constant, ffi, pointer
 from hal.extension.call import Call
-from hal.extension.library import check_counts, open_library
+from hal.extension.library import open_library
 from hal.symbolic.integers import as_integer
 
 
@@ -31,7 +31,7 @@ class NativeExtension(Closeable, Extension):
     def __init__(self, device: Device, path: Path) -> None:
         self.device, self.path = device, path
         self._library, self._exports = open_library(path, device.info.backend)
-        self._state: Any = ffi().NULL
+        self._state: Any = ffi.NULL
         self._lasting: list[Allocation] = []
         self._pending: list[Event] = []
         self._turn = Lock()
@@ -68,10 +68,8 @@ class NativeExtension(Closeable, Extension):
         if not isinstance(tensors, Sequence):
             raise ArgumentError(f"{name} takes a list of tensors, not {tensors!r}")
         check_tensors(name, self.device, *tensors)
-        check_counts(name, export := self._exports[name], len(values), len(tensors))
+        inputs, outputs = _operands(name, export := self._exports[name], len(values), tensors)
         queue = queue_for(name, self.device, queue)
-        input_count = len(tensors) - export.outputs
-        inputs, outputs = tensors[:input_count], tensors[input_count:]
         check_writable(outputs, (), pointwise=inputs)
         claim(inputs, outputs, queue)
         results = self._call(name, export.run, queue, values, tensors).results
@@ -101,14 +99,14 @@ class NativeExtension(Closeable, Extension):
         call = Call(f"{name} in {self.path.name}", queue, params.dtype, self.buffer_pointer)
         struct, info = call.struct, self.device.info
         # A structure does not keep alive what it points to, so each pointee has a local name.
-        extents = [[ffi().new("int64_t[]", one) for one in (x.shape, x.strides)] for x in tensors]
+        extents = [[ffi.new("int64_t[]", one) for one in (x.shape, x.strides)] for x in tensors]
         buffers = [pointer(self.buffer_pointer(x.allocation.handle)) for x in tensors]
         described = [
             (buffer, x.offset, constant(x.dtype.name), x.ndim, shape, strides)
             for x, buffer, (shape, strides) in zip(tensors, buffers, extents, strict=True)
         ]
-        struct.tensors = _tensors = ffi().new("hal_tensor[]", described)
-        struct.backend = _backend = ffi().new("char[]", info.backend.encode())
+        struct.tensors = _tensors = ffi.new("hal_tensor[]", described)
+        struct.backend = _backend = ffi.new("char[]", info.backend.encode())
         struct.params, struct.param_count = pointer(params.ctypes.data), len(params)
         struct.precision, struct.tensor_count = constant(params.dtype.name), len(tensors)
         struct.queue, struct.context, struct.device = map(pointer, self.driver_pointers(queue))
@@ -136,6 +134,20 @@ class NativeExtension(Closeable, Extension):
 
     def __repr__(self) -> str:
         return f"<Extension {self.path.name} on {self.device.info.spec}>"
+
+
+def _operands(
+    name: str, export: Any, params: int, tensors: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The inputs and outputs, if a `hal_function` takes so many. A negative count allows any."""
+    if 0 <= export.params != params:
+        raise ArgumentError(f"{name} takes {export.params} parameters, not {params}")
+    if (count := len(tensors) - export.outputs) < 0 or 0 <= export.inputs != count:
+        raise ArgumentError(
+            f"{name} takes {'any' if export.inputs < 0 else export.inputs} input and "
+            f"{export.outputs} output tensors, but was given {len(tensors)} in all"
+        )
+    return tensors[:count], tensors[count:]
 
 
 def _parameters(params: ArrayLike) -> Array:
