@@ -1,6 +1,6 @@
 """A model that each process loads once, however many tasks and threads use it there."""
 
-from collections import OrderedDict
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from hal.onnx.model import Model
 from hal.plugin import selection
 from hal.plugin.config import configured_device
 
-_MODELS_KEPT = 8
+_lock = Lock()
 
 
 @dataclass(frozen=True)
@@ -42,29 +42,23 @@ class ResidentModel:
 
     def function(self) -> Function:
         with _lock:
-            if self not in _loaded or _loaded[self].closed:
-                _loaded[self] = self._load()
-            _loaded.move_to_end(self)
-            if len(_loaded) > _MODELS_KEPT:
-                _loaded.popitem(last=False)  # A task that is using it keeps it alive.
-            return _loaded[self]
+            if _loaded(self).closed:  # Only `hal.shutdown` closes one, and it closes them all.
+                _loaded.cache_clear()
+            return _loaded(self)
 
-    def _load(self) -> Function:
-        device = selection.device(self.device)
-        model = import_model(
-            self.path, device.registry.onnx_rules, self.precision, self.keep_float32
+
+@functools.lru_cache(maxsize=8)  # A task that is using an evicted one keeps it alive.
+def _loaded(wanted: ResidentModel) -> Function:
+    device = selection.device(wanted.device)
+    rules = device.registry.onnx_rules
+    model = import_model(wanted.path, rules, wanted.precision, wanted.keep_float32)
+    if _fingerprint(model) != wanted.fingerprint:
+        raise ModelError(
+            f"{wanted.path} is not the model that this work was planned with: "
+            f"it has changed since, or the worker has another file at that path"
         )
-        if _fingerprint(model) != self.fingerprint:
-            raise ModelError(
-                f"{self.path} is not the model that this work was planned with: "
-                f"it has changed since, or the worker has another file at that path"
-            )
-        return Function(Imported(model, device), {})
+    return Function(Imported(model, device), {})
 
 
 def _fingerprint(model: Model) -> Hashable:
     return (digest(model), model.inputs, model.outputs, tuple(node.opset for node in model.nodes))
-
-
-_lock = Lock()
-_loaded: OrderedDict[ResidentModel, Function] = OrderedDict()
