@@ -1,22 +1,27 @@
-"""A model on the images of a folder."""
+"""A model on the images of a folder, in this process or on the workers of a Dask cluster."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal.base import Array, FileError, ShapeError
+from hal.base import Array, DeviceError, FileError, HalError, ShapeError, needing
 from hal.base.processors import processor_count
 from hal.batch.preparation import ImageReader
+from hal.batch.resident import ResidentModel
 from hal.batch.samples import evaluate_batch
 from hal.batch.stamps import stamp_of
 from hal.function.function import Function
+from hal.symbolic.integers import ceil_div
+from hal.terminal.text import say
 
 _MOST_READERS = 8
+_IMAGES_PER_TASK = 16  # At least, since the scheduler spends about a millisecond on each task.
+_TASKS_PER_THREAD = 4  # Results are taken in order, so the others need work while one is slow.
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ def in_groups(files: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (files[start : start + size] for start in range(0, len(files), size))
 
 
-def results_of(futures: Iterable[Any], limit: Callable[[], int]) -> Iterator[Any]:
+def _results_of(futures: Iterable[Any], limit: Callable[[], int]) -> Iterator[Any]:
     """Results in order. Taking a future starts its task, and at most `limit()` are unfinished."""
     pending: deque[Any] = deque()
     for future in futures:
@@ -96,5 +101,41 @@ def run_here(job: FolderJob, files: Sequence[str], function: Function) -> Genera
     readers = min(processor_count(), _MOST_READERS)
     with ThreadPoolExecutor(readers) as threads:
         reading = (threads.submit(job.read, group) for group in in_groups(files, job.batch_size))
-        for batch in results_of(reading, lambda: readers + 1):
+        for batch in _results_of(reading, lambda: readers + 1):
             yield from job.evaluate(function, batch)
+
+
+def run_on_cluster(
+    job: FolderJob, files: Sequence[str], model: ResidentModel, scheduler: str
+) -> Generator[ImageOutcome]:
+    """An outcome for each file, in `run_here`'s batches. Dask repeats a dead worker's tasks."""
+    with needing("dask"):
+        import distributed
+
+    job = replace(job, folder=job.folder.absolute())
+    groups = in_groups(files, ceil_div(_IMAGES_PER_TASK, job.batch_size) * job.batch_size)
+    try:
+        with distributed.Client(scheduler, set_as_default=False) as client:
+
+            def threads() -> int:
+                return sum(client.nthreads().values())
+
+            if not threads():
+                say(f"the cluster at {scheduler} has no worker yet; waiting for one")
+            tasks = (client.submit(_task, job, group, model, pure=False) for group in groups)
+            for outcomes in _results_of(tasks, lambda: _TASKS_PER_THREAD * max(threads(), 1)):
+                yield from outcomes
+    except HalError as error:
+        raise type(error)(f"on a worker: {error}") from error
+    except Exception as error:  # Dask has many, and passes on whatever a worker raised.
+        raise DeviceError(
+            f"cannot run on the cluster at {scheduler}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _task(job: FolderJob, files: Sequence[str], model: ResidentModel) -> list[ImageOutcome]:
+    if not (job.folder.is_dir() and model.path.is_file()):
+        raise FileError(f"every worker must see {model.path} and {job.folder} at these paths")
+    function = model.function()
+    batches = map(job.read, in_groups(files, job.batch_size))
+    return [outcome for batch in batches for outcome in job.evaluate(function, batch)]

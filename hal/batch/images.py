@@ -2,15 +2,15 @@
 
 import io
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffTags, UnidentifiedImageError
 
 from hal.base import FileError, Lock
-from hal.batch.orientation import upright_turn
 from hal.files.reading import reading
 
 # Not all that Pillow opens: some formats hold no pixels, and EPS starts Ghostscript.
@@ -37,6 +37,17 @@ _one_large_image = Lock()
 
 _JPEG_START = b"\xff\xd8"
 _JFIF_AT_72_DPI = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x01\x00\x48\x00\x48\x00\x00"
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TAG_BYTES = 12
 
 
 def is_image(path: Path) -> bool:
@@ -81,7 +92,7 @@ def decode(path: Path, *, grey: bool) -> Iterator[Image.Image]:
             if pixels > _LARGE_PIXELS:
                 stack.enter_context(_one_large_image)
             image.load()
-            turn = upright_turn(image)
+            turn = _upright_turn(image)
             image = _flattened(image, grey)
             if turn is not None:
                 image = image.transpose(turn)
@@ -114,3 +125,27 @@ def _flattened(image: Image.Image, grey: bool) -> Image.Image:
         image = Image.alpha_composite(white, image.convert("RGBA"))
     colour = image if image.mode == "RGB" else image.convert("RGB")
     return colour.convert("L") if grey else colour
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """What makes a loaded image upright. An EXIF orientation that cannot be read counts as none.
+
+    `ImageOps.exif_transpose` also writes the other tags back, and fails on any that is malformed.
+    """
+    with suppress(Exception):  # Pillow has several for a damaged block.
+        stated = image.getexif().get(ExifTags.Base.Orientation)
+        return _TURNS.get(stated or _in_first_directory(image.info.get("exif", b"")))
+    return None
+
+
+def _in_first_directory(exif: bytes) -> int:
+    """Pillow stops at a tag whose value lies outside the block, and so misses the later ones."""
+    block = exif.removeprefix(b"Exif\0\0")
+    if order := {b"II": "<", b"MM": ">"}.get(block[:2]):
+        (start,) = struct.unpack_from(f"{order}I", block, 4)
+        (count,) = struct.unpack_from(f"{order}H", block, start)
+        for entry in range(start + 2, start + 2 + count * _TAG_BYTES, _TAG_BYTES):
+            tag, kind, _, value = struct.unpack_from(f"{order}HHIH", block, entry)
+            if (tag, kind) == (ExifTags.Base.Orientation, TiffTags.SHORT):
+                return int(value)
+    return 1

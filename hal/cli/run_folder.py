@@ -4,8 +4,7 @@ import argparse
 from contextlib import closing
 
 from hal.base import ArgumentError
-from hal.batch.cluster import run_on_cluster
-from hal.batch.folder import FolderJob, Skipped, in_groups, run_here
+from hal.batch.folder import FolderJob, Skipped, in_groups, run_here, run_on_cluster
 from hal.batch.images import list_images
 from hal.batch.resident import ResidentModel
 from hal.batch.samples import choose_batch_size, sample_outputs
