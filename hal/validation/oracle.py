@@ -14,65 +14,55 @@ from hal.core.sensitivity import rounding_errors
 from hal.validation.expectation import Expectation
 
 
-class Oracle:
-    """A reference function with its arguments, and the outputs that it gives for them."""
+def expected_by(
+    reference: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    outputs: Sequence[str],
+    dtypes: Mapping[str, DTypeLike],
+    tolerance: float | None,
+) -> tuple[list[Layout], list[Expectation]]:
+    """Each output's layout and values. A `tolerance`, of the largest value, replaces a measure."""
 
-    def __init__(
-        self,
-        reference: Callable[..., Any],
-        arguments: Mapping[str, Any],
-        outputs: Sequence[str],
-        dtypes: Mapping[str, DTypeLike],
-    ) -> None:
-        self._reference, self._outputs = reference, outputs
-        self._arguments = {name: _widened(value) for name, value in arguments.items()}
-        arrays = [x for x in arguments.values() if isinstance(x, np.ndarray)]
-        self._floats = [x.dtype for x in arrays if is_float(x.dtype)]
-        results = self._call(*map(copy.copy, self._arguments.values()))
-        usual = [
-            self._floats[0] if self._floats and is_float(y.dtype) else y.dtype for y in results
-        ]
-        self.layouts = [
-            Layout.dense(y.shape, as_dtype(dtypes.get(name, dtype)))
-            for name, y, dtype in zip(outputs, results, usual, strict=True)
-        ]
-        self._exact = self._converted(results)
-
-    def expectations(self, tolerance: float | None) -> list[Expectation]:
-        """`tolerance` is a fraction of an output's largest value, in place of a measure."""
-        measured, expected = functools.cache(self._errors), []
-        computed = compute_type([*self._floats, np.dtype(np.float32)])
-        for position, (exact, layout) in enumerate(zip(self._exact, self.layouts, strict=True)):
-            real = layout.dtype if (has_floats := is_float(layout.dtype)) else computed
-            rounding = Rounding(np.asarray(exact, float), real)
-            error = measured(real)[position] if tolerance is None else tolerance * rounding.largest
-            total = rounding.in_total(error) if has_floats else np.broadcast_to(error, exact.shape)
-            expected.append(Expectation(exact, total))
-        return expected
-
-    def _errors(self, dtype: DType) -> list[Array]:
-        values = list(self._arguments.values())
-        return rounding_errors(
-            lambda *x: self._converted(self._call(*x)), values, self._exact, dtype
-        )
-
-    def _call(self, *values: Any) -> list[Array]:
-        if isinstance(self._reference, np.ufunc):  # A ufunc takes no operand by keyword.
-            returned = self._reference(*values)
+    def call(*values: Any) -> list[Array]:
+        if isinstance(reference, np.ufunc):  # A ufunc takes no operand by keyword.
+            returned = reference(*values)
         else:
-            returned = self._reference(**dict(zip(self._arguments, values, strict=True)))
+            returned = reference(**dict(zip(arguments, values, strict=True)))
         results = list(map(as_array, returned if isinstance(returned, tuple) else (returned,)))
-        if len(results) != len(self._outputs):
-            raise ShapeError(f"the reference must return {', '.join(self._outputs)}, as a tuple")
+        if len(results) != len(outputs):
+            raise ShapeError(f"the reference must return {', '.join(outputs)}, as a tuple")
         return results
 
-    def _converted(self, results: Sequence[Array]) -> list[Array]:
-        """Floats stay unrounded. An integer output takes a value as C's assignment does."""
-        with np.errstate(invalid="ignore"):
-            return [
-                y.astype(float if is_float(layout.dtype) else layout.dtype)
-                for y, layout in zip(results, self.layouts, strict=True)
-            ]
+    values = list(map(_widened, arguments.values()))
+    results, layouts = call(*map(copy.copy, values)), []
+    arrays = [x for x in arguments.values() if isinstance(x, np.ndarray)]
+    floats = [x.dtype for x in arrays if is_float(x.dtype)]
+    for name, y in zip(outputs, results, strict=True):
+        usual = floats[0] if floats and is_float(y.dtype) else y.dtype
+        layouts.append(Layout.dense(y.shape, as_dtype(dtypes.get(name, usual))))
+    exacts = _converted(results, layouts)
+
+    @functools.cache
+    def measured(dtype: DType) -> list[Array]:
+        return rounding_errors(lambda *x: _converted(call(*x), layouts), values, exacts, dtype)
+
+    computed, expected = compute_type([*floats, np.dtype(np.float32)]), []
+    for position, (exact, layout) in enumerate(zip(exacts, layouts, strict=True)):
+        real = layout.dtype if (has_floats := is_float(layout.dtype)) else computed
+        rounding = Rounding(np.asarray(exact, float), real)
+        error = measured(real)[position] if tolerance is None else tolerance * rounding.largest
+        total = rounding.in_total(error) if has_floats else np.broadcast_to(error, exact.shape)
+        expected.append(Expectation(exact, total))
+    return layouts, expected
+
+
+def _converted(results: Sequence[Array], layouts: Sequence[Layout]) -> list[Array]:
+    """Floats stay unrounded. An integer output takes a value as C's assignment does."""
+    with np.errstate(invalid="ignore"):
+        return [
+            y.astype(float if is_float(layout.dtype) else layout.dtype)
+            for y, layout in zip(results, layouts, strict=True)
+        ]
 
 
 def _widened(value: Any) -> Any:

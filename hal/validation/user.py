@@ -15,7 +15,7 @@ from hal.kernels.user import PortableKernel
 from hal.plugin import selection
 from hal.validation.experiment import Experiment
 from hal.validation.guards import ARRANGEMENTS
-from hal.validation.oracle import Oracle
+from hal.validation.oracle import expected_by
 from hal.validation.outcomes import Check, Fault, Validation, require
 
 
@@ -46,28 +46,30 @@ def validate_kernel(
     a kernel is also run one point at a time, to find a missing atomic or barrier.
     """
     _check(kernel, arguments, dtypes := dtypes or {}, window)
-    _check_fraction("tolerance", 0 if tolerance is None else tolerance)
-    _check_fraction("outliers", outliers)
+    fractions = {"tolerance": 0 if tolerance is None else tolerance, "outliers": outliers}
+    for name, value in fractions.items():
+        if not (isinstance(value, Real) and 0 <= float(value) < 1):
+            raise ArgumentError(f"{name} is a fraction from 0 to below 1, not {value!r}")
     names = [name for name in (*kernel.inputs, *kernel.outputs) if name in arguments]
     arrays = {name: as_native(arguments[name]) for name in names}
     scalars = {name: value for name, value in arguments.items() if name not in arrays}
     stated = {name: arrays[name].dtype for name in kernel.outputs if name in arrays}
-    oracle = Oracle(reference, arrays | scalars, kernel.outputs, {**stated, **dtypes})
-    expected = oracle.expectations(tolerance)
+    given, dtypes = arrays | scalars, {**stated, **dtypes}
+    layouts, expected = expected_by(reference, given, kernel.outputs, dtypes, tolerance)
     initial = {
         number: arrays.get(name, np.zeros(layout.shape)).astype(layout.dtype)
-        for number, (name, layout) in enumerate(zip(kernel.outputs, oracle.layouts, strict=True))
+        for number, (name, layout) in enumerate(zip(kernel.outputs, layouts, strict=True))
         if name in arrays or name in kernel.updated
     }
     atomic = kernel.atomic if isinstance(kernel, PortableKernel) else ()
     experiment = partial(
         Experiment,
         inputs=[arrays[name] for name in kernel.inputs],
-        outputs=oracle.layouts,
+        outputs=layouts,
         expected=lambda: expected,
         outliers=outliers,
         initial=initial,
-        is_repeatable=not atomic or all(not is_float(y.dtype) for y in oracle.layouts),
+        is_repeatable=not atomic or all(not is_float(y.dtype) for y in layouts),
     )
 
     def named(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def validate_kernel(
         inputs = [device.tensor(arrays[name]) for name in kernel.inputs]
         outputs = [
             device.tensor(initial[k]) if k in initial else device.new_tensor(layout)
-            for k, layout in enumerate(oracle.layouts)
+            for k, layout in enumerate(layouts)
         ]
         try:
             kernel.build(window, named(inputs, outputs), finds_races=True).run()
@@ -131,8 +133,3 @@ def _check(
         raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
     if window is not None and isinstance(window, Window) != isinstance(kernel, NativeKernel):
         raise ArgumentError("only a native kernel takes a hal.Window, and the others a shape")
-
-
-def _check_fraction(name: str, value: object) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < 1):
-        raise ArgumentError(f"{name} is a fraction from 0 to below 1, not {value!r}")
