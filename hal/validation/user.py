@@ -1,5 +1,7 @@
 """Checking a user's kernel against the user's NumPy function."""
 
+import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -8,14 +10,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import ArgumentError, BoundsError, StateError, as_native, is_float
-from hal.core import Device, Kernel, Tensor, Window
+from hal.base import (
+    ArgumentError,
+    Array,
+    BoundsError,
+    DType,
+    ShapeError,
+    StateError,
+    as_array,
+    as_dtype,
+    as_native,
+    compute_type,
+    is_float,
+    widened,
+)
+from hal.core import Device, Kernel, Layout, Rounding, Tensor, Window
+from hal.core.sensitivity import rounding_errors
 from hal.kernels.native import NativeKernel
 from hal.kernels.user import PortableKernel
 from hal.plugin import selection
+from hal.validation.expectation import Expectation
 from hal.validation.experiment import Experiment
 from hal.validation.guards import ARRANGEMENTS
-from hal.validation.oracle import expected_by
 from hal.validation.outcomes import Check, Fault, Validation, require
 
 
@@ -55,22 +71,15 @@ def validate_kernel(
     scalars = {name: value for name, value in arguments.items() if name not in arrays}
     stated = {name: arrays[name].dtype for name in kernel.outputs if name in arrays}
     given, dtypes = arrays | scalars, {**stated, **dtypes}
-    layouts, expected = expected_by(reference, given, kernel.outputs, dtypes, tolerance)
+    layouts, expected = _expected_by(reference, given, kernel.outputs, dtypes, tolerance)
     initial = {
         number: arrays.get(name, np.zeros(layout.shape)).astype(layout.dtype)
         for number, (name, layout) in enumerate(zip(kernel.outputs, layouts, strict=True))
         if name in arrays or name in kernel.updated
     }
     atomic = kernel.atomic if isinstance(kernel, PortableKernel) else ()
-    experiment = partial(
-        Experiment,
-        inputs=[arrays[name] for name in kernel.inputs],
-        outputs=layouts,
-        expected=lambda: expected,
-        outliers=outliers,
-        initial=initial,
-        is_repeatable=not atomic or all(not is_float(y.dtype) for y in layouts),
-    )
+    is_repeatable = not atomic or all(not is_float(y.dtype) for y in layouts)
+    sources = [arrays[name] for name in kernel.inputs]
 
     def named(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> dict[str, Any]:
         tensors = zip((*kernel.inputs, *kernel.outputs), (*inputs, *outputs), strict=True)
@@ -82,7 +91,7 @@ def validate_kernel(
     def watch(device: Device) -> None:
         """A race shows here whether or not the device's own order would have let it."""
         assert isinstance(kernel, PortableKernel)
-        inputs = [device.tensor(arrays[name]) for name in kernel.inputs]
+        inputs = list(map(device.tensor, sources))
         outputs = [
             device.tensor(initial[k]) if k in initial else device.new_tensor(layout)
             for k, layout in enumerate(layouts)
@@ -93,7 +102,10 @@ def validate_kernel(
             raise Fault(str(fault)) from None
 
     def attempt(device: Device, arrangement: str) -> None:
-        experiment(device, configure).check(arrangement, ("odd", "aligned"))
+        experiment = Experiment(
+            device, configure, sources, layouts, lambda: expected, outliers, initial, is_repeatable
+        )
+        experiment.check(arrangement, ("odd", "aligned"))
         require(
             not all(np.isnan(one.exact).all() for one in expected),
             "it compared no element: the reference's result is empty, or all NaN",
@@ -133,3 +145,60 @@ def _check(
         raise ArgumentError(f"{kernel.name} has no output {min(unknown)!r}")
     if window is not None and isinstance(window, Window) != isinstance(kernel, NativeKernel):
         raise ArgumentError("only a native kernel takes a hal.Window, and the others a shape")
+
+
+def _expected_by(
+    reference: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    outputs: Sequence[str],
+    dtypes: Mapping[str, DTypeLike],
+    tolerance: float | None,
+) -> tuple[list[Layout], list[Expectation]]:
+    """Each output's layout and values. A `tolerance`, of the largest value, replaces a measure."""
+
+    def call(*values: Any) -> list[Array]:
+        if isinstance(reference, np.ufunc):  # A ufunc takes no operand by keyword.
+            returned = reference(*values)
+        else:
+            returned = reference(**dict(zip(arguments, values, strict=True)))
+        results = list(map(as_array, returned if isinstance(returned, tuple) else (returned,)))
+        if len(results) != len(outputs):
+            raise ShapeError(f"the reference must return {', '.join(outputs)}, as a tuple")
+        return results
+
+    values = list(map(_widened, arguments.values()))
+    results, layouts = call(*map(copy.copy, values)), []
+    arrays = [x for x in arguments.values() if isinstance(x, np.ndarray)]
+    floats = [x.dtype for x in arrays if is_float(x.dtype)]
+    for name, y in zip(outputs, results, strict=True):
+        usual = floats[0] if floats and is_float(y.dtype) else y.dtype
+        layouts.append(Layout.dense(y.shape, as_dtype(dtypes.get(name, usual))))
+    exacts = _converted(results, layouts)
+
+    @functools.cache
+    def measured(dtype: DType) -> list[Array]:
+        return rounding_errors(lambda *x: _converted(call(*x), layouts), values, exacts, dtype)
+
+    computed, expected = compute_type([*floats, np.dtype(np.float32)]), []
+    for position, (exact, layout) in enumerate(zip(exacts, layouts, strict=True)):
+        real = layout.dtype if (has_floats := is_float(layout.dtype)) else computed
+        rounding = Rounding(np.asarray(exact, float), real)
+        error = measured(real)[position] if tolerance is None else tolerance * rounding.largest
+        total = rounding.in_total(error) if has_floats else np.broadcast_to(error, exact.shape)
+        expected.append(Expectation(exact, total))
+    return layouts, expected
+
+
+def _converted(results: Sequence[Array], layouts: Sequence[Layout]) -> list[Array]:
+    """Floats stay unrounded. An integer output takes a value as C's assignment does."""
+    with np.errstate(invalid="ignore"):
+        return [
+            y.astype(float if is_float(layout.dtype) else layout.dtype)
+            for y, layout in zip(results, layouts, strict=True)
+        ]
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return np.float64(value)
+    return widened(value) if isinstance(value, np.ndarray) else value
