@@ -76,7 +76,8 @@ def expect(
                 later = plain[position + 1 :]
                 moved = [*_disturbed(later, exact, result, own)] if is_read_on else []
                 for y in tolerances:
-                    tolerances[y] += own if y == result else _furthest(moved, exact, y)
+                    shifts = [own] if y == result else [gaps(one[y], exact[y]) for one in moved]
+                    tolerances[y] += np.max(shifts, axis=0)
     return [Expectation(exact[output], tolerances[output]) for output in outputs]
 
 
@@ -162,10 +163,6 @@ def _disturbed(
         start = exact.copy()
         start[result] = np.asarray(variant)
         yield _evaluated(later, start)
-
-
-def _furthest(moved: Sequence[Values], exact: Values, output: Symbol) -> Array:
-    return np.asarray(np.max([gaps(one[output], exact[output]) for one in moved], axis=0))
 
 
 def gaps(ours: ArrayLike, theirs: ArrayLike) -> Array:

@@ -1,6 +1,7 @@
 """Running one kernel on guarded tensors, and saying what it did wrong."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -38,12 +39,11 @@ class Experiment:
         refusals = []
         for placement in placements:
             try:
-                fault = self._fault(arrangement, placement)
+                self._attempt(arrangement, placement)
             except UnsupportedError as refusal:
                 refusals.append(refusal)
-                continue
-            if fault:
-                raise Fault(f"{self._cause(arrangement, placement)}{fault}")
+            except Fault as fault:
+                raise Fault(f"{self._cause(arrangement, placement)}{fault}") from None
         if len(refusals) == len(placements):
             raise refusals[-1]
 
@@ -60,12 +60,12 @@ class Experiment:
         return ""
 
     def _works(self, arrangement: str, placement: Placement) -> bool:
-        try:
-            return not self._fault(arrangement, placement)
-        except UnsupportedError:
-            return False
+        with suppress(Fault, UnsupportedError):
+            self._attempt(arrangement, placement)
+            return True
+        return False
 
-    def _fault(self, arrangement: str, placement: Placement) -> Fault | None:
+    def _attempt(self, arrangement: str, placement: Placement) -> None:
         def place(like: Array | Layout) -> Guarded:
             layout = ARRANGEMENTS[arrangement](like.shape, like.dtype)
             return Guarded(self.device, layout, placement)
@@ -76,18 +76,14 @@ class Experiment:
         for position, array in self.initial.items():
             outputs[position].initial = array
         kernel = self.configure([x.tensor for x in inputs], [y.tensor for y in outputs])
-        try:
-            results = _run(kernel, [kernel.window], outputs)
-            for number, guarded in enumerate(inputs):
-                _, changed, strays = guarded.inspect()
-                require(not changed.any() and not strays, f"it wrote to input {number}")
-            for (actual, written), expected in zip(results, self.expected(), strict=True):
-                _check_values(actual, written, expected.scaled(kernel.error_factor), self.outliers)
-            for parts in _splits(kernel) if self.is_repeatable else ():
-                _check_parts(kernel, parts, outputs, [actual for actual, _ in results])
-        except Fault as fault:
-            return fault
-        return None
+        results = _run(kernel, [kernel.window], outputs)
+        for number, guarded in enumerate(inputs):
+            _, changed, strays = guarded.inspect()
+            require(not changed.any() and not strays, f"it wrote to input {number}")
+        for (actual, written), expected in zip(results, self.expected(), strict=True):
+            _check_values(actual, written, expected.scaled(kernel.error_factor), self.outliers)
+        for parts in _splits(kernel) if self.is_repeatable else ():
+            _check_parts(kernel, parts, outputs, [actual for actual, _ in results])
 
 
 def _run(
