@@ -141,7 +141,7 @@ def _rank_layers(arguments: argparse.Namespace) -> bool:
     check_destinations([arguments.report], sources=[*given.files, *lowered.files])
     feeds = feeds_for(original, given.single() if given.paths else None, arguments.seed)
     lowered.checked_feeds(feeds)
-    ranking = rank(original, lowered, device, feeds, progress=True)
+    ranking = rank(original, lowered, device, feeds)
     if arguments.json:
         print_json(device=device.info.spec, outputs=ranking.outputs, layers=ranking.worst_first)
     else:

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from collections.abc import Collection
 from typing import Any
 
 import onnx
@@ -10,19 +9,19 @@ import onnx
 from hal.base import HalError
 from hal.cli.inputs import Inputs
 from hal.cli.output import print_json, print_lines, print_table
-from hal.cli.plan_listing import listing, print_listing
-from hal.comparison.segments import from_each_segment
+from hal.comparison.steps import from_each_segment
 from hal.core import Device
-from hal.function.executor import Executor
+from hal.function.executor import Executor, SegmentPlan
 from hal.function.random_inputs import MissingInputError, completed
 from hal.function.unsupported import unsupported
+from hal.graph import Symbol
 from hal.onnx.declared import field_of
 from hal.onnx.file import ModelFile
 from hal.onnx.importing import import_model
 from hal.onnx.skimming import is_in_another_file
 from hal.onnx.unfolding import unfold
 from hal.plugin import selection
-from hal.runtime.arguments import Feeds
+from hal.symbolic.expression import describe
 
 
 def execute(arguments: argparse.Namespace) -> bool:
@@ -50,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> bool:
         _print_facts(facts)
         if plan := facts.get("plan"):
             for number, segment in enumerate([plan, *plan.get("later", ())], start=1):
-                print_listing(segment, number)
+                _print_listing(segment, number)
     return not facts["obstacles"]
 
 
@@ -76,25 +75,20 @@ def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> 
         feeds, executor = completed(model, given), Executor(model, device)
         first = executor.first_segment(feeds)
         verdict["obstacles"] = unsupported(first.graph, device)
-        if (arguments.plan or first.following) and not verdict["obstacles"]:
-            plan, *later = _listings(executor, feeds, feeds.keys() - given, bool(first.following))
-            if arguments.plan:
-                verdict["plan"] = plan | ({"later": later} if later else {})
+        listings = []
+        if first.following and not verdict["obstacles"]:  # Only a run shows the later segments.
+            made_up = feeds.keys() - given
+            listings = from_each_segment(executor, feeds, made_up, lambda plan: [_listing(plan)])
+        elif arguments.plan and not verdict["obstacles"]:
+            with executor.acquire(feeds) as plan:
+                listings = [_listing(plan)]
+        if arguments.plan and listings:
+            verdict["plan"] = listings[0] | ({"later": listings[1:]} if listings[1:] else {})
     except MissingInputError as error:
         return verdict | {"unchecked": str(error)}
     except HalError as error:
         verdict["obstacles"] = [str(error)]
     return verdict | {"checked_shapes": {name: x.shape for name, x in feeds.items()}}
-
-
-def _listings(
-    executor: Executor, feeds: Feeds, made_up: Collection[str], must_run: bool
-) -> list[dict[str, Any]]:
-    """A listing for each segment. Later segments are known only by running the model."""
-    if not must_run:
-        with executor.acquire(feeds) as plan:
-            return [listing(plan)]
-    return from_each_segment(executor, feeds, made_up, listing)
 
 
 def _print_facts(facts: dict[str, Any]) -> None:
@@ -120,3 +114,63 @@ def _print_facts(facts: dict[str, Any]) -> None:
         verdict = f"knows its operators. Nothing more was checked: {facts['unchecked']}"
     print_lines("", f"{facts['device']} {verdict}{shapes and f', given {shapes}'}.")
     print_lines(*(f"- {obstacle}" for obstacle in facts["obstacles"]))
+
+
+def _listing(plan: SegmentPlan) -> dict[str, Any]:
+    """Extents and sizes are formulas where they follow from the inputs'."""
+    executable = plan.lowered
+    graph, memory = executable.graph, executable.memory
+
+    def operand(x: Symbol) -> dict[str, Any]:
+        slot = memory.slots.get(x.storage)
+        shape = [one if isinstance(one, int) else describe(one) for one in x.shape]
+        return {"slot": slot, "dtype": str(x.dtype), "shape": shape}
+
+    steps = [
+        {
+            "operator": step.operator.name,
+            "kernel": kernel.name,
+            "epilogue": [stage.operator.name for stage in step.epilogue],
+            "launches": None if kernel.launches is None else len(kernel.launches),
+            "nodes": [node.label for node in step.nodes],
+            "rewrites": step.rewrites,
+            "reads": list(map(operand, step.reads)),
+            "writes": list(map(operand, step.outputs)),
+        }
+        for step, kernel in zip(graph.steps, plan.kernels, strict=True)
+    ]
+    return {
+        "inputs": {name: operand(x) for name, x in graph.inputs.items()},
+        "outputs": {name: operand(y) for name, y in graph.outputs.items()},
+        "guards": executable.guards.conditions(),
+        "slots": list(map(describe, memory.sizes.values())),
+        "steps": steps,
+    }
+
+
+def _print_listing(listed: dict[str, Any], number: int) -> None:
+    """Print a model's segment of this number, counted from 1."""
+    if number > 1:
+        print(f"\nThe host takes those outputs, and goes on to segment {number}.")
+    steps = listed["steps"]
+    launches = sum(step["launches"] or 0 for step in steps)
+    print(f"\nThe plan has {len(steps)} steps and {launches} launches.\n")
+    for role in ("input", "output"):
+        print_lines(*(f'{role} "{k}" is {_operand(x)}' for k, x in listed[f"{role}s"].items()))
+    print("\nIt serves all sizes" + (" at which" if listed["guards"] else "."))
+    print_lines(*(f"  {guard}" for guard in listed["guards"]), "")
+    print_table(["slot", "bytes"], ([f"%{k}", size] for k, size in enumerate(listed["slots"])))
+    for step in steps:
+        kernels = " + ".join([step["kernel"], *step["epilogue"]])
+        reads, writes = (", ".join(map(_operand, step[key])) for key in ("reads", "writes"))
+        print_lines("", f"{writes} = {kernels}({reads})")
+        if (count := step["launches"]) != 1:
+            print("  runs from Python" if count is None else f"  has {count} launches")
+        for word, key in (("for", "nodes"), ("after", "rewrites")):
+            if step[key]:
+                print_lines(f"  {word} {', '.join(step[key])}")
+
+
+def _operand(x: dict[str, Any]) -> str:
+    place = "constant" if x["slot"] is None else f"%{x['slot']}"
+    return f"{place}: {x['dtype']}[{', '.join(map(str, x['shape']))}]"

@@ -22,7 +22,7 @@ def execute(arguments: argparse.Namespace) -> bool:
     device = selection.device(arguments.device)
     inputs = Inputs(arguments, model := model_of(arguments, device))
     check_destinations([path], sources=inputs.files, parents=True)
-    trials = tune(model, inputs.single(), device, rounds, progress=True)
+    trials = tune(model, inputs.single(), device, rounds)
     changed = [one for one in trials if one.winner != one.incumbent]
     if changed:
         store([{**one.problem, "kernel": one.winner} for one in changed], path)

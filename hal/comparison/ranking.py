@@ -44,9 +44,7 @@ class Ranking:
         return sorted(adding, key=lambda one: -one.added)
 
 
-def rank(
-    original: Model, lowered: Model, device: Device, feeds: Mapping[str, Array], *, progress: bool
-) -> Ranking:
+def rank(original: Model, lowered: Model, device: Device, feeds: Mapping[str, Array]) -> Ranking:
     """Run both models whole, and then the original's nodes one by one on `lowered`'s tensors."""
     floats = Executor(replace(original, precision="float32", keep_float32=()), device)
     ours = Executor(lowered, device, always_rounds=True)
@@ -70,7 +68,7 @@ def rank(
             followed[name] = y
 
     layers, queue = list(measured(feeds)), device.queue()
-    for layer in tracked(parts.layers, "node by node", shown=progress):
+    for layer in tracked(parts.layers, "node by node", shown=True):
         _, (results,) = layer.run(queue, floats.constants, followed)
         earlier = [
             node for x in layer.graph.inputs if is_float(exact[x].dtype) for node in behind[x]

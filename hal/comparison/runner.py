@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 
 from hal.base import Array, FileError, cached_property
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, Layers, Lookup
 from hal.comparison.measurement import Measurement, Side, distance, measure
-from hal.comparison.segments import from_each_segment
-from hal.comparison.steps import measure_segment
+from hal.comparison.steps import from_each_segment, measure_segment
 from hal.core import Device
 from hal.function.executor import Executor
 from hal.onnx.model import Model
@@ -73,7 +71,7 @@ class Runner:
     def measure_plans(self) -> list[Measurement]:
         """Measure the kernels and rewrites of each segment, on its first run."""
         visit = partial(measure_segment, progress=self._progress)
-        return list(chain(*from_each_segment(self._executor, self._feeds, (), visit)))
+        return from_each_segment(self._executor, self._feeds, (), visit)
 
     @cached_property
     def _every_tensor(self) -> dict[str, Array]:

@@ -1,26 +1,47 @@
-"""Checking the steps of a model's real plan: each kernel, and each rewrite, against float64."""
+"""Walking through a model's real plan, and checking each kernel and rewrite against float64."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from hal.base import ErrorBoundary, blaming
 from hal.comparison.measurement import Measurement, Side, measure
 from hal.core import Layout
-from hal.function.executor import SegmentPlan
+from hal.function.executor import Executor, SegmentPlan
+from hal.function.random_inputs import making_up
 from hal.graph import Graph, Step, Storage, Symbol
+from hal.runtime.arguments import Feeds
 from hal.terminal.status import tracked
 from hal.validation.expectation import Expectation, Values, evaluated, expect
 
+T = TypeVar("T")
 
-def measure_segment(plan: SegmentPlan, *, progress: bool) -> list[Measurement]:
+
+def from_each_segment(
+    executor: Executor,
+    feeds: Feeds,
+    made_up: Collection[str],
+    visit: Callable[[SegmentPlan], Iterable[T]],
+) -> list[T]:
+    """All that `visit` finds in each segment's first run. `made_up` names the random inputs."""
+    found: dict[object, list[T]] = {}
+
+    def watch(plan: SegmentPlan) -> None:
+        if plan.lowered not in found:
+            found[plan.lowered] = list(visit(plan))
+
+    with making_up(sorted(made_up), watch) as watcher, executor.evaluation(feeds, None, watcher):
+        return [one for some in found.values() for one in some]
+
+
+def measure_segment(plan: SegmentPlan, *, progress: bool) -> Iterator[Measurement]:
     """Measure a segment that has just run, on an executor that keeps the plain graph."""
-    if not (plain := plan.lowered.plain):
-        return []
-    plan.queue.synchronize()
-    inputs = _inputs_of(plan, plain)
-    kernels = list(_kernels(plan, inputs.copy(), progress))
-    return [*kernels, *_rewrites(plan, plan.concrete.graph(plain), inputs, progress)]
+    if plain := plan.lowered.plain:
+        plan.queue.synchronize()
+        inputs = _inputs_of(plan, plain)
+        yield from _kernels(plan, inputs.copy(), progress)
+        yield from _rewrites(plan, plan.concrete.graph(plain), inputs, progress)
 
 
 def _inputs_of(plan: SegmentPlan, graph: Graph) -> Values:

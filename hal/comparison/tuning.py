@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hal.base import Array, ErrorBoundary, UnsupportedError, blaming
-from hal.comparison.segments import from_each_segment
+from hal.comparison.steps import from_each_segment
 from hal.core import Candidate, Device, Kernel, Problem, dispatch
 from hal.function.executor import Executor, SegmentPlan
 from hal.function.profiling import kernel_seconds
@@ -48,29 +48,23 @@ class Trial:
         return best if is_better else self.incumbent
 
 
-def tune(
-    model: Model, given: Mapping[str, Array], device: Device, rounds: int, *, progress: bool
-) -> list[Trial]:
+def tune(model: Model, given: Mapping[str, Array], device: Device, rounds: int) -> list[Trial]:
     if device.is_simulated:
         raise UnsupportedError(f"{device.info.spec} is simulated, so its times would mean nothing")
-    feeds = completed(model, given)
-
-    def visit(plan: SegmentPlan) -> list[Trial]:
-        return _Tuner(plan, rounds, progress).trials()
-
-    found = from_each_segment(Executor(model, device), feeds, feeds.keys() - given, visit)
-    return [trial for trials in found for trial in trials]
+    feeds, executor = completed(model, given), Executor(model, device)
+    made_up = feeds.keys() - given
+    return from_each_segment(executor, feeds, made_up, lambda plan: _Tuner(plan, rounds).trials())
 
 
 class _Tuner:
-    def __init__(self, plan: SegmentPlan, rounds: int, progress: bool) -> None:
+    def __init__(self, plan: SegmentPlan, rounds: int) -> None:
         self._plan, self._steps, self._rounds = plan, plan.graph.steps, rounds
-        self._progress, self._boundary = progress, ErrorBoundary(plan.queue.device.info.spec)
+        self._boundary = ErrorBoundary(plan.queue.device.info.spec)
 
     def trials(self) -> list[Trial]:
         found: dict[str, Trial] = {}
         pairs = list(enumerate(zip(self._steps, self._plan.kernels, strict=True)))
-        for number, (step, kernel) in tracked(pairs, "checking", shown=self._progress):
+        for number, (step, kernel) in tracked(pairs, "checking", shown=True):
             with blaming(step.label), self._boundary:
                 key = described(problem := self._problem(step))
                 fresh = Trial(key, step.label, kernel.name.partition(".")[2])
@@ -80,7 +74,7 @@ class _Tuner:
                 self._seconds(kernel)
         contested = [one for one in found.values() if one.right or one.wrong]
         turns = range(max((len(one.right) for one in contested), default=0))
-        for turn in tracked(turns, "timing", shown=self._progress):
+        for turn in tracked(turns, "timing", shown=True):
             self._time([(one, one.right[turn]) for one in contested if turn < len(one.right)])
         return contested
 
