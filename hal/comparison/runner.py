@@ -1,7 +1,7 @@
 """Running a model on one device: node by node, and as the fused plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from hal.base import Array, FileError, cached_property
 from hal.comparison.baseline import Baseline
@@ -33,7 +33,9 @@ class Runner:
             return plan.download()
 
     def record(self) -> Baseline:
-        given = self._take_apart(lambda name: self._every_tensor.get(name))  # noqa: PLW0108
+        # Few models need this further evaluation, so it waits until it is asked for.
+        computed = cache(partial(self._executor.values, self._feeds, self._model.computed))
+        given = self._take_apart(lambda name: computed().get(name, self._feeds.get(name)))
         tensors, methods = {**self._feeds, **given}, {}
         for layer in tracked(self.layers, f"{self.info.spec}: recording", shown=self._progress):
             method, (results,) = layer.run(self._queue, self._constants, tensors)
@@ -72,10 +74,6 @@ class Runner:
         """Measure the kernels and rewrites of each segment, on its first run."""
         visit = partial(measure_segment, progress=self._progress)
         return from_each_segment(self._executor, self._feeds, (), visit)
-
-    @cached_property
-    def _every_tensor(self) -> dict[str, Array]:
-        return {**self._feeds, **self._executor.values(self._feeds, self._model.computed)}
 
     def _take_apart(self, lookup: Lookup) -> dict[str, Array]:
         found = Layers(self._model, self._feeds, self._constants, lookup)
