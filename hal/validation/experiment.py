@@ -2,19 +2,87 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from hal.base import Array, UnsupportedError
-from hal.core import Device, Kernel, Layout, Tensor, Window
+from hal.base import Array, DType, UnsupportedError
+from hal.core import Device, Kernel, Layout, Shape, Tensor, Window
+from hal.symbolic.integers import ceil_div
 from hal.validation.expectation import Expectation
-from hal.validation.guards import ARRANGEMENTS, Guarded, Placement
 from hal.validation.outcomes import Fault, require
 
 Configure: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Kernel]
 """Makes a kernel from its input and output tensors."""
+
+# As floats, the first is NaN, so a stray read spreads. The second is huge, but unlike any result.
+_AROUND_INPUTS, _POISON = 0xFF, 0xFB
+_GUARD_STEP_BYTES = 1024
+
+Placement: TypeAlias = Literal["odd", "aligned", "first"]
+"""At an offset that suits the dtype and nothing wider, at one that suits any vector, or at 0."""
+
+
+def _channels_last(shape: Shape, dtype: DType) -> Layout:
+    axes = list(range(len(shape)))
+    return Layout.dense(shape, dtype, axes[:1] + axes[2:] + axes[1:2])
+
+
+def _gapped(shape: Shape, dtype: DType) -> Layout:
+    roomy = Layout.dense([2 * extent + 1 for extent in shape], dtype)
+    return roomy.indexed((slice(1, None, 2),) * len(shape))
+
+
+ARRANGEMENTS: Mapping[str, Callable[[Shape, DType], Layout]] = {
+    "dense": Layout.dense,
+    "channels-last": _channels_last,
+    "gapped": _gapped,
+    "reversed": lambda shape, dtype: Layout.dense(shape, dtype).indexed(
+        (slice(None, None, -1),) * len(shape)
+    ),
+    "transposed": lambda shape, dtype: Layout.dense(shape, dtype, range(len(shape))[::-1]),
+}
+
+
+class _Guarded:
+    """A tensor inside guard bands, and a host copy of what its whole buffer should hold.
+
+    Transfers always start at byte 0, so that a fault in them is not taken for a kernel's.
+    """
+
+    initial: Array | None = None
+    """What an output holds before a run, in place of poison."""
+
+    def __init__(self, device: Device, layout: Layout, placement: Placement) -> None:
+        # A kernel that ignores strides then still stays inside the buffer.
+        size = layout.bounds[1]
+        guard = ceil_div(size + 1, _GUARD_STEP_BYTES) * _GUARD_STEP_BYTES
+        starts = {"odd": guard + layout.dtype.itemsize, "aligned": guard, "first": 0}
+        self._start = starts[placement]
+        self._block = device.new_block(self._start + size + guard)
+        self._written = np.empty(self._block.size, np.uint8)
+        self.tensor = Tensor(self._block.view(self._start, size), layout)
+
+    def fill(self, array: Array | None = None) -> None:
+        """Write an input's elements, or else poison an output."""
+        self._written[:] = _POISON if array is None else _AROUND_INPUTS
+        if array is not None:
+            self.tensor.layout.view_of(self._written, self._start)[...] = array
+        self._block.allocation.synchronize()
+        self.tensor.device.write(self._block.mutable_data(), 0, self._written)
+
+    def inspect(self) -> tuple[Array, Array, int]:
+        """The elements, which of them changed since `fill`, and how many other bytes did."""
+        memory, layout = np.empty_like(self._written), self.tensor.layout
+        self._block.allocation.synchronize()
+        self.tensor.device.read(self._block.data(), 0, memory)
+        changes = memory ^ self._written
+        bits = replace(layout, dtype=np.dtype(f"u{layout.dtype.itemsize}"))
+        inside = bits.view_of(changes, self._start)
+        changed = np.asarray(inside != 0)
+        inside[...] = 0
+        return layout.view_of(memory, self._start).copy(), changed, int(np.count_nonzero(changes))
 
 
 @dataclass(frozen=True)
@@ -66,9 +134,9 @@ class Experiment:
         return False
 
     def _attempt(self, arrangement: str, placement: Placement) -> None:
-        def place(like: Array | Layout) -> Guarded:
+        def place(like: Array | Layout) -> _Guarded:
             layout = ARRANGEMENTS[arrangement](like.shape, like.dtype)
-            return Guarded(self.device, layout, placement)
+            return _Guarded(self.device, layout, placement)
 
         inputs, outputs = list(map(place, self.inputs)), list(map(place, self.outputs))
         for guarded, array in zip(inputs, self.inputs, strict=True):
@@ -87,7 +155,7 @@ class Experiment:
 
 
 def _run(
-    kernel: Kernel, windows: Sequence[Window], outputs: Sequence[Guarded]
+    kernel: Kernel, windows: Sequence[Window], outputs: Sequence[_Guarded]
 ) -> list[tuple[Array, Array]]:
     """Each output's elements, and which of them were written."""
     for output in outputs:
@@ -138,7 +206,7 @@ def _splits(kernel: Kernel) -> Iterator[Sequence[Window]]:
 
 
 def _check_parts(
-    kernel: Kernel, parts: Sequence[Window], outputs: Sequence[Guarded], whole: Sequence[Array]
+    kernel: Kernel, parts: Sequence[Window], outputs: Sequence[_Guarded], whole: Sequence[Array]
 ) -> None:
     if len(parts) > 1:
         for _, written in _run(kernel, parts[:1], outputs):

@@ -17,8 +17,7 @@ from hal.kernels.portable import build_portable
 from hal.ops.activations import Relu
 from hal.ops.arithmetic import Add
 from hal.validation.expectation import Values, expect
-from hal.validation.experiment import Experiment
-from hal.validation.guards import ARRANGEMENTS, Placement
+from hal.validation.experiment import ARRANGEMENTS, Experiment, Placement
 
 _SINGLE = np.dtype(np.float32)
 _SPECIAL_VALUES = (np.nan, np.inf, -np.inf, np.nan, 0.0)

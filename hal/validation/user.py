@@ -30,8 +30,7 @@ from hal.kernels.native import NativeKernel
 from hal.kernels.user import PortableKernel
 from hal.plugin import selection
 from hal.validation.expectation import Expectation
-from hal.validation.experiment import Experiment
-from hal.validation.guards import ARRANGEMENTS
+from hal.validation.experiment import ARRANGEMENTS, Experiment
 from hal.validation.outcomes import Check, Fault, Validation, require
 
 
