@@ -75,15 +75,15 @@ def _verdict(arguments: argparse.Namespace, file: ModelFile, device: Device) -> 
         feeds, executor = completed(model, given), Executor(model, device)
         first = executor.first_segment(feeds)
         verdict["obstacles"] = unsupported(first.graph, device)
-        listings = []
-        if first.following and not verdict["obstacles"]:  # Only a run shows the later segments.
-            made_up = feeds.keys() - given
-            listings = from_each_segment(executor, feeds, made_up, lambda plan: [_listing(plan)])
-        elif arguments.plan and not verdict["obstacles"]:
-            with executor.acquire(feeds) as plan:
-                listings = [_listing(plan)]
-        if arguments.plan and listings:
-            verdict["plan"] = listings[0] | ({"later": listings[1:]} if listings[1:] else {})
+        if (arguments.plan or first.following) and not verdict["obstacles"]:
+            if first.following:  # Later segments are known only by running the model.
+                made_up = feeds.keys() - given
+                plan, *later = from_each_segment(executor, feeds, made_up, lambda x: [_listing(x)])
+            else:
+                with executor.acquire(feeds) as only:
+                    plan, later = _listing(only), []
+            if arguments.plan:
+                verdict["plan"] = plan | ({"later": later} if later else {})
     except MissingInputError as error:
         return verdict | {"unchecked": str(error)}
     except HalError as error:

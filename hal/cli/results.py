@@ -41,23 +41,20 @@ def writing_results(
         check_destinations([output], sources=sources)
         with writing_lines(output, files, resumption) as write:
             yield lambda result: write(result.file, f"{_json_line(result, ranking)}\n".encode())
-    elif _is_file(output):
-        raise ArgumentError(
-            f"for a folder of images, --output is a .jsonl file or a folder, not {output}"
-        )
-    elif ranking.is_asked_for:
-        raise ArgumentError("a folder of results holds whole arrays; --top needs a .jsonl file")
     else:
+        with writing(output):
+            is_file = (output.suffix or output.exists()) and not output.is_dir()
+        if is_file:
+            raise ArgumentError(
+                f"for a folder of images, --output is a .jsonl file or a folder, not {output}"
+            )
+        if ranking.is_asked_for:
+            raise ArgumentError("a folder of results holds whole arrays; --top needs a .jsonl file")
         with working(f"Checking {output}"):
             paths = {file: with_ending(output / file, ".npz") for file in files}
             due = _not_kept(paths, resumption, output) if resumption else paths.values()
             check_destinations(due, sources=sources, parents=True)
         yield lambda result: _save(result, paths[result.file])
-
-
-def _is_file(output: Path) -> bool:
-    with writing(output):
-        return bool(output.suffix or output.exists()) and not output.is_dir()
 
 
 def _not_kept(paths: dict[str, Path], resumption: Resumption, folder: Path) -> list[Path]:

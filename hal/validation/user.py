@@ -1,29 +1,16 @@
 """Checking a user's kernel against the user's NumPy function."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import (
-    ArgumentError,
-    Array,
-    BoundsError,
-    DType,
-    ShapeError,
-    StateError,
-    as_array,
-    as_dtype,
-    as_native,
-    compute_type,
-    is_float,
-    widened,
-)
+from hal.base import Array, DType, as_array, as_dtype, as_native, compute_type, is_float, widened
+from hal.base.errors import ArgumentError, BoundsError, ShapeError, StateError
 from hal.core import Device, Kernel, Layout, Rounding, Tensor, Window
 from hal.core.sensitivity import rounding_errors
 from hal.kernels.native import NativeKernel
@@ -174,7 +161,7 @@ def _expected_by(
         layouts.append(Layout.dense(y.shape, as_dtype(dtypes.get(name, usual))))
     exacts = _converted(results, layouts)
 
-    @functools.cache
+    @cache
     def measured(dtype: DType) -> list[Array]:
         return rounding_errors(lambda *x: _converted(call(*x), layouts), values, exacts, dtype)
 
