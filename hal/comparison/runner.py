@@ -54,7 +54,7 @@ class Runner:
         """Each node runs on the baseline's inputs for its error, and on our own for the drift."""
         theirs = {**self._feeds, **baseline.results}
         own = {**self._feeds, **self._take_apart(theirs.get)}
-        _check_complete(baseline, self.layers, self.outputs)
+        self._check_complete(baseline)
         for layer in tracked(self.layers, f"{self.info.spec}: node by node", shown=self._progress):
             used, (ours, drifted) = layer.run(self._queue, self._constants, theirs, own)
             own |= drifted
@@ -80,17 +80,15 @@ class Runner:
         self.layers = found.layers
         return found.given
 
+    def _check_complete(self, baseline: Baseline) -> None:
+        _check_shapes(baseline.outputs, self.outputs)
+        for layer in self.layers:
+            if layer.node.number not in baseline.methods:
+                raise FileError(f"the recording is damaged: it lacks {layer.node.label}")
+            _check_shapes(baseline.results, layer.graph.outputs)
 
-def _check_complete(
-    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Array]
-) -> None:
-    needed: list[tuple[Mapping[str, Array], str, Shaped]] = [
-        (baseline.outputs, name, like) for name, like in outputs.items()
-    ]
-    for layer in layers:
-        if layer.node.number not in baseline.methods:
-            raise FileError(f"the recording is damaged: it lacks {layer.node.label}")
-        needed += [(baseline.results, name, like) for name, like in layer.graph.outputs.items()]
-    for arrays, name, like in needed:
-        if name not in arrays or arrays[name].shape != like.shape:
+
+def _check_shapes(recorded: Mapping[str, Array], needed: Mapping[str, Shaped]) -> None:
+    for name, like in needed.items():
+        if name not in recorded or recorded[name].shape != like.shape:
             raise FileError(f'the recording is damaged: it has no "{name}" of shape {like.shape}')
