@@ -1,15 +1,13 @@
 """Running a model on one device: node by node, and as the fused plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 
 from hal.base import Array, FileError, cached_property
 from hal.comparison.baseline import Baseline
 from hal.comparison.layers import Layer, Layers, Lookup
 from hal.comparison.measurement import Measurement, Side, distance, measure
-from hal.comparison.segments import from_each_segment
-from hal.comparison.steps import measure_segment
+from hal.comparison.steps import from_each_segment, measure_segment
 from hal.core import Device
 from hal.function.executor import Executor
 from hal.onnx.model import Model
@@ -35,7 +33,9 @@ class Runner:
             return plan.download()
 
     def record(self) -> Baseline:
-        given = self._take_apart(lambda name: self._every_tensor.get(name))  # noqa: PLW0108
+        # Few models need this further evaluation, so it waits until it is asked for.
+        computed = cache(partial(self._executor.values, self._feeds, self._model.computed))
+        given = self._take_apart(lambda name: computed().get(name, self._feeds.get(name)))
         tensors, methods = {**self._feeds, **given}, {}
         for layer in tracked(self.layers, f"{self.info.spec}: recording", shown=self._progress):
             method, (results,) = layer.run(self._queue, self._constants, tensors)
@@ -54,7 +54,7 @@ class Runner:
         """Each node runs on the baseline's inputs for its error, and on our own for the drift."""
         theirs = {**self._feeds, **baseline.results}
         own = {**self._feeds, **self._take_apart(theirs.get)}
-        _check_complete(baseline, self.layers, self.outputs)
+        self._check_complete(baseline)
         for layer in tracked(self.layers, f"{self.info.spec}: node by node", shown=self._progress):
             used, (ours, drifted) = layer.run(self._queue, self._constants, theirs, own)
             own |= drifted
@@ -73,28 +73,22 @@ class Runner:
     def measure_plans(self) -> list[Measurement]:
         """Measure the kernels and rewrites of each segment, on its first run."""
         visit = partial(measure_segment, progress=self._progress)
-        return list(chain(*from_each_segment(self._executor, self._feeds, (), visit)))
-
-    @cached_property
-    def _every_tensor(self) -> dict[str, Array]:
-        return {**self._feeds, **self._executor.values(self._feeds, self._model.computed)}
+        return from_each_segment(self._executor, self._feeds, (), visit)
 
     def _take_apart(self, lookup: Lookup) -> dict[str, Array]:
         found = Layers(self._model, self._feeds, self._constants, lookup)
         self.layers = found.layers
         return found.given
 
+    def _check_complete(self, baseline: Baseline) -> None:
+        _check_shapes(baseline.outputs, self.outputs)
+        for layer in self.layers:
+            if layer.node.number not in baseline.methods:
+                raise FileError(f"the recording is damaged: it lacks {layer.node.label}")
+            _check_shapes(baseline.results, layer.graph.outputs)
 
-def _check_complete(
-    baseline: Baseline, layers: Sequence[Layer], outputs: Mapping[str, Array]
-) -> None:
-    needed: list[tuple[Mapping[str, Array], str, Shaped]] = [
-        (baseline.outputs, name, like) for name, like in outputs.items()
-    ]
-    for layer in layers:
-        if layer.node.number not in baseline.methods:
-            raise FileError(f"the recording is damaged: it lacks {layer.node.label}")
-        needed += [(baseline.results, name, like) for name, like in layer.graph.outputs.items()]
-    for arrays, name, like in needed:
-        if name not in arrays or arrays[name].shape != like.shape:
+
+def _check_shapes(recorded: Mapping[str, Array], needed: Mapping[str, Shaped]) -> None:
+    for name, like in needed.items():
+        if name not in recorded or recorded[name].shape != like.shape:
             raise FileError(f'the recording is damaged: it has no "{name}" of shape {like.shape}')
