@@ -13,8 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from hal.base import HalError, Lock, ModelError, UnsupportedError, cached_property
 from hal.core import Allocation, Layout
 from hal.deploy.cache_key import digest_of
-from hal.deploy.decoding import DecodingRunner
-from hal.deploy.executables import Encoding, contents_of
+from hal.deploy.executables import DecodingRunner, Encoding, contents_of
 from hal.deploy.values import Encoder
 from hal.graph import Interface
 from hal.runtime.arguments import Arguments, Shaped

@@ -13,7 +13,7 @@ import numpy as np
 from hal.base import ArgumentError, DeviceError, Precision, UnsupportedError, as_precision
 from hal.core import Device, DeviceInfo, Layout, UnrepeatableError
 from hal.deploy.container import Reader, opened
-from hal.deploy.decoding import DecodingRunner
+from hal.deploy.executables import DecodingRunner
 from hal.deploy.host import StoredDevice, runs_here
 from hal.deploy.values import Decoder
 from hal.graph import Field, Interface, Symbol

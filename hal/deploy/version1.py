@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hal.core import Allocation, LaunchTemplate
-from hal.deploy.decoding import DecodingRunner
+from hal.deploy.executables import DecodingRunner
 from hal.deploy.values import Decoder
 from hal.graph import Storage, Symbol
 from hal.graph.graph import Check, Graph
