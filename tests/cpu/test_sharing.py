@@ -8,7 +8,7 @@ import pytest
 
 import hal
 from hal.backend import Arguments, ThreadPool
-from hal.deploy.frozen_splitting import guided_step
+from hal.deploy.frozen import guided_step
 from hal_cpu.compiler import Compiler
 from hal_cpu.libraries import ENTRY, build_pool, program_source
 
