@@ -8,8 +8,9 @@ from pathlib import Path
 from hal.base import ArgumentError, CompileError
 from hal.core.target import Target
 from hal.deploy.c_data import Data, executables_from
+from hal.deploy.coverage import cover
 from hal.deploy.extents import Extents, likely_caches, with_extents
-from hal.deploy.saving import compile_objects, covered
+from hal.deploy.saving import compile_objects
 from hal.files.writing import make_folder, replacing
 from hal.function.state import State
 from hal.onnx.model import Model
@@ -35,7 +36,7 @@ def write_library(
     links, fed = state.links, state.fields.values()
     model, extents = with_extents(model, given, [x for x in model.overridable if x in fed])
     caches = likely_caches(model)
-    first = covered(model, extents, target.device, target, caches)
+    first = cover(model, extents, target.device, target, caches)
     for one in executables_from(first):
         for y in sorted({*one.appended} - {*links}) if not one.following else ():
             if (x := [*caches][one.outputs[y].place - BORROWED]) not in links.values():  # type: ignore[operator]

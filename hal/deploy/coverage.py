@@ -11,13 +11,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from hal.base import Array, CompileError, DeviceError, HalError, UnsupportedError
 from hal.builder.constants import Constants
-from hal.core import Layout
+from hal.core import Device, Layout
+from hal.core.target import Target
 from hal.deploy.extents import Extents, labels_of
 from hal.deploy.regions import Point, Region, Space
 from hal.function.compiling import Compiled, Compiler, ModelEntry
@@ -28,6 +29,7 @@ from hal.onnx.segments import Continuation
 from hal.runtime.arguments import Arguments, are_numbers
 from hal.symbolic.expression import Assuming, Expression, Guards, sizes_of
 from hal.symbolic.extent import SMALLEST_VARIABLE
+from hal.tuned.winners import Winners
 
 LARGEST_VALUE = 1 << 16
 """Of an integer that the model computes from its inputs' values, and then uses as a size."""
@@ -36,8 +38,12 @@ _MOST_TRACES, _MOST_ALIKE, _MOST_UNNAMED = 4096, 64, 6
 
 _log = logging.getLogger("hal")
 
-_Number: TypeAlias = Callable[[Point], int]
-"""One of a segment's arguments, which is a constant or follows from a variable."""
+
+class _Number(NamedTuple):
+    """One of a segment's arguments: a constant, or a sign times a variable."""
+
+    scale: int
+    variable: str | None = None
 
 
 class _Traced(NamedTuple):
@@ -47,7 +53,7 @@ class _Traced(NamedTuple):
 
 
 def cover(
-    model: Model, extents: Extents, constants: Constants, caches: Mapping[str, int]
+    model: Model, extents: Extents, device: Device, target: Target | None, caches: Mapping[str, int]
 ) -> ModelEntry:
     """The model's first entry, with all of its executables and those that follow them.
 
@@ -60,6 +66,9 @@ def cover(
             tuple(named[one.name] for one in some) for some in (model.inputs, model.overridable)
         )
         model = replace(model, inputs=inputs, overridable=optional)
+    if target and extents:
+        target.device.cache_bytes = None  # Micro-batches need an executable for each batch size.
+    constants = Constants(target.device if target else device, Winners(device))
     return _Coverage(model, constants).of_inputs(extents, caches)
 
 
@@ -79,13 +88,11 @@ class _Coverage:
         for one in fields:
             for name, label in zip(shapes[one.name], labels_of(one), strict=True):
                 if isinstance(name, str) and name not in choices:
-                    sizes = np.concatenate(
-                        [np.arange(x.start, x.stop) for x in extents[str(label)]]
-                    )
-                    choices[name] = self._choices(name, np.unique(sizes))
+                    runs = [np.arange(x.start, x.stop) for x in extents[str(label)]]
+                    choices[name] = self._choices(name, np.unique(np.concatenate(runs)))
 
-        def arguments(numbers: Sequence[_Number], point: Point) -> Arguments:
-            sizes = {name: number(point) for name, number in zip(choices, numbers, strict=True)}
+        def arguments(numbers: tuple[int, ...]) -> Arguments:
+            sizes = dict(zip(choices, numbers, strict=True))
             layouts = {
                 one.name: Layout.dense([sizes.get(x, x) for x in shapes[one.name]], one.dtype)  # type: ignore[arg-type]
                 for one in fields
@@ -108,34 +115,34 @@ class _Coverage:
     def _choices(self, name: str, sizes: Array) -> list[_Number]:
         """The ways in which an argument with these values can appear in a signature."""
         is_variable = (abs(sizes) >= SMALLEST_VARIABLE) & self._model.takes_symbolic_extents
-        constants = [partial(_constant, size) for size in sizes[~is_variable].tolist()]
+        constants = [_Number(size) for size in sizes[~is_variable].tolist()]
         if is_variable.any():
             self._space.add(name, np.unique(abs(sizes[is_variable])))
         signs = np.unique(np.sign(sizes[is_variable])).tolist()
-        return [*constants, *(partial(_variable, name, sign) for sign in signs)]
+        return [*constants, *(_Number(sign, name) for sign in signs)]
 
     def _cover(
         self,
         entry: ModelEntry,
         region: Region,
         choices: Sequence[Sequence[_Number]],
-        arguments: Callable[[Sequence[_Number], Point], Arguments],
+        arguments: Callable[[tuple[int, ...]], Arguments],
     ) -> None:
-        if (
-            math.prod(map(len, choices)) > _MOST_TRACES
-            or max(map(len, choices), default=0) > _MOST_ALIKE
-        ):
+        counts = list(map(len, choices))
+        if math.prod(counts) > _MOST_TRACES or max(counts, default=0) > _MOST_ALIKE:
             raise _too_many(entry)
 
         def visit(numbers: Sequence[_Number], point: Point) -> _Traced:
-            return self._trace(entry, arguments(numbers, point), point)
+            values = (scale if name is None else scale * point[name] for scale, name in numbers)
+            return self._trace(entry, arguments(tuple(values)), point)
 
         for numbers in itertools.product(*choices):
             region.explore(partial(visit, numbers))
 
     def _trace(self, entry: ModelEntry, arguments: Arguments, point: Point) -> _Traced:
         signature = self._compiler.signature(entry, arguments, point)
-        known = self._traced[entry, signature.pattern]
+        owner = (entry, signature.pattern)
+        known = self._traced[owner]
         if found := next((one for one in known if signature.sizes[one.guards]), None):
             return found
         self._traces, asked = self._traces + 1, Assuming(signature.sizes)
@@ -150,15 +157,12 @@ class _Coverage:
             self._refusal = self._refusal or error
             causes = list(asked.asked.items())
             while causes and (
-                (last := causes[-1][0]) in asked.printed
-                or self._pins[(entry, signature.pattern), last] == _MOST_ALIKE
+                (last := causes[-1][0]) in asked.printed or self._pins[owner, last] == _MOST_ALIKE
             ):
                 causes.pop()
             required = asked.required - {x for x, _ in causes[-1:]}
             known.append(_Traced(Guards(tuple(causes)), required))
-        if self._traces > _MOST_TRACES or self._pins_too_often(
-            (entry, signature.pattern), known[-1].guards
-        ):
+        if self._traces > _MOST_TRACES or self._pins_too_often(owner, known[-1].guards):
             raise _too_many(entry)
         return known[-1]
 
@@ -181,10 +185,8 @@ class _Coverage:
         def visit(number: int, point: Point) -> _Traced:
             if (key := tuple(point.values())) not in lowerers:
                 lowerers[key] = compiled.lowerer(sizes_of(point))
-            variant, label = (
-                compiled.variant(number, lowerers[key]),
-                compiled.graph.steps[number].label,
-            )
+            variant = compiled.variant(number, lowerers[key])
+            label = compiled.graph.steps[number].label
             if variant.launches is None:
                 raise UnsupportedError(f"{label} has no kernel that can be compiled ahead of time")
             if self._pins_too_often((compiled, number), variant.guards):
@@ -207,26 +209,10 @@ class _Coverage:
                 f"{values.dtype} that the model computes, which cannot be compiled ahead of time; "
                 f"load the .onnx file instead"
             )
-        lowest, highest = _range_of(values.dtype)
-        sizes = np.arange(lowest, highest + 1)
+        highest = 1 if values.dtype.kind == "b" else LARGEST_VALUE
+        sizes = np.arange(0 if values.dtype.kind in "bu" else -highest, highest + 1)
         choices = [self._choices(f"value {entry.depth}[{k}]", sizes) for k in range(count)]
-        self._cover(entry, region, choices, partial(_values_at, shape))
-
-
-def _range_of(dtype: np.dtype) -> tuple[int, int]:
-    return {"b": (0, 1), "u": (0, LARGEST_VALUE)}.get(dtype.kind, (-LARGEST_VALUE, LARGEST_VALUE))
-
-
-def _values_at(shape: Hashable, numbers: Sequence[_Number], point: Point) -> Arguments:
-    return Arguments(shape, tuple(number(point) for number in numbers))
-
-
-def _constant(value: int, point: Point) -> int:
-    return value
-
-
-def _variable(name: str, sign: int, point: Point) -> int:
-    return sign * point[name]
+        self._cover(entry, region, choices, partial(Arguments, shape))
 
 
 def _too_many(entry: ModelEntry) -> UnsupportedError:

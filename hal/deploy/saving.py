@@ -3,7 +3,7 @@
 import functools
 import itertools
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from hal.base import Array, CompileError, DeviceError, HalError
 from hal.base.parallel import in_parallel
-from hal.builder.constants import Constants
 from hal.core import Device, Program
 from hal.core.target import Target
 from hal.deploy.container import Writer
@@ -30,7 +29,6 @@ from hal.files.writing import replacing
 from hal.graph import Field
 from hal.onnx.model import Model
 from hal.runtime.executable import Entry
-from hal.tuned.winners import Winners
 
 
 def save(
@@ -51,10 +49,10 @@ def save(
         for target in aims or [None]:
             part = _Part(writer, device, target)
             facts: dict[str, Any] = {"extents": {name: spelt(x) for name, x in extents.items()}}
-            part.add(covered(*plain, device, target, caches))
+            part.add(cover(*plain, device, target, caches))
             try:
                 if state:
-                    part.add(covered(whole, extents, device, target, caches))
+                    part.add(cover(whole, extents, device, target, caches))
             except (CompileError, DeviceError):
                 raise
             except HalError as error:  # The weights may only look like state.
@@ -82,15 +80,6 @@ def save(
         writer.finish(
             {"backend": backend, "model": interface, "targets": own, "calls": value.calls}
         )
-
-
-def covered(
-    model: Model, extents: Extents, device: Device, target: Target | None, caches: Mapping[str, int]
-) -> Entry:
-    if target and extents:
-        target.device.cache_bytes = None  # Micro-batches need an executable for each batch size.
-    constants = Constants(target.device if target else device, Winners(device))
-    return cover(model, extents, constants, caches)
 
 
 def entries_from(first: Entry) -> list[Entry]:
