@@ -1,7 +1,6 @@
 """An integer convolution's tensors, packed into 32-bit words."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from hal.ops.integer_products import BYTES, IntegerConv2d
 from hal.symbolic.integers import ceil_div
 from hal.tuned.bodies import tuned_body
 from hal.tuned.operands import depthwise_width
-from hal.tuned.packing import packed_once
-from hal.tuned.words import WORD, as_words, lies_in_words, pack_words
+from hal.tuned.packing import WORD, as_words, lies_in_words, pack_words, packed_by
 
 _HALF_WORD = np.dtype(np.int16)
 
@@ -57,7 +55,8 @@ def bind_integer_conv2d(
         geometry = replace(geometry, pad_before=(0, 0), pad_after=(0, 0))
     inputs, correction = {"x": words, "packed": packed}, ""
     if part != _HALF_WORD:  # Half words are staged less their zero point.
-        inputs["totals"], summing = packed_once(w, "totals", partial(_summing, problem))
+        body = tuned_body("sum_filters", "w", index=("filter",))
+        inputs["totals"], summing = packed_by(body, w, "totals", Layout.dense(len(w), WORD))
         zero_point = f"zero_load(hal_args->zero.data) + {_shift(x.dtype, part)}"
         correction = f"- (hal_uint32)({zero_point}) * totals_get(&hal_args->totals, hal_point + 1)"
         setup += summing
@@ -96,11 +95,6 @@ def _in_words(
     fixed["shift"] = _shift(x.dtype, part) * (per_word == 4)
     body = tuned_body("stage_integers", "x", "zero", index=point, scalars=scalars, constants=fixed)
     return words, [bind_body(body, [x, zero], [staged])]
-
-
-def _summing(problem: Problem[IntegerConv2d]) -> Kernel:
-    w, body = problem.inputs[1], tuned_body("sum_filters", "w", index=("filter",))
-    return bind_body(body, [w], [w.device.new_tensor(Layout.dense(len(w), WORD))])
 
 
 def _finishing(

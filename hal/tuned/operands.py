@@ -10,8 +10,7 @@ from hal.ops.arithmetic import Add
 from hal.ops.convolution import Conv2d
 from hal.ops.linear import Matmul
 from hal.symbolic.integers import ceil_div
-from hal.tuned.packing import pack_panels
-from hal.tuned.words import as_words, lies_in_words, pack_words
+from hal.tuned.packing import as_words, lies_in_words, pack_panels, pack_words
 
 _ALIGNED_CHANNELS = 16  # A cache line of floats.
 

@@ -1,16 +1,24 @@
 """Packing weights into the panels that tuned kernels stream through."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hal.base import BFLOAT16, DType, compute_type
-from hal.core import Kernel, Layout, Problem, Tensor, dispatch
+from hal.core import Body, Kernel, Layout, Problem, Tensor, dispatch
 from hal.core.weight_log import note_packing
 from hal.kernels.portable import bind_body
 from hal.ops.elementwise import Copy
 from hal.symbolic.integers import ceil_div
 from hal.tuned.bodies import tuned_body
+
+WORD = np.dtype(np.int32)
+"""Neighbouring channels share one, as instructions for dot products take them.
+
+Such an instruction multiplies the four bytes or the two halves of a word by another's, and adds
+them up. So a kernel for floats needs only another multiply-add.
+"""
 
 
 def packed_once(
@@ -31,6 +39,11 @@ def packed_once(
         return source.derive(form, pack_now), []
     kernel = configure()
     return kernel.outputs[0], [kernel]
+
+
+def packed_by(body: Body, x: Tensor, form: Hashable, layout: Layout) -> tuple[Tensor, list[Kernel]]:
+    """`packed_once`, for a portable body that fills a new tensor."""
+    return packed_once(x, form, lambda: bind_body(body, [x], [x.device.new_tensor(layout)]))
 
 
 def pack_along_depth(
@@ -85,12 +98,34 @@ def pack_levels(packed: Tensor, bits: int, width: int) -> tuple[Tensor, list[Ker
 
     A word's bytes have four consecutive levels. With 4 bits, their high halves have the next four.
     """
+    columns, blocks, nbytes = packed.shape
+    layout = Layout.dense((ceil_div(columns, width), blocks, nbytes // 4, width), WORD)
+    point = ("panel", "block", "word", "lane")
+    body = tuned_body("pack_levels", "packed", index=point, constants={"bits": bits})
+    return packed_by(body, packed, ("levels", bits, width), layout)
 
-    def configure() -> Kernel:
-        columns, blocks, nbytes = packed.shape
-        layout = Layout.dense((ceil_div(columns, width), blocks, nbytes // 4, width), np.int32)
-        point = ("panel", "block", "word", "lane")
-        body = tuned_body("pack_levels", "packed", index=point, constants={"bits": bits})
-        return bind_body(body, [packed], [packed.device.new_tensor(layout)])
 
-    return packed_once(packed, ("levels", bits, width), configure)
+def pack_words(
+    w: Tensor, groups: int, panel: int, per_word: int, dtype: DType = WORD
+) -> tuple[Tensor, list[Kernel]]:
+    """Filters as (groups, panels, kh, kw, words, panel), and what must run before each use."""
+    bits = w.with_layout(replace(w.layout, dtype=np.dtype(f"i{w.dtype.itemsize}")))
+    filters, channels, *size = w.shape
+    shape = (groups, ceil_div(filters // groups, panel), *size, ceil_div(channels, per_word), panel)
+    point = ("group", "panel", "i", "j", "word", "lane")
+    body = tuned_body("pack_words", "w", index=point, constants={"per_word": per_word})
+    form = ("words", groups, panel, per_word)
+    packed, packing = packed_by(body, bits, form, Layout.dense(shape, WORD))
+    return packed.with_layout(replace(packed.layout, dtype=dtype)), packing
+
+
+def lies_in_words(x: Tensor, channels: int) -> bool:
+    """Whether each group of so many channels of these images is a run of whole words."""
+    is_aligned = not channels * x.dtype.itemsize % 4 and not x.offset % 4
+    return is_aligned and x.transpose(0, 2, 3, 1).layout.is_contiguous
+
+
+def as_words(x: Tensor, dtype: DType = WORD) -> Tensor:
+    (batch, channels, *size), per_word = x.shape, 4 // x.dtype.itemsize
+    layout = Layout.dense((batch, *size, channels // per_word), dtype)
+    return x.with_layout(replace(layout, offset=x.layout.offset // per_word)).transpose(0, 3, 1, 2)
