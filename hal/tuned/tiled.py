@@ -18,18 +18,7 @@ def candidates(groups: WorkGroups, priority: int) -> list[Candidate]:
     if groups.max_size < _GROUP_SIZE or groups.local_bytes < _LOCAL_BYTES:
         return []
     square = Gemm(name="tiled", tile=partial(_tile, _SIDE, _SIDE))
-    narrow = Gemm(
-        name="tiled_narrow",
-        tile=partial(_tile, 2 * _SIDE, _SIDE // 2),
-        declines=partial(_needs_many_rows, False),
-        suits=partial(_fills_device, _SIDE // 2),
-    )
-    tall = Gemm(
-        name="tiled_tall",
-        tile=partial(_tile, 2 * _SIDE, _SIDE),
-        declines=partial(_needs_many_rows, True),
-        suits=partial(_fills_device, _SIDE),
-    )
+    narrow, tall = _of_many_rows("tiled_narrow", _SIDE // 2), _of_many_rows("tiled_tall", _SIDE)
     larger = [narrow, tall] if groups.local_bytes >= _LOCAL_BYTES_IF_TALL else [narrow]
     return [
         *square.in_floats(priority),
@@ -51,13 +40,17 @@ def _tile(rows: int, columns: int, problem: Problem[Any]) -> Tile:
     )
 
 
-def _needs_many_rows(is_wide: bool, problem: Problem[Any]) -> str | None:
-    sizes = ProductSizes.of(problem)
-    if summed_as(problem).itemsize > 4:
-        return "it is float64"
-    is_fitting = sizes.rows > 2 * _SIDE and (sizes.columns > _SIDE // 2) == is_wide
-    return None if is_fitting else "it has few rows, or its columns suit another tile"
+def _of_many_rows(name: str, columns: int) -> Gemm:
+    """Tiles of twice the rows, where there are enough of them to fill the device."""
 
+    def declines(problem: Problem[Any]) -> str | None:
+        sizes = ProductSizes.of(problem)
+        if summed_as(problem).itemsize > 4:
+            return "it is float64"
+        is_fitting = sizes.rows > 2 * _SIDE and (sizes.columns > _SIDE // 2) == (columns == _SIDE)
+        return None if is_fitting else "it has few rows, or its columns suit another tile"
 
-def _fills_device(columns: int, problem: Problem[Any]) -> bool:
-    return fills_device(problem, ProductSizes.of(problem).tiles(2 * _SIDE, columns))
+    def suits(problem: Problem[Any]) -> bool:
+        return fills_device(problem, ProductSizes.of(problem).tiles(2 * _SIDE, columns))
+
+    return Gemm(name=name, tile=partial(_tile, 2 * _SIDE, columns), declines=declines, suits=suits)
