@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import cupy
 import numpy as np
 
 import hal
@@ -21,13 +22,14 @@ from hal.backend import (
     WorkGroups,
     checked_at_first_use,
 )
-from hal_cuda import interchange, nvrtc, tensor_cores
+from hal_cuda import nvrtc, tensor_cores
 from hal_cuda.driver import CudaDriver
 from hal_cuda.graphs import Recording
 from hal_cuda.program import CudaProgram
 from hal_cuda.queue import CudaQueue
 
 _DLPACK_CUDA = 2
+_WIDEST_LOAD = 16
 WORK_GROUPS = WorkGroups(max_size=1024, local_bytes=48 * 1024)  # The same on every card.
 
 
@@ -148,12 +150,44 @@ class CudaDevice(hal.Device):
         return int(handle.ptr)
 
     def from_dlpack(self, source: Any) -> hal.Tensor:
+        """The producer makes the default queue wait for its own work."""
         if self.is_simulated:
             return super().from_dlpack(source)
-        return interchange.import_dlpack(self, self.driver, source)
+        place = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else None
+        if place != self.dlpack_device:
+            raise hal.ArgumentError(
+                f"this {type(source).__name__} does not offer memory of {self.info.spec} through "
+                f"DLPack; copy it with device.tensor(array)"
+            )
+        try:
+            with self._calling():
+                array = self.driver.import_array(source, self.default_queue.native)
+        except hal.HalError:
+            raise
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise hal.ArgumentError(
+                f"cannot share this {type(source).__name__}: {error}"
+            ) from error
+        layout = hal.Layout.of_foreign(array.shape, array.dtype, array.strides)
+        tensor = self._borrow(array.data.ptr, layout, array)
+        tensor.allocation.use_on(self.default_queue)
+        return tensor
 
     def tensor_at(self, address: int, layout: hal.Layout) -> hal.Tensor:
-        return interchange.borrow(self, self.driver, address, layout, None)
+        return self._borrow(address, layout, None)
+
+    def _borrow(self, address: int, layout: hal.Layout, owner: object) -> hal.Tensor:
+        """A tensor in a block aligned for the widest load, so its offset tells its alignment."""
+        itemsize = layout.dtype.itemsize
+        if address % itemsize:  # Reading it would be a fault, which CUDA never forgets.
+            raise hal.ArgumentError("an unaligned array cannot be shared; pass a copy of it")
+        lowest = address - layout.offset * itemsize
+        slack = lowest % _WIDEST_LOAD
+        nbytes = slack + layout.bounds[1]
+        with self._calling():
+            pointer = self.driver.borrow(lowest - slack, nbytes, owner)
+        shifted = replace(layout, offset=layout.offset + slack // itemsize)
+        return hal.Tensor(self.borrow_block(pointer, nbytes), shifted)
 
     def to_dlpack(self, tensor: hal.Tensor, **options: Any) -> Any:
         if self.is_simulated:
@@ -162,13 +196,29 @@ class CudaDevice(hal.Device):
             tensor = tensor.copy()
         # CuPy makes the consumer's stream wait for whichever stream is current.
         with self.current(self.default_queue):
-            return interchange.export(self.driver, tensor, self._strangers).__dlpack__(**options)
+            return self._export(tensor).__dlpack__(**options)
 
     def cuda_array_interface(self, tensor: hal.Tensor) -> dict[str, Any]:
         if self.is_simulated:
             return super().cuda_array_interface(tensor)
         with self.current(self.default_queue):
-            interface = interchange.export(
-                self.driver, tensor, self._strangers
-            ).__cuda_array_interface__
+            interface = self._export(tensor).__cuda_array_interface__
         return {**interface, "data": (interface["data"][0], not tensor.allocation.writable)}
+
+    def _export(self, tensor: hal.Tensor) -> Any:
+        """An array over the tensor's memory, ready for work on the default queue.
+
+        The consumer's streams are unknown from here on, so `_strangers` stands for all of them.
+        """
+        allocation = tensor.allocation
+        if allocation.writable:
+            allocation.begin_write()
+        for queue in allocation.queues:
+            if queue not in (self.default_queue, self._strangers):
+                self.default_queue.wait(queue.record())
+        allocation.use_on(self._strangers)
+        start, end = tensor.bounds
+        memory = self.driver.borrow(allocation.handle.ptr + start, end - start, allocation)
+        return cupy.ndarray(
+            tensor.shape, tensor.dtype, memory + (tensor.offset - start), tensor.strides
+        )
