@@ -14,12 +14,12 @@ import hal
 from hal.backend import Arguments, Lock, Program, Replay, cached_build, ceil_div
 from hal_opencl import pocl
 from hal_opencl.driver import DRIVER
-from hal_opencl.parameters import passes_values_in_memory
 
 # Some drivers log their progress, which PyOpenCL would pass on as a warning.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 _OCLGRIND = Lock()  # Oclgrind crashes if two threads build at once.
+_AXIS_BYTES, _SLOT_BYTES = 32, 8  # Of the core's arguments.h.
 
 
 def build(context: cl.Context, source: str, entry: str) -> tuple[cl.Program, cl.Kernel]:
@@ -74,7 +74,7 @@ class OpenClProgram(Program):
     ) -> None:
         (native,), about = context.devices, cl.kernel_work_group_info
         self._context, self._entry, self._lock = context, entry, Lock()
-        self._has_values_in_memory = passes_values_in_memory(native, source)
+        self._has_values_in_memory = _passes_values_in_memory(native, source)
         if self._has_values_in_memory:
             source = f"#define HAL_VALUES_IN_MEMORY\n{source}"
         with _OCLGRIND if native.platform.name == "Oclgrind" else nullcontext():
@@ -121,3 +121,26 @@ def _set_arguments(
 ) -> None:
     for position, value in enumerate([window.packed, values, *arguments.buffers]):
         kernel.set_arg(position, value)
+
+
+def _passes_values_in_memory(native: cl.Device, source: str) -> bool:
+    """Whether `hal_values` must travel in a buffer. If even that is too much, it raises.
+
+    A device's limit on parameters may be as low as 1,024 bytes. A driver may refuse to compile an
+    entry point that takes more, so the sizes are read from the declarations that the binder wrote.
+    """
+    rank = re.search(r"^#define HAL_WINDOW_RANK (\d+)$", source, re.MULTILINE)
+    slots = re.search(r"^typedef struct \{(.*)\} hal_values;$", source, re.MULTILINE)
+    buffers = re.search(r"^#define HAL_BUFFERS\(EACH\)(.*)$", source, re.MULTILINE)
+    if not (rank and slots and buffers):  # A plugin's own entry point.
+        return False
+    values = _SLOT_BYTES * sum(int(n or 1) for n in re.findall(r"(?:\[(\d+)\])?;", slots[1]))
+    pointer, limit = native.address_bits // 8, native.max_parameter_size
+    tensors = buffers[1].split()
+    others = _AXIS_BYTES * int(rank[1]) + pointer * len(tensors)
+    if others + pointer > limit:
+        raise hal.UnsupportedError(
+            f"its {len(tensors)} tensors and {rank[1]} loops take {others + pointer:,} bytes of "
+            f"parameters, but {native.name} allows {limit:,}"
+        )
+    return others + values > limit
