@@ -9,14 +9,17 @@ import onnx
 
 from hal.base import KEY, Array, HalError, ModelError, UnsupportedError
 from hal.graph import Field, OnnxRule, Origin, Symbol
+from hal.graph.onnx_rule import NARROW_INTEGERS
 from hal.onnx.attributes import unlisted
 from hal.onnx.declared import field_of
 from hal.onnx.file import CONSTANT, Kind, kind_of
 from hal.onnx.model import InnerGraph, Node
-from hal.onnx.narrow import NarrowIntegers
 from hal.onnx.rules import random
 from hal.onnx.unfolding import FileGraph, FileNode
 from hal.onnx.weights import Weights
+
+_MOVING = ("Flatten", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_READING = ("Cast", "DequantizeLinear", "GatherBlockQuantized", "Shape", "Size")
 
 
 class NodeReader:
@@ -32,7 +35,7 @@ class NodeReader:
         self._rules, self._opsets, self._weights, self._origin = rules, opsets, weights, origin
         self.constants: dict[str, Symbol] = {}
         """The constants of all graphs that have been read."""
-        self._narrow = NarrowIntegers()
+        self._narrow = _NarrowIntegers()
 
     def graph(self, graph: FileGraph) -> tuple[Node, ...]:
         for name, declared in zip(graph.inputs, graph.proto.input, strict=True):
@@ -105,6 +108,32 @@ class NodeReader:
                 f'the constant "{node.output[0]}" is not a dense tensor of numbers'
             )
         return np.asarray(value)
+
+
+class _NarrowIntegers:
+    """Integers of 4 and 2 bits are held in bytes. Only the file knows that they are narrower."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, int] = {}
+
+    def note(self, name: str, element_type: int) -> None:
+        if element_type in NARROW_INTEGERS:
+            self._types[name] = element_type
+
+    def follow(self, node: FileNode, attributes: Mapping[str, Any]) -> dict[str, int]:
+        """The attributes that tell a node's rule of them. A node that would be wrong is refused."""
+        op_type, added = node.proto.op_type, {}
+        narrow = next((self._types[x] for x in node.proto.input if x in self._types), 0)
+        if op_type == "QuantizeLinear":
+            added["output_dtype"] = narrow = narrow or attributes.get("output_dtype", 0)
+        elif op_type in _READING:
+            return {"is_unpacked": 1} if narrow else {}
+        elif narrow and op_type not in _MOVING:
+            name = onnx.TensorProto.DataType.Name(narrow)
+            raise UnsupportedError(f"{node.label} is not supported on {name}")
+        for output in node.proto.output:
+            self.note(output, narrow)
+        return added
 
 
 def _declared(value: onnx.ValueInfoProto) -> Field | None:
