@@ -172,13 +172,8 @@ class Data:
         return _braced([self._view(check.view), within.low, within.end])
 
     def _view(self, x: View, is_appended: bool = False) -> str:
-        numbers = [
-            self._place(x.place),
-            x.dtype.itemsize,
-            ord(x.dtype.kind),
-            x.offset,
-            len(x.shape),
-        ]
+        place, kind = self._place(x.place), ord(x.dtype.kind)
+        numbers = [place, x.dtype.itemsize, kind, x.offset, len(x.shape)]
         return _braced([*numbers, _array(x.shape), _array(x.strides), int(is_appended)])
 
     def _place(self, place: Place) -> int:

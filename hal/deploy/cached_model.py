@@ -186,12 +186,9 @@ class _CachedRunner(DecodingRunner):
         indexes = reversed([*self._folder.indexes.values()])
         return [index["executable"] for index in indexes if "executable" in index]
 
-    def _refusal(self, entry: Entry, arguments: Arguments) -> Exception:
-        return _MissError()
-
-    def _missing(self, *arguments: Any) -> Iterator[Executable]:
+    def _missing(self, entry: Entry, arguments: Arguments, earlier: object) -> Iterator[Executable]:
         with suppress(ModelError):  # The cache is damaged.
-            yield from super()._missing(*arguments)
+            yield from self._fitting(entry, arguments)
         raise _MissError
 
     def _run(

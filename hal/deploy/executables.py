@@ -120,9 +120,6 @@ class DecodingRunner(Runner[Plan]):
     def _listed(self) -> Iterable[Any]:
         """What `Encoding.add` gave for each executable."""
 
-    @abstractmethod
-    def _refusal(self, entry: Entry, arguments: Arguments) -> Exception: ...
-
     def entry(self, name: Hashable, depth: int) -> Entry:
         return self._entries.setdefault(name, Entry(depth, name))
 
@@ -153,16 +150,14 @@ class DecodingRunner(Runner[Plan]):
     def _entry(self, only: Only) -> Entry:
         return self._whole
 
-    def _missing(
-        self, entry: Entry, arguments: Arguments, earlier: Mapping[str, Any]
-    ) -> Iterator[Executable]:
+    def _fitting(self, entry: Entry, arguments: Arguments) -> Iterator[Executable]:
+        """The stored executables that may take these arguments."""
         for name, constants, blob in self._listed():
             pairs = zip(constants, arguments.numbers, strict=False)
             if name == entry.name and all(starmap(_may_be, pairs)):
                 if blob not in self._decoded:
                     self._decoded[blob] = self._decode(self.blob(blob).tobytes())
                 yield self._decoded[blob]
-        raise self._refusal(entry, arguments)
 
     def _decode(self, text: bytes) -> Executable:
         stored = json.loads(text)

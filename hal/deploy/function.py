@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -89,10 +89,11 @@ class _StoredRunner(DecodingRunner):
 
         return translate(json.loads(text), self, self._target["programs"])
 
-    def _refusal(self, entry: Entry, arguments: Arguments) -> Exception:
+    def _missing(self, entry: Entry, arguments: Arguments, earlier: object) -> Iterator[Executable]:
+        yield from self._fitting(entry, arguments)
         held = " and ".join(map("=".join, self._target.get("extents", {}).items()))
         scope = f" It was compiled for all sizes that the model takes within {held}." * bool(held)
-        return UnsupportedError(
+        raise UnsupportedError(
             f"{self._file.path} has no kernels for {self._described(entry, arguments)}.{scope} If "
             f"the ONNX model takes these shapes, compile it again with an --extent that has them"
         )

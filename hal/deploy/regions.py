@@ -227,9 +227,7 @@ def _conditions(guards: Guards) -> list[_Condition]:
     ]
 
 
-def _independent(
-    conditions: Collection[_Condition],
-) -> list[list[_Condition]]:
+def _independent(conditions: Collection[_Condition]) -> list[list[_Condition]]:
     """In groups that share no variable."""
     groups: dict[frozenset[str], list[_Condition]] = {}
     for condition in conditions:
