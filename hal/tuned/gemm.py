@@ -125,15 +125,13 @@ class Gemm:
         )
 
     def _conv2d(self, problem: Problem[Conv2d]) -> Kernel:
-        operands = _patches(tile := self.tile(problem), problem)
-        return _convolve(tile, problem, operands, problem.out, with_bias_fused(problem))
+        return _convolve(self.tile(problem), problem, 1, problem.out, with_bias_fused(problem))
 
     def _split_conv2d(self, problem: Problem[Conv2d]) -> Kernel:
         tile = self.tile(problem)
         step = _step(tile, problem.inputs[1].shape[1])
         parts = count_parts(problem, tile.count(problem), step, tile.shortest_part)
-        operands = _patches(tile, problem, parts)
-        return sum_parts(problem, parts, partial(_convolve, tile, problem, operands))
+        return sum_parts(problem, parts, partial(_convolve, tile, problem, parts))
 
     def _winograd(self, method: Winograd, problem: Problem[Conv2d]) -> Kernel:
         return winograd_passes.conv2d(method, self.tile(problem), problem)
@@ -184,24 +182,18 @@ def _matrices(tile: Tile, problem: Problem[Matmul], packing: list[Kernel]) -> Op
     return Operands({"a": a, "packed": b.mT[..., None]}, packing)
 
 
-def _patches(tile: Tile, problem: Problem[Conv2d], parts: int = 1) -> Operands:
-    if not tile.vector:
-        return pack_conv2d(problem, tile.columns, parts)
-    problem, packing = _with_weights_for(tile, problem)
-    filters = filters_by_group(problem, parts).transpose(0, 1, 3, 4, 2)
-    return Operands({"x": problem.inputs[0], "packed": filters[..., None]}, packing)
-
-
 def _convolve(
-    tile: Tile,
-    problem: Problem[Conv2d],
-    operands: Operands,
-    out: Tensor,
-    epilogue: Sequence[Stage] = (),
+    tile: Tile, problem: Problem[Conv2d], parts: int, out: Tensor, epilogue: Sequence[Stage] = ()
 ) -> Kernel:
+    if tile.vector:
+        problem, packing = _with_weights_for(tile, problem)
+        filters = filters_by_group(problem, parts).transpose(0, 1, 3, 4, 2)
+        inputs = {"x": problem.inputs[0], "packed": filters[..., None]}
+    else:
+        inputs, packing = pack_conv2d(problem, tile.columns, parts)
     scalars = problem.operator.geometry(problem.inputs[1].shape).arguments
-    binding = Binding(inputs=operands.inputs, outputs={"out": out}, scalars=scalars)
-    return tile.convolve(binding, operands.packing, epilogue)
+    binding = Binding(inputs=inputs, outputs={"out": out}, scalars=scalars)
+    return tile.convolve(binding, packing, epilogue)
 
 
 def _step(tile: Tile, channels: int) -> int:
