@@ -169,14 +169,11 @@ class CudaDevice(hal.Device):
                 f"cannot share this {type(source).__name__}: {error}"
             ) from error
         layout = hal.Layout.of_foreign(array.shape, array.dtype, array.strides)
-        tensor = self._borrow(array.data.ptr, layout, array)
+        tensor = self.tensor_at(array.data.ptr, layout, array)
         tensor.allocation.use_on(self.default_queue)
         return tensor
 
-    def tensor_at(self, address: int, layout: hal.Layout) -> hal.Tensor:
-        return self._borrow(address, layout, None)
-
-    def _borrow(self, address: int, layout: hal.Layout, owner: object) -> hal.Tensor:
+    def tensor_at(self, address: int, layout: hal.Layout, owner: object = None) -> hal.Tensor:
         """A tensor in a block aligned for the widest load, so its offset tells its alignment."""
         itemsize = layout.dtype.itemsize
         if address % itemsize:  # Reading it would be a fault, which CUDA never forgets.
