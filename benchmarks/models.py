@@ -12,8 +12,10 @@ from benchmarks.runtimes import once, runtimes
 from benchmarks.timing import Contest
 from hal.base.dtypes import Array, Precision
 from hal.builder.constants import Constants
+from hal.graph import Symbol
 from hal.onnx.importing import import_model
-from hal.onnx.tracing import trace
+from hal.onnx.segments import Continuation
+from hal.onnx.tracing import Tracer
 from hal.runtime.arguments import layouts_of
 
 _CPU_BATCH, _GPU_BATCH = 16, 32
@@ -86,5 +88,7 @@ def _contest(
 def _operations(path: Path, feeds: dict[str, Array]) -> int:
     reference = hal.device("reference")
     model = import_model(path, reference.registry.onnx_rules)
-    steps = trace(model, layouts_of(feeds), Constants(reference)).steps
-    return sum(step.operator.operations(*(x.layout for x in step.inputs)) or 0 for step in steps)
+    inputs = {name: Symbol.variable(one) for name, one in layouts_of(feeds).items()}
+    graph, segment = Tracer(Continuation.of(model), Constants(reference)).segment(inputs)
+    assert not segment.rest
+    return sum(one.operator.operations(*(x.layout for x in one.inputs)) or 0 for one in graph.steps)

@@ -10,13 +10,13 @@ import numpy as np
 from hal.base import Array, ErrorBoundary, ModelError, UnsupportedError, allocating, blaming
 from hal.builder.constants import Constants
 from hal.builder.sharing import SharingBuilder
-from hal.core import KernelOperator, Layout, Operator
+from hal.core import KernelOperator, Operator
 from hal.graph import OnnxNode, limits
 from hal.graph.graph import Check, Graph, Step
 from hal.graph.symbol import Symbol, formula_for
 from hal.onnx.attributes import Watched, refuse
 from hal.onnx.inlining import branch_nodes, function_nodes
-from hal.onnx.model import Model, Node
+from hal.onnx.model import Node
 from hal.onnx.rules import control, sequences
 from hal.onnx.segments import (
     Continuation,
@@ -44,15 +44,6 @@ class _Unknown(BaseException):
 
     def __init__(self, wanted: Symbol) -> None:
         self.wanted = wanted
-
-
-def trace(model: Model, layouts: Mapping[str, Layout], constants: Constants) -> Graph:
-    """The graph of a model that is one segment."""
-    inputs = {name: Symbol.variable(layout) for name, layout in layouts.items()}
-    graph, segment = Tracer(Continuation.of(model), constants).segment(inputs)
-    if segment.rest:
-        raise segment.undecided()
-    return graph
 
 
 class Tracer(SharingBuilder):

@@ -11,8 +11,10 @@ import hal
 from arrays import TOLERANCES, assert_close
 from graphs import dynamic_networks, networks
 from hal.builder.constants import Constants
+from hal.graph import Symbol
 from hal.onnx.importing import import_model
-from hal.onnx.tracing import trace
+from hal.onnx.segments import Continuation
+from hal.onnx.tracing import Tracer
 from hal.runtime.arguments import layouts_of
 
 pytestmark = pytest.mark.slow_on_pocl
@@ -23,7 +25,10 @@ LAYERS = 12  # Each may add a kernel's error.
 def plainly(proto, x):
     reference = hal.device("reference")
     model = import_model(proto, reference.registry.onnx_rules)
-    graph, memory = trace(model, layouts_of({"x": x}), Constants(reference)), {}
+    inputs = {name: Symbol.variable(one) for name, one in layouts_of({"x": x}).items()}
+    graph, segment = Tracer(Continuation.of(model), Constants(reference)).segment(inputs)
+    assert not segment.rest
+    memory = {}
 
     def view(symbol):
         if symbol.value is not None:
