@@ -58,12 +58,8 @@ class Encoding:
             return [self._place(one.place), value(one.dtype), *one[2:]]
 
         def command(one: Command) -> list[Any]:
-            return [
-                *one[:2],
-                self._program(one.program),
-                *one[3:6],
-                list(map(self._place, one.buffers)),
-            ]
+            program, buffers = self._program(one.program), list(map(self._place, one.buffers))
+            return [*one[:2], program, *one[3:6], buffers]
 
         def verification(one: Verification) -> list[Any]:
             with blaming(one.label):
@@ -77,9 +73,7 @@ class Encoding:
             "outputs": {name: view(y) for name, y in executable.outputs.items()},
             "appended": sorted(executable.appended),
             "needs": executable.needs,
-            "tables": [
-                [slot, value(dtype), elements] for slot, dtype, elements in executable.tables
-            ],
+            "tables": [[slot, value(dtype), items] for slot, dtype, items in executable.tables],
             "commands": list(map(command, executable.commands)),
             "words": self.blob(executable.words.astype("<i4").view(np.uint8)),
             "labels": executable.labels,
