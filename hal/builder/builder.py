@@ -127,12 +127,10 @@ class GraphBuilder:
     def _folded(
         self, operator: Operator, inputs: tuple[Symbol, ...], layouts: Sequence[Layout]
     ) -> tuple[Symbol, ...]:
-        results: list[Array] = []
+        results = functools.cache(lambda: operator.exact(*(np.asarray(x.value) for x in inputs)))
 
         def result(number: int) -> Array:
-            if not results:
-                results.extend(operator.exact(*(np.asarray(x.value) for x in inputs)))
-            return results[number]
+            return results()[number]
 
         outputs = tuple(
             self.constants.fold((operator, inputs, k), layout, functools.partial(result, k))

@@ -1,9 +1,7 @@
 """A function's constants, shared between its executables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 import numpy as np
@@ -12,9 +10,7 @@ from hal.base import Array, Lock, allocating
 from hal.core import Block, Device, Layout, Operator, Tensor
 from hal.core.pool import Allocation, Deferred
 from hal.graph import Storage, Symbol
-
-if TYPE_CHECKING:
-    from hal.tuned.winners import Winners
+from hal.tuned.winners import Winners
 
 _SMALLEST_NARROWED = 1024  # Elements. Fewer are not worth another program.
 
@@ -29,8 +25,7 @@ class Constants:
         self.device, self.winners = device, winners
         """The tuned choices of kernels, for which the weights are then packed."""
         self._folded: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
-        self.origins: WeakKeyDictionary[Storage, tuple[Operator, tuple[Symbol, ...]]]
-        self.origins = WeakKeyDictionary()
+        self.origins = WeakKeyDictionary[Storage, tuple[Operator, tuple[Symbol, ...]]]()
         """The operator and the inputs that a constant was folded from."""
         self._uploaded: WeakKeyDictionary[Storage, _Upload] = WeakKeyDictionary()
         self._uploading = Lock()

@@ -12,20 +12,13 @@ from hal.core import Layout, Operator
 from hal.graph.symbol import Symbol, shape_tensor, whole_numbers
 from hal.ops.arithmetic import Mod
 from hal.symbolic.extent import Extent, at_most
-
-
-def _quotient(a: int, b: int) -> int:
-    """Towards zero, and 0 for a divisor of 0."""
-    if not b:
-        return 0
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
+from hal.symbolic.integers import quotient
 
 _BY_ELEMENT: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": _quotient,
+    "div": quotient,
     "mod": lambda a, b: a % b if b else 0,
     "maximum": max,
     "minimum": min,

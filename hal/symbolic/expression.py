@@ -93,9 +93,6 @@ class Guards(Expression):
     def evaluate(self, sizes: Sizes) -> bool:
         return all(sizes[expression] == value for expression, value in self.expected)
 
-    def describe(self) -> str:
-        return " and ".join(self.conditions())
-
     def conditions(self) -> list[str]:
         def condition(expression: Expression, value: object) -> str:
             match expression:

@@ -43,3 +43,8 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
+
+
+def quotient(a: int, b: int) -> int:
+    """As kernels divide integers: towards zero, and 0 for a divisor of 0."""
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0

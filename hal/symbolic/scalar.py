@@ -32,7 +32,7 @@ def _arithmetic(function: Callable[..., Any], *, swaps: bool = False) -> Callabl
         if not all(map(is_number, operands)):
             if not isinstance(other := operands[-1], numbers.Number):  # Such as a fraction.
                 return NotImplemented
-            plain = _exactly(operands[0])
+            plain = operands[0].plain()
             return function(other, plain) if swaps else function(plain, other)
         given = list(map(as_number, operands[::-1] if swaps else operands))
         kind = type(function(*map(hint, given)))
@@ -55,7 +55,7 @@ class Number(Disguised):
         return converted(sizes[self.source], self.kind)
 
     def plain(self) -> Any:
-        return _exactly(self)
+        return pickle.loads(specialized(formula(pickle.dumps, self)))  # type: ignore[arg-type]
 
     def describe(self) -> str:
         return self.source.describe()
@@ -86,15 +86,15 @@ class Number(Disguised):
         return bool(self != 0)
 
     def __float__(self) -> float:
-        return float(_exactly(self))
+        return float(self.plain())
 
     def __int__(self) -> int:
-        return int(_exactly(self))
+        return int(self.plain())
 
     __trunc__ = __int__
 
     def __index__(self) -> int:
-        return operator.index(_exactly(self))
+        return operator.index(self.plain())
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -103,13 +103,13 @@ class Number(Disguised):
         return other // self, other % self
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(_exactly(self), digits)
+        return round(self.plain(), digits)
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
-        return np.array(_exactly(self), dtype)
+        return np.array(self.plain(), dtype)
 
     def __format__(self, style: str) -> str:
-        return format(_exactly(self), style)
+        return format(self.plain(), style)
 
 
 def is_number(value: object) -> bool:
@@ -156,10 +156,6 @@ def word_of(value: Any, dtype: DType) -> int:
 
 def _number(source: Expression, kind: type) -> Number:
     return interned((Number, source, kind), lambda: Number(source, kind))
-
-
-def _exactly(number: Number) -> Any:
-    return pickle.loads(specialized(formula(pickle.dumps, number)))  # type: ignore[arg-type]
 
 
 def converted(value: Any, kind: type) -> Any:

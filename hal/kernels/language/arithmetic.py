@@ -7,6 +7,7 @@ from dataclasses import replace
 from hal.kernels.language.frame import Frame, Value, literal
 from hal.kernels.language.sections import LineError
 from hal.kernels.language.types import BOOL, INT, Number, Pointer, Type, common
+from hal.symbolic.integers import quotient
 
 COMPARISONS: Mapping[str, Callable[[int, int], int]] = {
     "<": operator.lt,
@@ -16,12 +17,6 @@ COMPARISONS: Mapping[str, Callable[[int, int], int]] = {
     "==": operator.eq,
     "!=": operator.ne,
 }
-
-
-def _quotient(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1) if b else 0
-
-
 _FOLDS: Mapping[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -29,8 +24,8 @@ _FOLDS: Mapping[str, Callable[[int, int], int]] = {
     "&": operator.and_,
     "|": operator.or_,
     "^": operator.xor,
-    "/": _quotient,
-    "%": lambda a, b: a - b * _quotient(a, b) if b else 0,
+    "/": quotient,
+    "%": lambda a, b: a - b * quotient(a, b) if b else 0,
     "<<": lambda a, b: a << b if 0 <= b < 64 else 0,
     ">>": lambda a, b: a >> (b if 0 <= b < 64 else 64),
 }
