@@ -48,16 +48,12 @@ class Arguments:
 
         A tensor that is also in the surroundings has its position there, as a negative number.
         """
-        first: dict[int, int] = {}
-
-        def twin(position: int, x: Any) -> int | None:
-            if not isinstance(x, Tensor):
-                return None
-            if id(x) in surroundings.positions:
-                return ~surroundings.positions[id(x)]
-            return earlier if (earlier := first.setdefault(id(x), position)) != position else None
-
-        return tuple(map(twin, range(len(self.leaves)), self.leaves))
+        first = {key: ~position for key, position in surroundings.positions.items()}
+        twins = []
+        for position, x in enumerate(self.leaves):
+            earliest = first.setdefault(id(x), position) if isinstance(x, Tensor) else position
+            twins.append(None if earliest == position else earliest)
+        return tuple(twins)
 
 
 def _is_operand(leaf: object) -> bool:

@@ -4,7 +4,7 @@ import dis
 import functools
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Uses(NamedTuple):
@@ -22,13 +22,14 @@ class Uses(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
-    codes = list(_with_inner(code))
+    constants = list(_constants(code))
+    codes = [one for one in constants if isinstance(one, CodeType)]
     steps = [step for one in codes for step in dis.get_instructions(one)]
 
     def named(*kinds: str) -> list[str]:
         return [step.argval for step in steps if step.opname in kinds]
 
-    strings = (text for one in codes for text in _strings(one.co_consts))
+    strings = (one for one in constants if isinstance(one, str) and one.isidentifier())
     read = named("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
     return Uses(
         names=frozenset(strings).union(*(one.co_names for one in codes)),
@@ -40,16 +41,9 @@ def uses_of(code: CodeType) -> Uses:
     )
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
-
-
-def _strings(constant: Any) -> Iterator[str]:
-    if isinstance(constant, tuple):
-        for one in constant:
-            yield from _strings(one)
-    elif isinstance(constant, str) and constant.isidentifier():
-        yield constant
+def _constants(value: object) -> Iterator[object]:
+    """A value, and all the constants in it if it is code or a tuple."""
+    yield value
+    if isinstance(value, CodeType | tuple):
+        for one in value.co_consts if isinstance(value, CodeType) else value:
+            yield from _constants(one)

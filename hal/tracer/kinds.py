@@ -5,6 +5,7 @@ import array
 import dataclasses
 import enum
 import functools
+import inspect
 import logging
 import operator
 import site
@@ -13,19 +14,12 @@ import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, MappingView, Set
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
-from typing import Any, TypeVar, cast
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, TypeVar
 
 import numpy as np
 
-T = TypeVar("T")
+F = TypeVar("F")
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # Of `type.__flags__`.
 
 _PLAIN = frozenset([type(None), type(...), bool, int, float, complex, str, bytes, range])
@@ -63,10 +57,7 @@ _STATELESS = (enum.Enum, logging.Logger, type(threading.Lock()), type(threading.
 _NEVER_CALLED = frozenset(["__repr__", "__del__", "__getstate__", "__init_subclass__"])
 CONSTRUCTORS = frozenset(["__new__", "__init__", "__post_init__"])
 _COMPARISONS = frozenset(["__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"])
-
-
-def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    return cast(Callable[[type], T], functools.lru_cache(maxsize=1024)(function))
+_per_class: Callable[[F], F] = functools.lru_cache(maxsize=1024)  # type: ignore[assignment]
 
 
 class _Identity:
@@ -164,7 +155,7 @@ def is_interchangeable(kind: type) -> bool:
 @_per_class
 def slots_of(kind: type) -> tuple[str, ...]:
     members = (item for base in filter(is_users, kind.__mro__) for item in vars(base).items())
-    return tuple(name for name, one in members if isinstance(one, MemberDescriptorType))
+    return tuple(name for name, one in members if inspect.ismemberdescriptor(one))
 
 
 def special_methods(kind: type, *, is_alone: bool) -> list[str]:

@@ -1,10 +1,8 @@
 """An ONNX model's steps among those of a jitted function, so that the two fuse."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hal.core import Layout, Tensor, UnrepeatableError
 from hal.graph import Field, Symbol
@@ -13,10 +11,7 @@ from hal.onnx.segments import Continuation
 from hal.onnx.tracing import Tracer
 from hal.passes.precision import MixedPrecision
 from hal.runtime.within import Within
-from hal.tracer.traced import Memory, Traced
-
-if TYPE_CHECKING:
-    from hal.tracer.trace import Trace
+from hal.tracer.trace import Trace
 
 
 def inline(trace: Trace, model: Model, feeds: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -26,10 +21,6 @@ def inline(trace: Trace, model: Model, feeds: Mapping[str, Any]) -> dict[str, Te
         raise UnrepeatableError(f"the model {model.name} has a precision of its own")
     if not model.takes_symbolic_extents:
         raise UnrepeatableError(f"the model {model.name} has a plugin's operator")
-
-    def traced(x: Symbol) -> Traced:
-        return trace.tensor(Memory(trace, x.storage), x.layout, device)
-
     tensors = {
         k: x if isinstance(x, Tensor) else trace.constant(device, x) for k, x in feeds.items()
     }
@@ -41,16 +32,10 @@ def inline(trace: Trace, model: Model, feeds: Mapping[str, Any]) -> dict[str, Te
     for check in graph.checks:
         if check.symbol.size:
             within: Any = check.verify
-            indices = traced(check.symbol).astype("int64", copy=False)
+            indices = trace.tensor_of(check.symbol).astype("int64", copy=False)
             is_outside = (indices < within.low) | (indices >= within.end)
             trace.refuse_if(is_outside.any(), f"{check.label}: an index is out of range")
-
-    unclaimed, outputs = {y.storage for step in graph.steps for y in step.outputs}, {}
-    for name, y in graph.outputs.items():
-        is_own = y.storage in unclaimed and y.layout.nbytes == y.storage.nbytes
-        outputs[name] = traced(y) if is_own else traced(y).copy()
-        unclaimed.discard(y.storage)
-    return outputs
+    return dict(zip(graph.outputs, trace.results(graph.steps, graph.outputs.values()), strict=True))
 
 
 def _as_declared(x: Symbol, field: Field) -> Symbol:

@@ -28,7 +28,7 @@ class Shortcut:
             found = list(dict.fromkeys(x.allocation for x in tensors))
             is_apart = frozenset(found).isdisjoint
             self.unchanged = (checks, found, is_apart, prepared.repeat, prepared.assemble)
-        movable = {id(x) for x in tensors if surroundings.is_met_once(x)}
+        movable = {id(x) for x in tensors} - surroundings.met_again
         places = {id(x): (get, at) for get, at, x in checks if id(x) in movable}
         self._places = [places.get(id(x), (_itself, x)) for x in tensors]
         self._other_checks = [check for check in checks if id(check[2]) not in places]

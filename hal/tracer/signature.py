@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base import ArgumentError, DType, type_name
-from hal.core import Allocation, Device, Layout, Tensor
+from hal.base import ArgumentError, DType
+from hal.core import Allocation, Device, Layout, Tensor, device_of
 from hal.symbolic.expression import Expression, users_variable, variable
 from hal.symbolic.extent import SMALLEST_VARIABLE, extent_of
 from hal.symbolic.scalar import number_variable
@@ -71,8 +71,7 @@ class TraceSignature:
     def arguments(self, trace: Trace, *, is_exact: bool = False) -> list[Any]:
         """The symbolic arguments. `is_exact` gives real numbers, and fixes the trace to those."""
         memories = [trace.callers_memory() for _ in self.buffers]
-        for buffer, x in self._found:
-            trace.recognise(x.allocation, memories[buffer])
+        trace.found = {x.allocation: memories[buffer] for buffer, x in self._found}
 
         def extent(token: int | str) -> int:
             if isinstance(token, int):
@@ -127,10 +126,9 @@ class TraceSignature:
 
 
 def check_argument(name: str, leaf: object) -> None:
+    """Raise for an array of another library."""
     if hasattr(type(leaf), "__dlpack__"):
-        raise ArgumentError(
-            f"{name} takes tensors, not {type_name(leaf)}; make one with device.tensor(array)"
-        )
+        device_of(name, leaf)
 
 
 def _layout(x: _Tensor, extent: Callable[[int | str], int]) -> Layout:

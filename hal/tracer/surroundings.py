@@ -53,6 +53,8 @@ class Surroundings:
         """The objects found, other than numbers and strings, in the walk's order."""
         self.positions: dict[int, int] = {}
         """Each object's position in `objects`, by `id`."""
+        self.met_again: set[int] = set()
+        """The `id` of each object that the walk reached in more than one way."""
         self.tensors: list[Tensor] = []
         """The tensors that are not frozen. A trace takes them as further arguments."""
         self.constants: list[Allocation] = []
@@ -68,7 +70,7 @@ class Surroundings:
         """Whether the code calls `type`, which tells a symbolic number from a real one."""
 
         self._key: list[object] = []
-        self._pending, self._meetings = deque(roots), Counter[int]()
+        self._pending = deque(roots)
         self._names, self._stored = set[str](), set[str]()
         self._namespaces: list[_Namespace] = []
         self._holders: list[Holder] = []
@@ -98,19 +100,16 @@ class Surroundings:
         ]
         return [*self._holders, *named]
 
-    def is_met_once(self, value: object) -> bool:
-        return self._meetings[id(value)] == 1
-
     def _visit(self, value: Any) -> None:
         if kinds.is_plain(value):
             self._key.append(kinds.as_key(value))
         elif type(value) is _Tested:
             self._key.append(self._class(value.kind))
         elif id(value) in self.positions:
-            self._meetings[id(value)] += 1
+            self.met_again.add(id(value))
             self._key.append(self.positions[id(value)])
         else:
-            self.positions[id(value)], self._meetings[id(value)] = len(self.objects), 1
+            self.positions[id(value)] = len(self.objects)
             self.objects.append(value)
             self._key.append(self._entered(value))
 

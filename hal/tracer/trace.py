@@ -1,10 +1,11 @@
 """Recording what a function does to its tensors, as the steps of a graph."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from hal.base import Array, is_float
 from hal.base.errors import ArgumentError, DTypeError, ShapeError, StateError, UnsupportedError
 from hal.builder.constants import Constants
 from hal.builder.sharing import SharingBuilder
-from hal.core import Allocation, Device, Layout, Operator, device_of
-from hal.core.tensor import ELEMENT_IS_A_VALUE, Tensor
-from hal.core.trace import TRACE, UnrepeatableError
+from hal.core import Allocation, Device, Layout, Operator, check_tensors, device_of
+from hal.core.tensor import ELEMENT_IS_A_VALUE, UNKNOWN_VALUES, Tensor
+from hal.core.trace import TRACE, UnrepeatableError, refuse_in_trace
 from hal.graph import Origin, Step
 from hal.graph.limits import FoldingBudget
 from hal.graph.symbol import Storage, Symbol, table
@@ -25,11 +26,58 @@ from hal.ops.logic import TRUE, Where
 from hal.ops.scalars import WithScalars
 from hal.passes.in_place import Assign
 from hal.symbolic.scalar import as_number, is_number, kind_of
-from hal.tracer.traced import Memory, Traced
 from hal.tracer.user_steps import UserLaunch, as_elementwise
 from hal.tuned.winners import Winners
 
 _ANY_SIZE = 2**62  # A caller's buffer has been checked against its tensors already.
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a tensor and its views share. Each write gives it another storage."""
+
+    owner: object
+    """The trace that this memory belongs to."""
+    storage: Storage
+    has_values: bool = True
+    is_callers: bool = False
+    is_read: bool = False
+    """Whether the function reads what the memory held before the call."""
+    is_written: bool = False
+    shared: Symbol | None = None
+    """All of the storage, while that is a folded constant or an equal tensor's result."""
+
+
+class Traced(Tensor):
+    """What a function gets while it is traced. It has a layout, and no values."""
+
+    _origin = 0
+    is_frozen = False
+
+    def __init__(self, memory: Memory, layout: Layout, device: Device) -> None:
+        self.memory, self.layout, self.device = memory, layout, device
+
+    @property
+    def symbol(self) -> Symbol:
+        return Symbol(self.memory.storage, self.layout)
+
+    def with_layout(self, layout: Layout) -> Self:
+        return type(self)(self.memory, layout, self.device)
+
+    @property
+    def allocation(self) -> NoReturn:  # type: ignore[override]
+        refuse_in_trace(*UNKNOWN_VALUES)
+        raise StateError("this tensor has escaped from a function under hal.jit; return it instead")
+
+    @property
+    def outline(self) -> str:
+        return f"<Tensor {self.dtype} of rank {self.ndim}, traced by hal.jit>"
+
+    def _is_blank(self) -> bool:
+        return not self.memory.has_values
+
+    def _has_values(self) -> bool:
+        return False
 
 
 class _Builder(SharingBuilder):
@@ -52,12 +100,13 @@ class Trace:
         self.device: Device | None = None
         self.callers: dict[Memory, Storage] = {}
         """The arguments' memory and then what the function found elsewhere, as it was before."""
+        self.found: dict[Allocation, Memory] = {}
+        """The memory of the tensors that the walk through the function's surroundings found."""
         self.captured: list[tuple[Memory, Tensor]] = []
-        """The tensors that the function used, but the walk through its surroundings missed."""
+        """The tensors that the function used, but that walk missed."""
         self.flags: list[tuple[Tensor, str]] = []
         """Tensors that say whether an error has occurred, each with that error's message."""
-        self._by_allocation: dict[Allocation, Memory] = {}
-        self._recognised: set[Allocation] = set()
+        self._missed = defaultdict[Allocation, Memory](self.callers_memory)
         self._frozen: dict[Hashable, Symbol] = {}
         self._has_model = False
 
@@ -66,25 +115,21 @@ class Trace:
         self.callers[memory] = memory.storage
         return memory
 
-    def recognise(self, allocation: Allocation, memory: Memory) -> None:
-        """A real tensor with this buffer stands for a caller's."""
-        self._by_allocation[allocation] = memory
-        self._recognised.add(allocation)
-
     def tensor(self, memory: Memory, layout: Layout, device: Device) -> Traced:
         if self.device is None:
             self.device, self.constants = device, Constants(device, Winners(device))
             self.builder = _Builder(self.constants, FoldingBudget(()), False, {}, ())
-        if device is not self.device:
-            raise ArgumentError(
-                f"{self.name} runs on {self.device.info.spec}, but got a tensor on "
-                f"{device.info.spec}; move it with .to(device)"
-            )
+        check_tensors(self.name, self.device, x := Traced(memory, layout, device))
         if layout.dtype not in device.info.dtypes:
             raise UnsupportedError(
                 f"{device.info.spec} ({device.info.name}) does not support {layout.dtype}"
             )
-        return Traced(memory, layout, device)
+        return x
+
+    def tensor_of(self, x: Symbol, *, shared: Symbol | None = None) -> Traced:
+        """A tensor for what the steps so far have computed."""
+        assert self.device
+        return self.tensor(Memory(self, x.storage, shared=shared), x.layout, self.device)
 
     def traced(self, x: Tensor) -> Traced:
         """A tensor that is no argument is used by reference, unless it is frozen."""
@@ -99,10 +144,8 @@ class Trace:
                 finally:
                     TRACE.reset(token)
             return self.tensor(Memory(self, constant.storage), constant.layout, device)
-        if x.allocation not in self._by_allocation:
-            self._by_allocation[x.allocation] = self.callers_memory()
-        memory = self._by_allocation[x.allocation]
-        if x.allocation not in self._recognised:
+        if (memory := self.found.get(x.allocation)) is None:
+            memory = self._missed[x.allocation]
             self.captured.append((memory, x))
         return self.tensor(memory, replace(x.layout, offset=x.offset // x.dtype.itemsize), device)
 
@@ -141,11 +184,15 @@ class Trace:
         inputs, builder = list(map(self.read, operands)), self.builder
         count, builder.nodes = len(builder.steps), self._origin(Copy())
         y = function(*map(builder.expr, inputs)).symbol
-        result = self.tensor(Memory(self, y.storage), y.layout, operands[0].device)
-        is_new = any(one.storage is y.storage for x in builder.steps[count:] for one in x.outputs)
-        return (
-            result if is_new and y.layout.nbytes == y.storage.nbytes else self.apply(Copy(), result)
-        )
+        return next(self.results(builder.steps[count:], [y]))
+
+    def results(self, steps: Iterable[Step], symbols: Iterable[Symbol]) -> Iterator[Tensor]:
+        """Each in memory of its own: a copy, unless it fills a storage that these steps wrote."""
+        unclaimed = {y.storage for step in steps for y in step.outputs}
+        for y in symbols:
+            is_own = y.storage in unclaimed and y.layout.nbytes == y.storage.nbytes
+            unclaimed.discard(y.storage)
+            yield self.tensor_of(y) if is_own else self.apply(Copy(), self.tensor_of(y))
 
     def assign(self, view: Tensor, value: Any) -> None:
         """The value is a tensor of the view's dtype, or a number."""
@@ -189,7 +236,7 @@ class Trace:
             written.append(Symbol(renewed[y.memory], y.layout) if is_scattered else _stand_in(y))
         if fault := kernel.possible_fault(window, given):
             written.append(flag := Symbol.variable(FLAG_LAYOUT))
-            self.refuse_if(Traced(Memory(self, flag.storage), flag.layout, binding.device), fault)
+            self.refuse_if(self.tensor_of(flag), fault)
         operator = UserLaunch(
             kernel=kernel,
             window=tuple(window) if isinstance(window, list) else window,
@@ -236,8 +283,7 @@ class Trace:
                 inputs = [x if isinstance(x, Symbol) else _as_tensor(x, inputs) for x in operands]
         count, self.builder.nodes = len(self.builder.steps), self._origin(operator)
         (result,) = self.builder.apply(operator, *inputs)
-        shared = None if len(self.builder.steps) > count else result
-        return self.tensor(Memory(self, result.storage, shared=shared), result.layout, self.device)
+        return self.tensor_of(result, shared=None if len(self.builder.steps) > count else result)
 
     def _writable(self, tensor: Tensor) -> Traced:
         target = self.owned(tensor)

@@ -86,6 +86,23 @@ def test_outputs_have_their_own_memory(device, never_alone):
     assert (overwrite(a).tolist(), a.tolist()) == ([11, 12], [1, 2])
 
 
+def test_constant_and_repeated_outputs_have_their_own_memory(device, never_alone):
+    text = """(float[n] x) => (float[n] y, float[n] a, float[n] b, float[2] c, int64[1] s) {
+        y = Neg(x) a = Identity(y) b = Identity(y) c = Identity(w) s = Shape(x) }"""
+    model = hal.load(from_text(text, {"w": np.float32([5, 6])}), device)
+
+    @hal.jit
+    def overwrite(x):
+        outputs = model(x)
+        for k, y in enumerate(outputs):
+            y[...] += k
+        return outputs
+
+    for _ in range(2):
+        found = [y.tolist() for y in overwrite(device.tensor(np.float32([1, 2])))]
+        assert found == [[-1, -2], [0, -1], [1, 0], [8, 9], [6]]
+
+
 def test_index_out_of_range_is_an_error_under_jit_too(device, never_alone):
     look_up = hal.jit(hal.load(from_text(LOOK_UP, WEIGHTS), device))
     assert_close(look_up(device.tensor([7, -8])).numpy(), WEIGHTS["w"][[7, 0]])
