@@ -68,15 +68,12 @@ class Assembly:
 
     def finish(self, key: Hashable, graph: Graph, **rest: Any) -> Executable:
         verifications = list(map(self._verification, graph.checks))
-        outputs = graph.outputs.items()
-        grown = (name for name, y in outputs if y in graph.appended)
+        grown = {name: y for name, y in graph.outputs.items() if y in graph.appended}
         return Executable(
             key=key,
             inputs={name: self._view(x) for name, x in graph.inputs.items()},
-            outputs={name: self._view(y) for name, y in outputs},
-            appended={
-                name for name in grown if self._slots[graph.outputs[name].storage] >= BORROWED
-            },
+            outputs={name: self._view(y) for name, y in graph.outputs.items()},
+            appended={name for name, y in grown.items() if self._slots[y.storage] >= BORROWED},
             tables=[self._table(one, slot) for one, slot in self._slots.items() if one.formula],
             needs=[Need(*need, label) for need, label in self._needs.items()],
             commands=self._code.commands,
@@ -95,13 +92,9 @@ class Assembly:
 
     def _table(self, storage: Storage, slot: int) -> Table:
         assert storage.formula
-        register, dtype, listed = (
-            self._code.register,
-            storage.formula.arguments[0],
-            listed_in(storage),
-        )
+        register, listed = self._code.register, listed_in(storage)
         elements = register(storage.formula) if listed is None else tuple(map(register, listed))
-        return Table(slot, dtype, elements)
+        return Table(slot, storage.formula.arguments[0], elements)
 
     def _verification(self, check: Check) -> Verification:
         storage, verify = check.symbol.storage, check.verify

@@ -1,10 +1,9 @@
 """Steps that run on the processor because their device has no kernel, if the caller allows it."""
 
 import logging
-from dataclasses import replace
 
 from hal.base import UnsupportedError
-from hal.core import Device, Kernel, Operator, Problem, Queue, Stage, Tensor, Window
+from hal.core import Device, Kernel, Operator, Problem, Queue, Tensor, Window
 from hal.plugin import selection
 
 _log = logging.getLogger("hal")
@@ -40,10 +39,8 @@ class _Elsewhere(Kernel):
             self._arrivals.append((x, copy := host.empty(x.shape, x.dtype)))
             return copy
 
-        def moved(stage: Stage) -> Stage:
-            return replace(stage, inputs=tuple(x if x is None else twin(x) for x in stage.inputs))
-
-        inputs, epilogue = tuple(map(twin, problem.inputs)), tuple(map(moved, problem.epilogue))
+        inputs = tuple(map(twin, problem.inputs))
+        epilogue = tuple(stage.through(twin) for stage in problem.epilogue)
         outputs = tuple(host.empty(y.shape, y.dtype) for y in problem.outputs)
         self._kernel = host.configure(Problem(problem.operator, inputs, outputs, epilogue))
         super().__init__([x for x, _ in self._arrivals], problem.outputs, is_parallelisable=False)

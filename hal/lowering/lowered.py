@@ -1,23 +1,19 @@
 """An optimised graph with its kernels, for all the sizes at which its guards hold."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hal.base import Lock
 from hal.base.parallel import in_parallel
 from hal.builder.constants import Constants
 from hal.graph import Graph
 from hal.lowering.assembling import Assembly, Variant
+from hal.lowering.fallback import Fallback
 from hal.lowering.memory import MemoryPlan
 from hal.lowering.repetition import Lowerer
 from hal.runtime.executable import Entry, Executable
 from hal.symbolic.expression import Guards, Sizes
-
-if TYPE_CHECKING:
-    from hal.lowering.fallback import Fallback
 
 
 class LoweredGraph:

@@ -42,9 +42,9 @@ def plan_memory(
     labels = dict.fromkeys(slots.values(), "an earlier result")
     unused = (slot for slot in itertools.count() if slot not in labels)
     for storage, label in lasting.items():
-        labels[slots[storage] if storage in slots else slots.setdefault(storage, next(unused))] = (
-            label
-        )
+        if storage not in slots:
+            slots[storage] = next(unused)
+        labels[slots[storage]] = label
     usual: defaultdict[int, int] = defaultdict(int)  # A slot's bytes at the present sizes.
     free: list[int] = []
     for step in graph.steps:

@@ -1,22 +1,25 @@
-"""Lowering a step by copying the variant of one that differs only in its tensors' memory.
+"""Lowering a step: by building its kernel, or by copying the variant of a step that is like it.
 
-A model's layers repeat, and building a kernel takes far longer than exchanging its buffers.
+Steps are alike if they differ only in their tensors' memory. A model's layers repeat, and building
+a kernel takes far longer than exchanging its buffers.
 """
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from hal.base import ErrorBoundary, blaming, page_out
+from hal.base import ErrorBoundary, UnsupportedError, blaming, page_out
 from hal.builder.constants import Constants
-from hal.core import Allocation, Arguments, BoundArguments, Tensor
+from hal.core import Allocation, Arguments, Block, BoundArguments, Tensor, dispatch
 from hal.core.kernel import Kernel, claim
+from hal.core.pool import Placeholder
 from hal.core.weight_log import WeightLog
-from hal.graph import Step, Storage
+from hal.graph import Step, Storage, Symbol
 from hal.lowering.assembling import Variant
-from hal.lowering.variants import lower
-from hal.symbolic.expression import Sizes
+from hal.lowering.variants import Scratch, problem_of, templates_of
+from hal.symbolic.expression import Assuming, Sizes, is_concrete
 
 _Place = int | Allocation
 
@@ -29,7 +32,8 @@ class Lowerer:
         self._examples: dict[Hashable, _Example | None] = {}
 
     def lower(self, step: Step) -> Variant:
-        variant = self._variant(step)
+        with blaming(step.label), ErrorBoundary(self._constants.device.info.spec):
+            variant = self._variant(step)
         for x in step.reads:
             if x.storage.contents is not None:
                 self._constants.keep_only_packed(x.storage)
@@ -37,31 +41,46 @@ class Lowerer:
         return variant
 
     def _variant(self, step: Step) -> Variant:
-        symbols, device = (*step.reads, *step.outputs), self._constants.device
-        with blaming(step.label), ErrorBoundary(device.info.spec):
-            places: list[_Place] = [
-                self._constants.allocation(x.storage)
-                if x.storage.is_constant
-                else self._slots[x.storage]
-                for x in symbols
-            ]
-            key = (
-                step.operator,
-                *((one.operator, *(x is None for x in one.inputs)) for one in step.epilogue),
-                *((x.layout, x.storage.is_constant) for x in symbols),
-                *map(places.index, places),
-                *(place.fits for place in places if not isinstance(place, int)),
-            )
-            try:
-                example = self._examples.get(key)
-            except TypeError:  # A plugin's operator may have a list among its options.
-                return lower(step, self._slots, self._constants, self.sizes)
-            if example:
-                return example.repeated(places)
+        symbols = (*step.reads, *step.outputs)
+        places = [self._place(x.storage) for x in symbols]
+        key = (
+            step.operator,
+            *((one.operator, *(x is None for x in one.inputs)) for one in step.epilogue),
+            *((x.layout, x.storage.is_constant) for x in symbols),
+            *map(places.index, places),
+            *(place.fits for place in places if not isinstance(place, int)),
+        )
+        try:
+            example = self._examples.get(key)
+        except TypeError:  # A plugin's operator may have a list among its options.
+            return self._built(step)
+        if example:
+            return example.repeated(places)
         with WeightLog() as log:
-            variant = lower(step, self._slots, self._constants, self.sizes)
+            variant = self._built(step)
         self._examples[key] = _Example.of(variant, places, log)
         return variant
+
+    def _built(self, step: Step) -> Variant:
+        scratch, winners = Scratch(self._constants.device), self._constants.winners
+        with Assuming(self.sizes) as assumed:
+            with suppress(UnsupportedError, dispatch.NeedsTensors):  # The real problem will tell.
+                problem = problem_of(step, self._tensor, scratch)
+                kernel = (winners and winners.build(problem)) or dispatch.build(problem, None)
+                if (launches := templates_of(kernel)) is not None:
+                    return Variant(assumed.guards, launches, tuple(scratch.sizes))
+            return Variant(assumed.guards)
+
+    def _tensor(self, x: Symbol) -> Tensor:
+        if x.storage.is_constant and is_concrete(x.layout):
+            return self._constants.tensor(x)
+        # A layout remembers its order and bounds, which would escape this variant's guards.
+        layout = x.layout if is_concrete(x.layout) else replace(x.layout)
+        memory = Placeholder(self._constants.device, self._place(x.storage))
+        return Tensor(Block(memory, 0, x.storage.nbytes), layout)
+
+    def _place(self, storage: Storage) -> _Place:
+        return self._constants.allocation(storage) if storage.is_constant else self._slots[storage]
 
 
 @dataclass(frozen=True)

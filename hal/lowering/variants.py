@@ -1,18 +1,12 @@
-"""Choosing a step's kernel for symbolic sizes, and writing its launches down as data."""
+"""A step as a kernel's problem, and the kernel's launches as data."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
-from hal.base import ErrorBoundary, UnsupportedError, blaming
-from hal.builder.constants import Constants
-from hal.core import Block, Device, Kernel, Layout, Operator, Problem, Stage, Tensor, dispatch
+from hal.core import Block, Device, Kernel, Layout, Operator, Problem, Stage, Tensor
 from hal.core.pool import Placeholder
 from hal.core.program import BoundArguments, Launch, LaunchTemplate
-from hal.graph import Step, Storage, Symbol
-from hal.lowering.assembling import Variant
-from hal.symbolic.expression import Assuming, Sizes, is_concrete
+from hal.graph import Step, Symbol
 
 
 def problem_of(step: Step, tensor: Callable[[Symbol], Tensor], workspace: Any) -> Problem[Operator]:
@@ -24,28 +18,7 @@ def problem_of(step: Step, tensor: Callable[[Symbol], Tensor], workspace: Any) -
     return Problem(step.operator, inputs, outputs, epilogue, workspace)
 
 
-def lower(step: Step, slots: Mapping[Storage, int], constants: Constants, sizes: Sizes) -> Variant:
-    device, scratch = constants.device, _Scratch(constants.device)
-
-    def tensor(x: Symbol) -> Tensor:
-        if x.storage.is_constant and is_concrete(x.layout):
-            return constants.tensor(x)
-        # A layout remembers its order and bounds, which would escape this variant's guards.
-        layout = x.layout if is_concrete(x.layout) else replace(x.layout)
-        place = constants.allocation(x.storage) if x.storage.is_constant else slots[x.storage]
-        return Tensor(Block(Placeholder(device, place), 0, x.storage.nbytes), layout)
-
-    with blaming(step.label), ErrorBoundary(device.info.spec), Assuming(sizes) as assumed:
-        with suppress(UnsupportedError, dispatch.NeedsTensors):  # The real problem will tell.
-            problem = problem_of(step, tensor, scratch)
-            tuned = constants.winners and constants.winners.build(problem)
-            kernel = tuned or dispatch.build(problem, None)
-            if (launches := _templates(kernel)) is not None:
-                return Variant(assumed.guards, launches, tuple(scratch.sizes))
-        return Variant(assumed.guards)
-
-
-class _Scratch(dict[tuple[Layout, ...], tuple[Tensor, ...]]):
+class Scratch(dict[tuple[Layout, ...], tuple[Tensor, ...]]):
     """A problem's workspace that makes placeholders."""
 
     def __init__(self, device: Device) -> None:
@@ -59,7 +32,7 @@ class _Scratch(dict[tuple[Layout, ...], tuple[Tensor, ...]]):
         return Tensor(Block(Placeholder(self._device, -len(self.sizes)), 0, layout.nbytes), layout)
 
 
-def _templates(kernel: Kernel) -> tuple[LaunchTemplate, ...] | None:
+def templates_of(kernel: Kernel) -> tuple[LaunchTemplate, ...] | None:
     if (launches := kernel.launches if kernel.window.size else ()) is None:
         return None
     templates = [template for launch in launches if (template := _template(launch))]
