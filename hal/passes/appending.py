@@ -20,14 +20,12 @@ def append_in_place(graph: Graph, slots: dict[Storage, int]) -> Graph:
     """Replace each `Append` by copies of its new parts. Its result joins the cache's in `slots`."""
     steps: list[Step] = []
     for step in graph.steps:
-        if not isinstance(append := step.operator, Append) or step.epilogue:
+        append = step.operator
+        # A cache whose precision has been lowered has no slot.
+        if isinstance(append, Append) and not step.epilogue and step.inputs[0].storage in slots:
+            slots[step.outputs[0].storage] = slots[step.inputs[0].storage]
+            for x, tail in concat_parts(step, append.axis, skipped=1):
+                steps.append(replace(step, operator=Copy(), inputs=(x,), outputs=(tail,)))
+        else:
             steps.append(step)
-            continue
-        (cache, *_), (whole,) = step.inputs, step.outputs
-        if cache.storage not in slots:  # Its precision has been lowered.
-            steps.append(step)
-            continue
-        slots[whole.storage] = slots[cache.storage]
-        for x, tail in concat_parts(step, append.axis, skipped=1):
-            steps.append(replace(step, operator=Copy(), inputs=(x,), outputs=(tail,)))
     return replace(graph, steps=steps)

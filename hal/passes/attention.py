@@ -24,8 +24,6 @@ from hal.passes.epilogues import rearranged
 from hal.passes.fusion import MOST_INPUTS, MOST_TERMS, rounds
 from hal.symbolic.expression import memoized
 
-ATTENTION = "attention"
-
 
 class _Mismatch(Exception):  # noqa: N818
     """The steps only look like attention."""
@@ -86,7 +84,7 @@ class _Match:
         out = self._stacked(y, y.shape[:-2])
         result = Symbol.variable(Layout.dense(out.shape, y.dtype)) if masked_row else out
         nodes = origins(sorted(self._inner, key=lambda step: step.nodes[0].number))
-        steps = [Step(nodes, attention, (q, k, v, *operands), (result,), rewrites=(ATTENTION,))]
+        steps = [Step(nodes, attention, (q, k, v, *operands), (result,), rewrites=("attention",))]
         if masked_row:
             inputs = (masked_row[..., :1], Symbol.constant(y.dtype.type(0)), result)
             steps.append(replace(steps[0], operator=Where(), inputs=inputs, outputs=(out,)))

@@ -25,13 +25,12 @@ def fuse(graph: Graph, candidates: Sequence[Candidate], spec: str) -> Graph:
     """`candidates` are the device's, the preferred first."""
     units: dict[Step | Region, None] = {}
     for unit in _grouped(graph, fusible_operators(candidates), spec):
-        rest: Step | Region | None = unit
         if isinstance(unit, Region) and (found := with_epilogue(unit, graph, units)):
             producer, step, rest = found
             del units[producer]
-            units[step] = None
-        if rest is not None:
-            units[rest] = None
+            units |= dict.fromkeys([step, rest] if rest else [step])
+        else:
+            units[unit] = None
     wide = _kept_wide(graph, [unit for unit in units if isinstance(unit, Region)])
     steps = [fused_step(one, graph, wide) if isinstance(one, Region) else one for one in units]
     return replace(graph, steps=steps)
@@ -51,11 +50,6 @@ def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step
     """
     units: dict[Step | Region, None] = {}
     growing: dict[Storage, Region] = {}
-
-    def close(region: Region) -> None:
-        for member in region.members:
-            growing.pop(member.output.storage, None)
-
     for position, step in enumerate(graph.steps):
         if type(step.operator) is IntegerConv2d:
             growing.clear()  # An earlier one's sums would otherwise wait in memory for this one.
@@ -63,7 +57,8 @@ def _grouped(graph: Graph, offered: Collection[str], spec: str) -> Iterator[Step
             own = Region.of(position, step) if is_fusible(step, offered) else None
         for x in step.inputs:
             if earlier := growing.get(x.storage):
-                close(earlier)
+                for member in earlier.members:
+                    growing.pop(member.output.storage, None)
                 whole = own and _may_join(earlier, step) and earlier.joined(own)
                 if whole and _is_small(whole):
                     del units[earlier]

@@ -6,7 +6,7 @@ producer and steps can be fused and moved freely. This last pass makes both the 
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -35,19 +35,16 @@ class Assign(Updating):
 
 
 def in_place(graph: Graph) -> Graph:
-    plan = _Plan(graph, {step: position for position, step in enumerate(graph.steps)})
+    plan = _Plan(graph)
     steps = [one for step in graph.steps for one in plan.expanded(step)]
     renamed = [step.with_symbols(partial(plan.renamed, saved)) for step, saved in steps]
     outputs = {name: plan.renamed({}, y) for name, y in graph.outputs.items()}
     return replace(graph, steps=renamed, outputs=outputs) if plan.memory else graph
 
 
-@dataclass
 class _Plan:
-    graph: Graph
-    positions: dict[Step, int]
-
-    def __post_init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.positions = graph, {step: k for k, step in enumerate(graph.steps)}
         self.memory: dict[Storage, Storage] = {}
         self._saved: defaultdict[Step, dict[Storage, Storage]] = defaultdict(dict)
         """For a step that comes too late to read a storage, the copy that it reads."""

@@ -10,12 +10,11 @@ from hal.ops.attention import AddMask, Attention, MendProduct
 from hal.ops.convolution import Conv2d
 from hal.ops.normalization import BatchNorm
 from hal.passes.attention import fuse_attention
-from hal.passes.batch_norm import FOLD_BATCH_NORM, SCALE_BATCH_NORM
 from hal.passes.fusion import fuse, fusible_operators, is_fusible
 from hal.passes.integers import in_integers
+from hal.passes.layers import FOLD_BATCH_NORM, REPEAT_CHANNELS, SCALE_BATCH_NORM
 from hal.passes.masking import hide_keys, hide_values
 from hal.passes.microbatching import in_microbatches
-from hal.passes.multipliers import REPEAT_CHANNELS
 from hal.passes.placement import placed, with_channels_last
 from hal.passes.precision import MixedPrecision, lower_precision
 from hal.passes.rewriting import delegated, rewritten

@@ -52,7 +52,6 @@ class Region:
 
     def over(self, shape: Sequence[int], sources: Sequence[_Source]) -> Region:
         """The same work in another index space."""
-
         shape, sources = tuple(shape), tuple(sources)
 
         def moved(x: Symbol) -> Symbol:
@@ -63,7 +62,7 @@ class Region:
             Member(one.position, one.step, tuple(map(moved, one.inputs)), moved(one.output))
             for one in self.members
         )
-        return Region(tuple(shape), reduced, members)
+        return Region(shape, reduced, members)
 
     def joined(self, other: Region) -> Region | None:
         """Both regions in one loop nest, in which a shared tensor is read where it is written."""

@@ -10,7 +10,7 @@ import hal
 from arrays import assert_close, sample
 from hal.backend import Delegate, Rewrite, Symbol
 from hal.cli import main
-from hal.passes import batch_norm, pipeline as passes
+from hal.passes import layers, pipeline as passes
 from models import model, node, onnx_runtime
 
 pytestmark = pytest.mark.slow_on_pocl
@@ -74,7 +74,7 @@ def test_a_wrong_folding_is_named(network, monkeypatch):
     def careless(site):
         if site.operator.name == "batch_norm":
             site.operator = replace(site.operator, epsilon=1e-3)
-        return batch_norm.FOLD_BATCH_NORM.replace(site)
+        return layers.FOLD_BATCH_NORM.replace(site)
 
     monkeypatch.setattr(passes, "FOLD_BATCH_NORM", Rewrite(name="folding", replace=careless))
     (fault,) = hal.compare(network, "cpu").faults

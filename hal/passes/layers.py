@@ -1,4 +1,6 @@
-"""Batch norm with stored statistics, which need not be divided by in each run."""
+"""The built-in rewrites of batch norm and of depthwise convolution."""
+
+from dataclasses import replace
 
 from hal.base import BFLOAT16, FLOATS, HALVES
 from hal.graph import Symbol
@@ -10,6 +12,7 @@ from hal.ops.normalization import BatchNorm
 # Folded constants are known by their inputs, so all graphs must have the same ones.
 _ZEROS = {dtype: Symbol.constant(dtype.type(0)) for dtype in (*FLOATS, BFLOAT16)}
 _ONES = {dtype: Symbol.constant(dtype.type(1)) for dtype in FLOATS}
+_LARGEST_MULTIPLIER, _FEWEST_GROUPS = 8, 8
 
 
 def _fold(norm: Site) -> Symbol | None:
@@ -38,6 +41,21 @@ def _scale(norm: Site) -> Symbol | None:
     return norm.apply(Add(), norm.apply(Mul(), norm.apply(Sub(), x, mean), factor), shift)
 
 
+def _repeat(conv: Site) -> Symbol | None:
+    if type(conv.operator) is not Conv2d:
+        return None
+    (x, w, *bias), groups = conv.inputs, conv.operator.groups
+    filters, channels, *_ = w.shape
+    if groups < _FEWEST_GROUPS or channels != 1 or not 1 < filters // groups <= _LARGEST_MULTIPLIER:
+        return None
+    copies = x[:, :, None].broadcast_to((x.shape[0], groups, filters // groups, *x.shape[2:]))
+    repeated = conv.reshape(copies, (x.shape[0], filters, *x.shape[2:]))
+    return conv.apply(replace(conv.operator, groups=int(filters)), repeated, w, *bias)
+
+
 FOLD_BATCH_NORM = Rewrite(name="batch norm folding", replace=_fold)
 """Folds a batch norm into the convolution before it."""
 SCALE_BATCH_NORM = Rewrite(name="batch norm scaling", replace=_scale)
+"""Stored statistics need not be divided by in each run."""
+REPEAT_CHANNELS = Rewrite(name="channel multiplier", replace=_repeat)
+"""Each filter gets its own copy of its channel, as a multiplier leaves most of a tile empty."""
