@@ -100,7 +100,8 @@ class Binding:
     def arguments(self) -> Arguments:
         allocations = tuple(tensor.allocation for tensor in self.tensors.values())
         words = tuple(word for parameter in self._parameters for word in parameter.words)
-        values = struct.pack(f"{len(words)}q", *words) if _are_known(words) else b""
+        are_known = {Extent, Formula}.isdisjoint(map(type, words))
+        values = struct.pack(f"{len(words)}q", *words) if are_known else b""
         return BoundArguments(tuple(one.handle for one in allocations), values, allocations, words)
 
     def declarations(self, window_rank: int) -> str:
@@ -211,15 +212,14 @@ def _tensor(name: str, member: str, tensor: Tensor, number: int, *, is_output: b
     ]
     data = f"(HAL_GLOBAL {name}_element*)HAL_BUFFER({number}) + HAL_VALUES.{member}[0]"
     about = f"{name}, {rank}, {', '.join(C_TYPES[tensor.dtype])}"
+    writable = f"HAL_TENSOR({about}, ) HAL_WRITABLE({about})"
     first = tensor.offset // tensor.dtype.itemsize
     return _Parameter(
         member=f"{name}_tensor {member};",
         initializer=_braces([data, _braces(passed[1 : 1 + rank]), _braces(compiled)]),
         slots=f"hal_int64 {member}[{len(passed)}];",
         words=(first, *tensor.shape, *strides),
-        types=f"HAL_TENSOR({about}, ) HAL_WRITABLE({about})"
-        if is_output
-        else f"HAL_TENSOR({about}, const)",
+        types=writable if is_output else f"HAL_TENSOR({about}, const)",
     )
 
 
@@ -252,10 +252,6 @@ def _constant(member: str, value: int | tuple[int, ...]) -> _Parameter:
         literals = _braces(f"{number:d}" for number in value)
         return _Parameter(f"hal_index {member}[{len(value) or 1}];", literals)
     return _Parameter(f"hal_index {member};", f"{value:d}")
-
-
-def _are_known(words: Iterable[object]) -> bool:
-    return {Extent, Formula}.isdisjoint(map(type, words))
 
 
 def _braces(items: Iterable[str]) -> str:

@@ -73,9 +73,8 @@ def lend_cache(variable: str, usual: Path | None = None) -> bool:
     Tells whether that is so. Unless the user has set its `variable`, that then gets a folder in our
     cache, or else one that lasts until exit. `usual` is its own choice, by default in ~/.cache.
     """
-    caches = os.environ.get("XDG_CACHE_HOME") or Path(
-        os.environ.get("HOME") or os.devnull, ".cache"
-    )
+    home = os.environ.get("HOME") or os.devnull
+    caches = os.environ.get("XDG_CACHE_HOME") or Path(home, ".cache")
     if sys.platform == "win32" or _can_write(usual or Path(caches)):
         return False
     if not os.environ.get(variable):

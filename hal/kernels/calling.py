@@ -9,6 +9,7 @@ import numpy as np
 
 from hal.base import ArgumentError, cached_property
 from hal.core import Allocation, Kernel, Layout, Passes, Tensor, Window, check_tensors, device_of
+from hal.core.overlap import check_writable
 from hal.core.trace import current_trace, refuse_in_trace
 from hal.kernels.binder import Binding
 from hal.kernels.checking import FLAG, FLAG_LAYOUT, flagged, is_checking
@@ -44,9 +45,9 @@ class UserKernel(ABC):
     def bind(self, window: Any, arguments: Mapping[str, Any]) -> Binding:
         """Check all that follows from shapes and dtypes."""
 
-    @abstractmethod
     def check_memory(self, binding: Binding) -> None:
         """Raise if an output cannot be written, or overlaps what it must not."""
+        check_writable(list(binding.outputs.values()), list(binding.inputs.values()))
 
     @abstractmethod
     def build(
@@ -54,9 +55,9 @@ class UserKernel(ABC):
     ) -> Kernel: ...
 
     @property
-    @abstractmethod
     def scattered(self) -> Collection[str]:
         """The outputs of which the kernel may write only some elements."""
+        return self.outputs
 
     @property
     def updated(self) -> Collection[str]:

@@ -51,9 +51,8 @@ class Checker:
             scalars={**binding.scalars, "shadows__": tuple(self._shadows.values())},
             computes_in=binding.real,
         )
-        self.source = "#define HAL_SERIAL\n" * self.is_serial + read_source(
-            "hal.kernels", "source/accesses.h", "source/check.h"
-        )
+        headers = read_source("hal.kernels", "source/accesses.h", "source/check.h")
+        self.source = "#define HAL_SERIAL\n" * self.is_serial + headers
 
     def report(self, name: str) -> str:
         """A statement for an access to `hal_point` that lies outside."""

@@ -1,7 +1,7 @@
 """Reductions and scans with a user's own functions. See reduction.c and scan.c."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hal.core import Kernel, Layout, Scalar
 from hal.kernels.binder import C_TYPES
@@ -104,37 +104,34 @@ def _kernel(
 
 
 def _functions(source: UserSource) -> Iterator[str]:
-    def members(each: Callable[[str, str, int], str]) -> str:
-        pairs = enumerate(source.members.items())
-        return " ".join(each(C_TYPES[x.dtype].value, own(name), k) for k, (name, x) in pairs)
+    fields = [f"{C_TYPES[x.dtype].value} {own(name)}" for name, x in source.members.items()]
 
     def unpacked(partial: str) -> str:
-        return members(lambda kind, name, k: f"{kind} {name} = {partial}.member{k};")
+        return " ".join(f"{field} = {partial}.member{k};" for k, field in enumerate(fields))
 
     def returned(prefix: str) -> str:
-        listed = members(lambda _, name, k: f"{prefix}{name},")
+        listed = ", ".join(prefix + own(name) for name in source.members)
         return f"const hal_partial hal_result = {{{listed}}}; return hal_result; }}"
 
     yield f"HAL_FUNCTION hal_partial hal_map({POINT_PARAMETERS}) {{"
     yield unpacked("hal_identity(hal_args)")
-    yield from source.point_variables()
-    yield from source.scalar_variables()
+    yield from source.variables()
     yield from source.statements("body")
     yield returned("")
 
     yield "HAL_FUNCTION hal_partial hal_combine("
     yield "const hal_arguments* hal_args, hal_partial hal_a, hal_partial hal_b) {"
-    yield f"typedef struct {{ {members(lambda kind, x, _: f'{kind} {x};')} }} hal_operand;"
+    yield f"typedef struct {{ {'; '.join(fields)}; }} hal_operand;"
     yield from source.scalar_variables()
     yield "{"
-    yield f"hal_operand {own('a')} = {{{members(lambda _, __, k: f'hal_a.member{k},')}}};"
-    yield f"hal_operand {own('b')} = {{{members(lambda _, __, k: f'hal_b.member{k},')}}};"
+    for name in "ab":
+        listed = ", ".join(f"hal_{name}.member{k}" for k in range(len(fields)))
+        yield f"hal_operand {own(name)} = {{{listed}}};"
     yield from source.statements("combine")
     yield returned(f"{own('a')}.") + "}"
 
     yield f"HAL_FUNCTION void hal_complete({POINT_PARAMETERS}, hal_partial hal_total) {{"
     yield unpacked("hal_total")
-    yield from source.point_variables(has_values=source.definition.kind == "scan")
-    yield from source.scalar_variables()
+    yield from source.variables(has_values=source.definition.kind == "scan")
     yield from source.statements("finish", source.definition.whole)
     yield "}"

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hal.base import ArgumentError, ShapeError, cached_property
@@ -132,22 +132,17 @@ class Definition(UserKernel):
         def variables(names: Collection[str], *, is_const: bool) -> list[Variable]:
             return [Variable(name, types[name], own(name), is_const) for name in names]
 
-        def coordinates(*, are_inside: bool) -> list[Variable]:
-            return [
-                Variable(name, LONG, own(name), is_const=True, axis=axis if are_inside else None)
-                for axis, name in enumerate(self.index or ())
-            ]
-
         roles = dict.fromkeys(self.inputs, "value" if self.index is None else "input")
         roles |= dict.fromkeys(self.outputs, "output") | dict.fromkeys(self.shared, "shared")
         operands = {name: Operand(types[name], ranks[name], role) for name, role in roles.items()}
         setting = Setting(operands=operands, is_group=self.kind == "groups", **more)
         values = variables(self.inputs if self.index is None else (), is_const=True)
-        point = [*coordinates(are_inside=True), *values]
+        coordinates = [Variable(name, LONG, own(name), is_const=True) for name in self.index or ()]
+        point = [*(replace(x, axis=axis) for axis, x in enumerate(coordinates)), *values]
         scalars = variables(self.scalars, is_const=True)
         members, outputs = (variables(x, is_const=False) for x in (self.identity, whole))
         partial = Record("hal_operand", dict[str, Type]({x.name: x.type for x in members}))
-        result = point if self.kind == "scan" else coordinates(are_inside=False)
+        result = point if self.kind == "scan" else coordinates
         known = {
             "body": [*point, *scalars, *(members or outputs)],
             "combine": [*scalars, *(Variable(name, partial, own(name)) for name in "ab")],

@@ -12,14 +12,7 @@ INFINITY NAN auto bool break case char const continue default do double else enu
 for goto if inline int long max min real register restrict return short signed sizeof static struct
 switch true typedef union unsigned void volatile while
 """
-_OF_OTHERS = """
-alignas alignof and and_eq asm bitand bitor catch class compl concept const_cast constant constexpr
-decltype delete dynamic_cast explicit export friend generic global half kernel local mutable
-namespace new noexcept not not_eq nullptr operator or or_eq pipe private protected public read_only
-read_write reinterpret_cast requires static_assert static_cast template this thread_local throw try
-typeid typename typeof uchar uint ulong ushort using virtual wchar_t write_only xor xor_eq
-"""
-_words_of_c, _words_of_others = frozenset(_OF_C.split()), frozenset(_OF_OTHERS.split())
+_words_of_c = frozenset(_OF_C.split())
 # Strings, comments, members and numbers come first, so that no name is found inside one.
 _TOKEN = re.compile(r'"(?:\\.|[^"\\\n])*"|//.*|/\*[\s\S]*?\*/|(?:\.|->)\w+|\w+')
 
@@ -40,12 +33,6 @@ def check_names(names: Iterable[str]) -> None:
         if name in seen:
             raise ArgumentError(f"the name {name!r} is used twice")
         seen.add(name)
-
-
-def check_native_names(names: Iterable[str]) -> None:
-    """Raise for a word of OpenCL or CUDA, since a native kernel's names are not replaced."""
-    if reserved := sorted(_words_of_others.intersection(names)):
-        raise ArgumentError(f"{reserved[0]!r} is a reserved word in OpenCL or CUDA; rename it")
 
 
 def replaced(text: str, words: Mapping[str, str]) -> str:

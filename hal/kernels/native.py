@@ -7,17 +7,22 @@ from typing import Any
 
 from hal.base import ArgumentError, CompileError, UnsupportedError
 from hal.core import Kernel, Window
-from hal.core.overlap import check_writable
 from hal.kernels.binder import Binding
 from hal.kernels.calling import Scratch, UserKernel
 from hal.kernels.compiled import Source, SourceKernel
 from hal.kernels.language.sections import Section
-from hal.kernels.names import check_native_names
 from hal.kernels.text import has_fractions
 from hal.symbolic.integers import as_integer
 
 _ENTRY = "hal_native"
 _USUAL_GROUP_SIZE = 128
+_RESERVED = """
+alignas alignof and and_eq asm bitand bitor catch class compl concept const_cast constant constexpr
+decltype delete dynamic_cast explicit export friend generic global half kernel local mutable
+namespace new noexcept not not_eq nullptr operator or or_eq pipe private protected public read_only
+read_write reinterpret_cast requires static_assert static_cast template this thread_local throw try
+typeid typename typeof uchar uint ulong ushort using virtual wchar_t write_only xor xor_eq
+"""
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,10 @@ class NativeKernel(UserKernel):
     headers: Mapping[str, str]
     group_size: int | None
 
-    @property
-    def scattered(self) -> Sequence[str]:
-        return self.outputs
-
     def bind(self, window: Any, arguments: Mapping[str, Any]) -> Binding:
         if not isinstance(window, Window | None):
             raise ArgumentError(f"{self.name} takes a Window, and all else by keyword")
         return self._binding(arguments)
-
-    def check_memory(self, binding: Binding) -> None:
-        check_writable(list(binding.outputs.values()), list(binding.inputs.values()))
 
     def build(
         self, window: Any, arguments: Mapping[str, Any], scratch: Scratch | None = None
@@ -106,5 +104,7 @@ def native_kernel(
         as_integer(group_size, "group_size", minimum=1)
     texts = dict(bodies), dict(headers or {})
     kernel = NativeKernel(name, inputs, outputs, scalars, *texts, group_size)
-    check_native_names([*kernel.inputs, *kernel.outputs, *kernel.scalars])
+    # Unlike a portable kernel's names, these are not replaced.
+    if reserved := {*kernel.inputs, *kernel.outputs, *kernel.scalars} & {*_RESERVED.split()}:
+        raise ArgumentError(f"{min(reserved)!r} is a reserved word in OpenCL or CUDA; rename it")
     return kernel

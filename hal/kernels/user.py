@@ -28,11 +28,10 @@ class PortableKernel(Definition):
         return self._bound(window, arguments)[0]
 
     def check_memory(self, binding: Binding) -> None:
-        outputs, inputs = list(binding.outputs.values()), list(binding.inputs.values())
         if self.index is None and self.kind != "reduction" and not self.scattered:
-            check_writable(outputs, (), pointwise=inputs)
+            check_writable([*binding.outputs.values()], (), pointwise=[*binding.inputs.values()])
         else:
-            check_writable(outputs, inputs)
+            super().check_memory(binding)
 
     def build(
         self,

@@ -68,14 +68,13 @@ class UserSource:
         whole = self.definition.whole
         compute = [
             f"HAL_FUNCTION void hal_compute({POINT_PARAMETERS}) {{",
-            *self.point_variables(),
-            *self.scalar_variables(),
+            *self.variables(),
             *self.statements("body", whole),
             "}",
         ]
         if self._is_serial:
             entry = self._task_entry([], ["hal_compute(hal_args, hal_point);"])
-            return self.tasks([*compute], "\n".join(entry), [(math.prod(self.space), {})])
+            return self.tasks(compute, "\n".join(entry), [(math.prod(self.space), {})])
         order = loop_order(self.binding.outputs[whole[0]]) if whole else range(len(self.space))
         gathers_flag = FLAG in self.binding.outputs and not self.binding.device.work_groups
         text = "\n".join([self._text(compute), *entry_point(order, gathers_flag=gathers_flag)])
@@ -99,8 +98,7 @@ class UserSource:
         statements = [
             *(f"HAL_EACH(hal_k, {x.size + 2}) hal_shared_{name}[hal_k] = 0;" for name, x in arrays),
             "HAL_SYNCHRONIZE();",
-            *self.point_variables(),
-            *self.scalar_variables(),
+            *self.variables(),
             self._sections["body"],
         ]
         entry = self._task_entry(declarations, statements)
@@ -130,11 +128,12 @@ class UserSource:
         whole.window = kernels[-1].window
         return self._finished(whole)
 
-    def point_variables(self, *, has_values: bool = True) -> Iterator[str]:
+    def variables(self, *, has_values: bool = True) -> Iterator[str]:
         for axis, name in enumerate(self.definition.index or ()):
             yield f"const hal_index {own(name)} = hal_point[{axis}];"
         for name in self.definition.inputs if self.definition.index is None and has_values else ():
             yield f"const {name}_value {own(name)} = {at_point(self.binding, name)};"
+        yield from self.scalar_variables()
 
     def scalar_variables(self) -> Iterator[str]:
         for name in self.definition.scalars:
@@ -150,24 +149,20 @@ class UserSource:
     @cached_property
     def _sections(self) -> Mapping[str, str]:
         definition, binding = self.definition, self.binding
-        layouts = {name: self._layout(name) for name in definition.tensors}
+        every = {name: x.layout for name, x in binding.tensors.items()} | self._shared
+        layouts = {name: every[name] for name in definition.tensors}
         dtypes = {name: layout.dtype for name, layout in layouts.items()}
         dtypes |= {name: x.dtype for name, x in self.members.items()}
         dtypes |= {name: binding.scalar_dtype(name) for name in definition.scalars}
+        claims = definition.findings.claims
         return definition.translated(
             {name: Number.of(dtype) for name, dtype in dtypes.items()},
             {name: layout.ndim for name, layout in layouts.items()},
             real=Number.of(binding.real),
             double=widest_float(binding.device.info.dtypes),
-            proven=frozenset(filter(self._holds, definition.findings.claims)),
+            proven=frozenset(x for x in claims if holds(x, layouts[x[0]].shape, self.space)),
             is_checked=self._checker is not None,
         )
-
-    def _layout(self, name: str) -> Layout:
-        return self._shared[name] if name in self._shared else self.binding.tensors[name].layout
-
-    def _holds(self, claim: Claim) -> bool:
-        return holds(claim, self._layout(claim[0]).shape, self.space)
 
     def _typed(self, name: str, value: Scalar) -> np.generic:
         """A member's identity."""

@@ -9,25 +9,13 @@ from hal.kernels.language import library
 from hal.kernels.language.arithmetic import COMPARISONS, binary, converted, unary
 from hal.kernels.language.declarations import Declarations, assignments
 from hal.kernels.language.frame import Access, CFunction, Value, Variable, literal
-from hal.kernels.language.places import Element, Place, element, moved
+from hal.kernels.language.places import WHERE, Element, Place, element, moved
 from hal.kernels.language.sections import LineError
-from hal.kernels.language.types import (
-    BOOL,
-    INT,
-    LONG,
-    VOID,
-    Array,
-    Number,
-    Pointer,
-    Record,
-    Type,
-    common,
-)
+from hal.kernels.language.types import BOOL, INT, LONG, VOID, Array, Number, Pointer, Type, common
 
 _LONGEST_CHAIN = 16  # Compilers limit how deep brackets nest.
 _ATOMICS = {"atomic_add": 2, "atomic_min": 2, "atomic_max": 2, "atomic_cas": 3}
 """The number of arguments of each atomic function."""
-_PLACE = Record("hal_place", {"offset": LONG, "is_inside": BOOL})
 _PROVABLE_AXES = 31
 
 
@@ -269,7 +257,7 @@ class Expressions(Declarations):
         if kind != "read" and self.setting.is_group and not self.is_in_each:
             raise LineError(f"{name} can be written only inside each()")
         access = {"read": "HAL_READ", "atomic": "HAL_ATOMIC"}.get(kind, "HAL_WRITE")
-        where = Value(f"hal_place_{name}(hal_args, {access}, {self._indices(node, kind)})", _PLACE)
+        where = Value(f"hal_place_{name}(hal_args, {access}, {self._indices(node, kind)})", WHERE)
         return Element(name, operand.type, self.held(where).code)
 
     def _read(self, node: Any, *, is_trusted: bool = False) -> Value:
@@ -283,8 +271,7 @@ class Expressions(Declarations):
         proven = 0
         for axis, index in enumerate(indices[:_PROVABLE_AXES]):
             claim = (name, axis, index.axis, index.constant)
-            if claim[2:] != (None, None):
-                self.findings.claims[claim] = None
+            self.findings.claims[claim] = None
             if self.setting.operands[name].role == "input" and not is_trusted:
                 self.findings.reads.add(claim)
             proven |= (is_trusted or claim in self.setting.proven) << axis

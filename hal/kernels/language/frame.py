@@ -133,7 +133,7 @@ class Frame:
         self.helpers: dict[str, CFunction] = {}
         self.function = CFunction()
         self.records: list[str] = []
-        """Definitions of types that have yet to be emitted."""
+        """Definitions of the types that the present section has declared."""
         self.section, self.line = Section("", "", ""), 1
         self.is_in_each, self.is_reachable = False, True
         self.effects = 0

@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 from hal.kernels.language.arithmetic import binary, converted, integer
 from hal.kernels.language.frame import Frame, Span, Value, Variable, literal, own
 from hal.kernels.language.sections import LineError
-from hal.kernels.language.types import LONG, Array, Number, Pointer, Record, Type
+from hal.kernels.language.types import BOOL, LONG, Array, Number, Pointer, Record, Type
+
+WHERE = Record("hal_place", {"offset": LONG, "is_inside": BOOL})
+"""The type of an `Element`'s `where`."""
 
 
 @dataclass(frozen=True)

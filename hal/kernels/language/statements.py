@@ -62,28 +62,24 @@ class _Statements(Expressions):
                 if code and not self.is_const(node.type):
                     raise LineError(f"points share no variables, so {node.name} must be const")
                 self._constants.head.append(code)
-        return "\n".join([*self._taken_records(), *lines])
+        return "\n".join([*self.records, *lines])
 
     def section_text(self, section: Section, variables: Iterable[Variable], block: Any) -> str:
         with self._reading(section), self.scope():
             self.names.update({one.name: one for one in variables})
             self._begin("", None)
             code = self._statement(block)
-        return "\n".join([*self._taken_records(), *self.function.head, code])
+        return "\n".join([*self.records, *self.function.head, code])
 
     @contextmanager
     def _reading(self, section: Section) -> Iterator[None]:
-        self.section = section
+        self.section, self.records = section, []
         try:
             yield
         except LineError as error:
             raise section.error(self.line, str(error)) from None
         except RecursionError:
             raise section.error(self.line, "it is nested too deeply") from None
-
-    def _taken_records(self) -> list[str]:
-        taken, self.records = self.records, []
-        return taken
 
     def _begin(self, name: str, result: Type | None) -> None:
         self.function = CFunction(name, [*self._constants.head], result, self._constants.nbytes)
