@@ -78,6 +78,9 @@ def _contests(
             def run() -> Array:
                 cache = str(folder / "cache") if is_warm else tempfile.mkdtemp(dir=folder)
                 caches = {"HAL_CACHE_DIR": cache, "POCL_CACHE_DIR": cache}
+                # Both sides have Python's bytecode, as after `pip install`, from the second run on.
+                caches["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+                caches["PYTHONDONTWRITEBYTECODE"] = ""
                 *_, largest, kibibytes = subprocess.check_output(
                     ["./watcher", *command], cwd=folder, env=os.environ | caches
                 ).split()

@@ -165,8 +165,8 @@ class RoiAlign(KernelOperator):
         kernel = _align(width := 1 if problem.device.info.is_gpu else _CHANNELS)
         regions, channels, *bins = problem.out.shape
         arguments = {**dict(zip(kernel.inputs, problem.inputs, strict=True)), "out": problem.out}
-        arguments |= {**{k: getattr(self, k) for k in kernel.scalars}, "scale": float(self.scale)}
-        return kernel.build((ceil_div(channels, width), regions, *bins), arguments)
+        scalars = {**{k: getattr(self, k) for k in kernel.scalars}, "scale": float(self.scale)}
+        return kernel.build((ceil_div(channels, width), regions, *bins), arguments | scalars)
 
     def tolerance(self, rounding: Rounding, x: Array, rois: Array, images: Array) -> Array:
         # A coordinate's error moves a sample by that share of the step between two pixels.

@@ -77,7 +77,7 @@ def unraveled(places: T, shape: tuple[int, ...]) -> list[T]:
     for extent in shape[:0:-1]:
         places, before = places // extent, places
         coordinates.append(before - places * extent)
-    return [places, *coordinates[::-1]][: len(shape)]
+    return [places, *coordinates[::-1]] if shape else []
 
 
 @rule("NonZero")

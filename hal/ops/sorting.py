@@ -83,7 +83,7 @@ class Sort(KernelOperator):
             binding = Binding(
                 inputs={"x": x},
                 outputs={"out": problem.out, **outputs},
-                scalars={**scalars, "inversion": np.array(-self.descends).astype(key)[()]},
+                scalars={**scalars, "inversion": np.int8(-self.descends).astype(key)},
             )
             window = Window.over([ceil_div(lines * runs * pieces, lanes), 1])
             return SourceKernel(

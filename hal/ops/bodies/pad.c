@@ -4,4 +4,5 @@ HAL_UNROLL for (int axis = 0; axis < HAL_RANK; ++axis) {
   at[axis] = hal_point[axis] - before[axis];
   inside &= (at[axis] >= 0) & (at[axis] < x_shape[axis]);
 }
-out = inside ? x_at(at) : value();
+const x_value outside = value();  // Read in a branch, it would keep the loop from vectorising.
+out = inside ? x_at(at) : outside;

@@ -34,7 +34,7 @@ HAL_FUNCTION void pool(const hal_arguments* args, pixel at, hal_index channel, h
                                    pixel_under(args, 0, at.row, i),
                                    pixel_under(args, 1, at.column + k * IN_COLUMNS, j)};
         const x_value x = x_get(&args->x, point);
-        results[k] = AVERAGES ? results[k] + x : (x > results[k]) | (x != x) ? x : results[k];
+        results[k] = AVERAGES ? results[k] + x : max(results[k], x) - (x != x ? x : 0);
       }
     }
   }
