@@ -29,7 +29,11 @@ HAL_FUNCTION void store_bytes(void* to, integers wide) {
   __asm__("vpermd %0, %1, %0" : "+x"(firsts) : "x"((halves){4ll << 32}));
   *(narrow*)to = (narrow)firsts[0];
 #elif defined(__AVX512F__) && VECTOR_BYTES == 64
-  __asm__("vpmovdb %1, %0" : "=m"(*(narrow*)to) : "v"(wide));
+  // Unlike a store of bytes, this one leaves the filters' scales and biases in their registers.
+  typedef hal_int64 words __attribute__((vector_size(16), aligned(1)));
+  words narrowed;
+  __asm__("vpmovdb %1, %0" : "=v"(narrowed) : "v"(wide));
+  *(words*)to = narrowed;
 #else
   *(narrow*)to = __builtin_convertvector(wide, narrow);
 #endif

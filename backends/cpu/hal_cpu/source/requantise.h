@@ -42,15 +42,14 @@ HAL_FUNCTION void finish_bytes(const hal_arguments* given, hal_index* point, hal
   // A store of bytes may alias anything but these copies, which so stay in registers.
   hal_arguments own = *given;
   HAL_SCALAR_OPERANDS(COPIED)
-  const hal_index first = point[1];
-  HAL_ROLLED for (; run--; ++point[3], sums += pitch) {
-    for (hal_index k = 0; k < count - LANES; k += LANES)
-      point[1] = first + k, finish_vector(&own, point, sums + k);
-    if (count >= LANES) {
-      point[1] = first + count - LANES, finish_vector(&own, point, sums + count - LANES);
-      continue;
-    }
-    HAL_ROLLED for (hal_index k = 0; k < count; ++k) point[1] = first + k,
-                                                     hal_store_result(&own, point, sums[k]);
+  const hal_index first = point[1], left = point[3];
+  HAL_ROLLED for (hal_index next = 0; count >= LANES && next < count; next += LANES) {
+    const hal_index k = min(next, count - LANES);
+    HAL_ROLLED for (hal_index i = 0; i < run; ++i) finish_vector(
+        &own, (const hal_index[]){point[0], first + k, point[2], left + i}, sums + i * pitch + k);
+  }
+  HAL_ROLLED for (hal_index i = 0; count < LANES && i < run; ++i) {
+    HAL_ROLLED for (hal_index k = 0; k < count; ++k) hal_store_result(
+        &own, (const hal_index[]){point[0], first + k, point[2], left + i}, sums[i * pitch + k]);
   }
 }
