@@ -1,9 +1,10 @@
 """Real networks, exported once. Their weights come from the Hugging Face Hub."""
 
 import functools
-import runpy
+import sys
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -34,14 +35,21 @@ def exported(checkout, tmp_path_factory, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def zoo(checkout):
-    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/zoo.py"))
+def from_benchmarks(checkout):
+    """Imports one of their modules. With the checkout on the path, it would hide the wheel."""
+    spec = spec_from_file_location("benchmarks", checkout / "benchmarks/__init__.py")
+    sys.modules.setdefault("benchmarks", module_from_spec(spec))
+    return lambda name: import_module(f"benchmarks.{name}")
 
 
 @pytest.fixture(scope="session")
-def paddle(checkout):
-    """The benchmark's module, without the checkout on the path, where it would hide the wheel."""
-    return SimpleNamespace(**runpy.run_path(checkout / "benchmarks/paddle.py"))
+def zoo(from_benchmarks):
+    return from_benchmarks("zoo")
+
+
+@pytest.fixture(scope="session")
+def paddle(from_benchmarks):
+    return from_benchmarks("paddle")
 
 
 @pytest.fixture(scope="session")

@@ -72,6 +72,7 @@ def test_language_model_agrees_and_writes_the_same_text(compiling_device, zoo, f
         cache, seen = dict(zip(cache, present, strict=True)), len(text)
         text.append(logits[0, -1].argmax())
     print(tokenizer.decode(text))
+    decoder.reset()  # Its caches still have a batch of two.
     assert list(itertools.islice(chat.continuation(prompt, np.argmax), 64)) == text[len(prompt) :]
     again = chat.continuation(text[:30], np.argmax)  # Which truncates the caches.
     assert list(itertools.islice(again, 8)) == text[30:38]
