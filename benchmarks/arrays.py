@@ -70,6 +70,26 @@ _SPECIAL: dict[str, Use] = {
     "add, a transpose": lambda xp, x, y: xp.add(x, y.T),
     "multiply, a number": lambda xp, x, y: xp.multiply(x, 3),
 }
+_FACTORISED = 256  # The most rows and columns of a matrix that LAPACK takes.
+_LINALG: dict[str, Use] = {
+    **{
+        name: partial(lambda name, xp, x, y: getattr(xp.linalg, name)(x), name)
+        for name in ("diagonal", "trace", "vector_norm", "matrix_norm")
+    },
+    **{
+        name: partial(lambda name, xp, x, y: getattr(xp.linalg, name)(_definite(xp, x)), name)
+        for name in ("cholesky", "svdvals", "eigvalsh", "det", "inv", "pinv", "matrix_rank")
+    },
+    # Libraries differ in the signs of these functions' vectors.
+    "eigh": lambda xp, x, y: xp.linalg.eigh(_definite(xp, x))[0],
+    "qr": lambda xp, x, y: xp.abs(xp.linalg.qr(_definite(xp, x))[1]),
+    "svd": lambda xp, x, y: xp.linalg.svd(_definite(xp, x))[1],
+    "slogdet": lambda xp, x, y: xp.linalg.slogdet(_definite(xp, x))[1],
+    "solve": lambda xp, x, y: xp.linalg.solve(_definite(xp, x), y[:_FACTORISED, :_FACTORISED]),
+    "cross": lambda xp, x, y: xp.linalg.cross(x[:3], y[:3], axis=-2),
+    "outer": lambda xp, x, y: xp.linalg.outer(x[0], y[0]),
+    "matrix_power": lambda xp, x, y: xp.linalg.matrix_power(x, 3),
+}
 _ALONG_ONE_AXIS = ("cumulative_sum", "cumulative_prod", "sort", "argsort", "diff")
 _DOMAINS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["acos", "asin", "atanh"], lambda x: np.tanh(x / 2)),
@@ -102,6 +122,8 @@ _FORMS = [
 
 def uses(name: str) -> dict[str, Use]:
     """The calls of a function that are timed. Most follow from its signature."""
+    if name in _LINALG:
+        return {name: _LINALG[name]}
     known = _VIEWS | _CREATIONS | _SPECIAL
     found = {label: use for label, use in known.items() if label.partition(",")[0] == name}
     parameters = inspect.signature(getattr(xp, name)).parameters
@@ -118,7 +140,7 @@ def uses(name: str) -> dict[str, Use]:
 
 
 def contests(device: hal.Device, setting: Setting) -> Iterator[Contest]:
-    names = [name for name in xp.__all__ if name not in COMPUTES_NOTHING]
+    names = [name for name in (*xp.__all__, *_LINALG) if name not in COMPUTES_NOTHING]
     for form in _FORMS:
         normal = np.random.default_rng(0).normal(size=(2, form.side, form.side << form.is_strided))
         for name in (one for one in names if one in (setting.works or names)):
@@ -176,6 +198,12 @@ def _contest(device: hal.Device, work: str, use: Use, operands: Array, form: For
     size, pace = ("small", UNTHREADED) if form.side == _SMALL else ("large", BRISK)
     guests = ("PyTorch",) * work.startswith("positive,")  # It returns its operand, and no copy.
     return Contest(work, contestants, 1e-3, guests=guests, pace=pace, group=size)
+
+
+def _definite(xp: Any, x: Any) -> Any:
+    """A symmetric matrix that is close to the identity."""
+    corner = x[:_FACTORISED, :_FACTORISED]
+    return (corner + corner.mT) / 999 + xp.eye(corner.shape[0], dtype=x.dtype)
 
 
 def _along(name: str, xp: Any, x: Any, y: Any, axis: int | None) -> Any:

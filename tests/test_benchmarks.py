@@ -57,7 +57,7 @@ def test_each_row_is_printed_and_saved_at_once_and_no_failure_loses_another(
 def test_no_function_or_operator_is_left_out_of_the_wide_suites(benchmarks):
     arrays, nodes = (importlib.import_module(f"benchmarks.{x}") for x in ("arrays", "nodes"))
     x, y = np.full((2, 8, 8), 1, np.int32)
-    for name in {*hal.array.__all__} - arrays.COMPUTES_NOTHING:
+    for name in {*hal.array.__all__, *hal.array.linalg.__all__} - arrays.COMPUTES_NOTHING:
         with np.errstate(all="ignore"):
             assert [use(np, x, y) is not None for use in arrays.uses(name).values()]
     timed = {node.op_type for node in nodes.Nodes(1, np.float32) if node.model()}

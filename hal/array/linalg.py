@@ -7,13 +7,14 @@ copy their operands to the host and their results back, and may raise NumPy's `L
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array import operands
-from hal.array.creation import arange, eye
+from hal.array.creation import eye
 from hal.array.manipulation import astype, squeeze, stack
 from hal.array.operands import checked
 from hal.array.rearranging import matrix_transpose, tensordot, unstack
@@ -61,12 +62,15 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     return stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], axis=axis)
 
 
+@eager
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     corner = checked(x).mT[..., max(offset, 0) :, max(-offset, 0) :]
-    steps = arange(min(corner.shape[-2:]), device=x.device)
-    return corner[..., steps, steps]
+    *outer, down, across = corner.layout.element_strides
+    shape, strides = (*x.shape[:-2], min(corner.shape[-2:])), (*outer, down + across)
+    return corner.with_layout(replace(corner.layout, shape=shape, element_strides=strides)).copy()
 
 
+@eager
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     return diagonal(x, offset=offset).sum(-1, dtype=dtype)
 
