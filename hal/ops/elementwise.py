@@ -122,6 +122,8 @@ class Cast(Elementwise):
         return np.where(x <= low, low, np.where(x >= high, high, inside))
 
     def portable(self, *inputs: Layout) -> Body:
+        if inputs[0].dtype == bool:  # GCC vectorises this only by way of an integer that it keeps.
+            return Body(source="out = x & one;", inputs=self.inputs, scalars={"one": np.int32(1)})
         if not self._saturates(inputs[0].dtype):
             return super().portable(*inputs)
         low, high = np.array(limits(as_dtype(self.to)), self.to)

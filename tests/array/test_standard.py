@@ -174,3 +174,11 @@ def test_the_namespace_has_every_name_of_the_standard(device):
         "Device",
         "__version__",
     }  # Only fft is due.
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint64", "bool"])
+def test_a_mask_becomes_zeros_and_ones(device, dtype):
+    mask = np.arange(77) % 3 == 0
+    np.testing.assert_array_equal(
+        device.tensor(mask).astype(dtype), mask.astype(dtype), strict=True
+    )
