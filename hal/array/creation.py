@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 
 from hal.array.manipulation import astype
 from hal.array.operands import checked, diagonals, iota, opened, result_type
-from hal.base import ArgumentError, DTypeError, as_numbers, has_no_dtype
+from hal.base import ArgumentError, DType, DTypeError, as_numbers, has_no_dtype
 from hal.base.dtypes import as_array, as_dtype, is_float
 from hal.core import Tensor
 from hal.core.tensor import DLPACK_HOST
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.extent import Extent
 from hal.symbolic.integers import as_integer, ceil_div
-from hal.symbolic.scalar import kind_of
+from hal.symbolic.scalar import converted, kind_of
 from hal.tracer.jit import eager
 
 _Shape: TypeAlias = int | Sequence[int]
@@ -116,6 +116,7 @@ def arange(
     count = ceil_div(stop - start, step) if is_whole else math.ceil(steps)
     usual = np.int64 if is_whole else np.float32
     result = empty(max(count, 0), dtype=usual if dtype is None else dtype, device=device)
+    _require_held(result.dtype, start, start + step * max(count - 1, 0))
     _fill_evenly(result, start, step)
     return result
 
@@ -132,6 +133,7 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced values."""
     result = empty(as_integer(num, "num", minimum=0), dtype=dtype, device=device)
+    _require_held(result.dtype, float(start), float(stop))
     _fill_evenly(result, float(start), (float(stop) - float(start)) / max(num - endpoint, 1))
     if endpoint and num > 1:  # The steps may have missed it by a rounding.
         _fill_evenly(result[-1:], float(stop), 0.0)
@@ -159,11 +161,17 @@ def _mark_diagonal(out: Tensor, k: int, /) -> None:
 
 @eager
 def _fill_evenly(out: Tensor, start: float, step: float, /) -> None:
-    numbers = iota(out.size)
+    wide: DTypeLike = np.uint64 if out.dtype == np.uint64 else np.int64
     if float in map(kind_of, (start, step)):
-        has_doubles = np.dtype(np.float64) in out.device.info.dtypes
-        numbers = astype(numbers, np.float64 if has_doubles else np.float32)
-    out[...] = astype(numbers * step + start, out.dtype)
+        wide = np.float64 if np.dtype(np.float64) in out.device.info.dtypes else np.float32
+    distances = astype(iota(out.size), wide) * abs(step)
+    out[...] = astype(start - distances if step < 0 else start + distances, out.dtype)
+
+
+def _require_held(dtype: DType, *ends: float) -> None:
+    for end in ends:
+        if type(end) is float and is_float(dtype):
+            converted(end, dtype.type)
 
 
 @eager

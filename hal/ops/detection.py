@@ -201,7 +201,7 @@ def _roi_align(node: OnnxNode, x: Images, rois: Expr, images: Expr) -> Expr:
 
 @rule("MaxRoiPool", widens=True)
 def _max_roi_pool(node: OnnxNode, x: Images, rois: Expr, *, pooled_shape: Integers) -> Expr:
-    """Each bin becomes a region of whole pixels."""
+    # Each bin becomes a region of whole pixels.
     if len(pooled_shape) != 2 or rois.shape[1:] != (5,):
         raise ShapeError(f"regions of shape {rois.shape} cannot be pooled to {pooled_shape}")
     shape = (rois.shape[0], *as_integers(pooled_shape, "pooled_shape", minimum=1))

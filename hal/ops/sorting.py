@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hal.base import Array, DType, ShapeError, compute_type, is_float
-from hal.core import Case, Kernel, KernelOperator, Layout, Passes, Problem, Uniform, Window
+from hal.core import Case, Kernel, KernelOperator, Layout, Passes, Problem, Scalar, Uniform, Window
 from hal.kernels.binder import Binding
 from hal.kernels.compiled import Source, SourceKernel
 from hal.ops.algebra import Expr
@@ -65,39 +65,37 @@ class Sort(KernelOperator):
             spans.append(2 * spans[-1])
         side = lines * length if spans[1:] else 1
         scratch = Layout.dense([2 * side], key), Layout.dense([2 * side * has_places or 1], place)
-        outputs = dict(zip(("keys", "places"), problem.scratch(*scratch), strict=True))
+        keys, places = problem.scratch(*scratch)
+        outputs = {"out": problem.out, "keys": keys, "places": places}
+        source = Source(body_source("sort"), "sort", defines)
 
         def one_pass(number: int, span: int) -> Kernel:
             # The first pass has one piece for each run, with room for more items than it keeps.
             room = computed(min, 2 * self.count + _LANES, most) if keeps_few else most
             kept = computed(min, span, self.count) if number else computed(min, room, length)
             runs, pieces = ceil_div(length, span), ceil_div(kept, most)
-            scalars = {
+            scalars: dict[str, Scalar] = {
                 "span": span,
                 "runs": runs,
                 "pieces": pieces,
                 "size": computed(min, most, kept),
+                "from": number % 2 * side,
+                "to": (1 - number % 2) * side,
+                "is_first": not number,
+                "is_last": span == spans[-1],
+                "inversion": np.int8(-self.descends).astype(key),
             }
-            scalars |= {"from": number % 2 * side, "to": (1 - number % 2) * side}
-            scalars |= {"is_first": not number, "is_last": span == spans[-1]}
-            binding = Binding(
-                inputs={"x": x},
-                outputs={"out": problem.out, **outputs},
-                scalars={**scalars, "inversion": np.int8(-self.descends).astype(key)},
-            )
+            binding = Binding(inputs={"x": x}, outputs=outputs, scalars=scalars)
             window = Window.over([ceil_div(lines * runs * pieces, lanes), 1])
-            return SourceKernel(
-                Source(body_source("sort"), "sort", defines), binding, window=window
-            )
+            return SourceKernel(source, binding, window=window)
 
         return Passes([one_pass(*one) for one in enumerate(spans)], problem.outputs)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:
         yield Case("the largest", cls(count=6, descends=True), [(3, 1100, 1)], dtypes=["float32"])
-        yield Case(
-            "ties in two keys", cls(count=141), [Uniform((3, 141, 2), 0, 4)], dtypes=["int64"]
-        )
+        tied = [Uniform((3, 141, 2), 0, 4)]
+        yield Case("ties in two keys", cls(count=141), tied, dtypes=["int64"])
         keys = cls(count=1100, gives_places=False)
         yield Case("the keys of long lines", keys, [(7, 1100, 1)], dtypes=["float32"])
 

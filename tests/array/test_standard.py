@@ -78,6 +78,14 @@ def test_linspace_ends_at_its_stop_exactly(device):
     assert xp.linspace(0.1, 1e-30, 4, device=device)[-1].item() == np.float32(1e-30)
 
 
+def test_a_range_reaches_the_ends_of_its_dtype_and_no_further(device):
+    highest = xp.arange(2**64 - 1, 2**64 - 4, -2, dtype=xp.uint64, device=device)
+    assert highest.tolist() == [2**64 - 1, 2**64 - 3]
+    for make, arguments in [(xp.linspace, (0, 1e40, 3)), (xp.arange, (0, 3e39, 1e39))]:
+        with pytest.raises(hal.DTypeError, match="cannot hold"):
+            make(*arguments, device=device)
+
+
 def test_a_bool_is_no_index_of_a_layout():
     with pytest.raises(hal.ArgumentError, match="masks"):
         hal.Layout.dense((2, 3), np.float32).indexed(True)

@@ -16,7 +16,8 @@ typedef struct {
   key keys[MOST * LANES];
   place places[HAS_PLACES ? MOST * LANES : 1];
   hal_index lines[LANES], starts[LANES], counts[LANES];  // Where each lane's items go.
-  hal_index unread[LANES], has_more;
+  hal_index unread[LANES];  // The first item of `x` that each lane has yet to look at.
+  bool has_more;
   hal_index taken;  // How many items of its left run the last piece and those before it have had.
 } __attribute__((aligned(LANES * 4))) pieces;
 
