@@ -16,7 +16,7 @@ from hal.core.tensor import DLPACK_HOST
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.extent import Extent
 from hal.symbolic.integers import as_integer, ceil_div
-from hal.symbolic.scalar import converted, kind_of
+from hal.symbolic.scalar import converted, is_number, kind_of
 from hal.tracer.jit import eager
 
 _Shape: TypeAlias = int | Sequence[int]
@@ -85,7 +85,8 @@ def empty_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None)
 def full_like(
     x: Tensor, /, fill_value: float, *, dtype: _DType = None, device: DeviceSpec = None
 ) -> Tensor:
-    if dtype is None and device is None and checked(x).ndim and is_float(x.dtype):
+    is_usual = checked(x).ndim and is_float(x.dtype) and is_number(fill_value)
+    if is_usual and dtype is None and device is None:
         return _full_like(x, fill_value)  # In one call, which is five times as quick.
     return _filled(empty_like(x, dtype=dtype, device=device), fill_value)
 
@@ -110,13 +111,13 @@ def arange(
     """Values from `start` to below `stop`."""
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (x if isinstance(x, Extent) else np.asarray(x).item() for x in given)
-    is_whole = float not in map(kind_of, (start, stop, step))
-    if not step or not (is_whole or math.isfinite(steps := float(stop - start) / float(step))):
-        raise ArgumentError(f"there is no range from {start} to {stop} in steps of {step}")
-    count = ceil_div(stop - start, step) if is_whole else math.ceil(steps)
-    usual = np.int64 if is_whole else np.float32
-    result = empty(max(count, 0), dtype=usual if dtype is None else dtype, device=device)
-    _require_held(result.dtype, start, start + step * max(count - 1, 0))
+    count = _count(start, stop, step)
+    usual = np.float32 if float in map(kind_of, (start, stop, step)) else np.int64
+    result = empty(count, dtype=usual if dtype is None else dtype, device=device)
+    if is_float(result.dtype) and type(start) is type(step) is int:  # They may be beyond int64.
+        start, step = float(start), float(step)
+    if type(count) is int and count:
+        _require_held(result.dtype, start, start + step * (count - 1))
     _fill_evenly(result, start, step)
     return result
 
@@ -132,11 +133,12 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced values."""
-    result = empty(as_integer(num, "num", minimum=0), dtype=dtype, device=device)
-    _require_held(result.dtype, float(start), float(stop))
-    _fill_evenly(result, float(start), (float(stop) - float(start)) / max(num - endpoint, 1))
+    start, stop, num = float(start), float(stop), as_integer(num, "num", minimum=0)
+    result = empty(num, dtype=dtype, device=device)
+    _require_held(result.dtype, start, stop)
+    _fill_evenly(result, start, (stop - start) / max(num - bool(endpoint), 1))
     if endpoint and num > 1:  # The steps may have missed it by a rounding.
-        _fill_evenly(result[-1:], float(stop), 0.0)
+        _fill_evenly(result[-1:], stop, 0.0)
     return result
 
 
@@ -168,10 +170,18 @@ def _fill_evenly(out: Tensor, start: float, step: float, /) -> None:
     out[...] = astype(start - distances if step < 0 else start + distances, out.dtype)
 
 
+def _count(start: Any, stop: Any, step: Any) -> int:
+    if step and float not in map(kind_of, (start, stop, step)):
+        return max(ceil_div(stop - start, step), 0)
+    if not step or not all(map(math.isfinite, (start, stop, step))):
+        raise ArgumentError(f"there is no range from {start} to {stop} in steps of {step}")
+    return max(math.ceil(float(stop - start) / float(step)), 0)
+
+
 def _require_held(dtype: DType, *ends: float) -> None:
     for end in ends:
-        if type(end) is float and is_float(dtype):
-            converted(end, dtype.type)
+        if type(end) in (int, float):
+            converted(end if is_float(dtype) else int(end), dtype.type)
 
 
 @eager

@@ -22,6 +22,7 @@ from hal.base import (
     is_float,
 )
 from hal.core import Tensor, broadcast_shapes
+from hal.ops.checks import require_dtype
 from hal.ops.movement import Gather
 from hal.ops.scatter import scattered
 from hal.symbolic.integers import as_axis
@@ -33,6 +34,7 @@ from hal.tracer.jit import eager
 def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     if checked(indices).ndim != checked(x).ndim:
         raise ShapeError(f"indices of shape {indices.shape} do not fit {x.shape}")
+    require_dtype("take_along_axis", indices.layout, kinds="iu")
     index = [iota(n).reshape(n, *[1] * k) for k, n in enumerate(x.shape[::-1])]
     index[~as_axis(axis, x.ndim)] = indices
     return selected(x, tuple(index[::-1]))

@@ -114,11 +114,11 @@ def _triangle(x: Tensor, k: int, /, *, is_upper: bool) -> Tensor:
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
-    return _triangle(x, as_integer(k, "k"), is_upper=False)
+    return _triangle(checked(x), as_integer(k, "k"), is_upper=False)
 
 
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
-    return _triangle(x, as_integer(k, "k"), is_upper=True)
+    return _triangle(checked(x), as_integer(k, "k"), is_upper=True)
 
 
 def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:

@@ -19,19 +19,22 @@ def processor_quotas() -> Iterator[float]:
 
 def memory_limits() -> Iterator[tuple[int, int]]:
     """Each control group's memory limit, and the bytes in use that the system cannot drop."""
-    for group, limit in _limited_groups(ROOT):
-        words = _words(group, "memory.stat")
-        counts = dict(zip(words[::2], words[1::2], strict=False))
-        kinds = ("anon", "shmem") if "anon" in counts else ("total_rss", "total_shmem")
-        yield limit, sum(int(counts.get(kind, 0)) for kind in kinds)
+    for group in _limited_groups(ROOT):
+        if (limit := _memory_limit(group)) < _NO_LIMIT:
+            words = _words(group, "memory.stat")
+            counts = dict(zip(words[::2], words[1::2], strict=False))
+            kinds = ("anon", "shmem") if "anon" in counts else ("total_rss", "total_shmem")
+            yield limit, sum(int(counts.get(kind, 0)) for kind in kinds)
 
 
-@functools.cache  # Every large allocation asks.
-def _limited_groups(root: Path) -> list[tuple[Path, int]]:
-    limits = [
-        (x, "".join(_words(x, "memory.max", "memory.limit_in_bytes"))) for x in _groups("memory")
-    ]
-    return [(x, int(limit)) for x, limit in limits if limit.isdecimal() and int(limit) < _NO_LIMIT]
+@functools.cache  # Every large allocation asks, and most groups have no limit.
+def _limited_groups(root: Path) -> list[Path]:
+    return [group for group in _groups("memory") if _memory_limit(group) < _NO_LIMIT]
+
+
+def _memory_limit(group: Path) -> int:
+    limit = "".join(_words(group, "memory.max", "memory.limit_in_bytes"))
+    return int(limit) if limit.isdecimal() else _NO_LIMIT
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -18,6 +18,7 @@ from hal.ops.movement import Pad
 from hal.ops.scan import CumulativeSum
 from hal.ops.scatter import scattered
 from hal.ops.sorting import Sort, sorted_along
+from hal.symbolic.expression import is_concrete
 from hal.symbolic.integers import as_axis
 
 T = TypeVar("T", Expr, Tensor)
@@ -76,8 +77,8 @@ def unraveled(places: T, shape: tuple[int, ...]) -> list[T]:
     coordinates: list[T] = []
     for extent in shape[:0:-1]:
         places, before = places // extent, places
-        coordinates.append(before - places * extent)
-    return [places, *coordinates[::-1]] if shape else []
+        coordinates.insert(0, before - places * extent)
+    return [places, *coordinates] if shape else []
 
 
 @rule("NonZero")
@@ -101,7 +102,12 @@ def _top_k(node: OnnxNode, x: Expr, k: int | None, *, axis: Axis = -1) -> tuple[
     """The result is always sorted. Of equals the first is taken, and NaN is the largest."""
     count = node.attributes["k"] if k is None else k
     is_largest = bool(node.attributes.get("largest", 1))
-    if is_largest and 0 < 4 * _GROUP * count <= x.shape[axis]:
+    # With symbolic sizes, `hal compile` could not prove that the groups lie inside the line.
+    if (
+        is_largest
+        and is_concrete((count, x.shape[axis]))
+        and 0 < 4 * _GROUP * count <= x.shape[axis]
+    ):
         indices = _largest_few(x.moveaxis(axis, -1), count).moveaxis(-1, axis)
     else:
         indices = sorted_along(x, axis, count, descends=is_largest)

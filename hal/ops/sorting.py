@@ -38,7 +38,10 @@ class Sort(KernelOperator):
         return Layout.dense((x.shape[0], self.count), np.int64 if self.gives_places else x.dtype)
 
     def reference(self, x: Array) -> Array:
-        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape) * (-1) ** self.descends
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+        if not self.gives_places:
+            ranks = 2 * ranks - (np.signbit(x) & (x == 0))
+        ranks = -ranks if self.descends else ranks
         places = np.broadcast_to(np.arange(x.shape[1]), x.shape[:2])
         order = np.lexsort([places, *np.moveaxis(ranks, 2, 0)[::-1]])[:, : self.count]
         return np.asarray(order if self.gives_places else np.take_along_axis(x[..., 0], order, 1))
@@ -83,7 +86,7 @@ class Sort(KernelOperator):
                 "to": (1 - number % 2) * side,
                 "is_first": not number,
                 "is_last": span == spans[-1],
-                "inversion": np.int8(-self.descends).astype(key),
+                "inversion": np.int8(-1 if self.descends else 0).astype(key),
             }
             binding = Binding(inputs={"x": x}, outputs=outputs, scalars=scalars)
             window = Window.over([ceil_div(lines * runs * pieces, lanes), 1])

@@ -2,7 +2,7 @@
 
 What one step writes is then still in cache when the next one reads it, and each micro-batch reuses
 the memory of the one before. Layers that have more weights than pixels take the batch whole.
-Each thread gets whole images, so that no step reads what another core's cache holds.
+If they are small enough, each thread gets whole images, and so reads no other core's cache.
 """
 
 import itertools
@@ -17,6 +17,7 @@ from hal.ops.reduction import Reduction
 from hal.ops.resize import Resample
 from hal.symbolic.integers import as_axis, ceil_div
 
+_LEEWAY = 4  # To give each thread an image, a micro-batch may be so many times the cache's size.
 _MOST_MICROBATCHES = 256  # Each repeats the steps, and a model can give itself any batch.
 
 
@@ -36,9 +37,12 @@ def in_microbatches(graph: Graph, cache_bytes: int, threads: int) -> Graph:
             steps += run
             continue
         first, end = large[0], large[-1] + 1
-        fitting = cache_bytes * batch // max(map(_variable_bytes, run[first:end]))
-        size = threads * max(fitting // threads, ceil_div(batch, threads * _MOST_MICROBATCHES))
-        parts = _microbatches(run[first:end], batch, size, graph, tables)
+        image_bytes = max(map(_variable_bytes, run[first:end])) // batch
+        share = threads if threads * image_bytes <= _LEEWAY * cache_bytes else 1
+        shares = max(
+            cache_bytes // (share * image_bytes), ceil_div(batch, share * _MOST_MICROBATCHES)
+        )
+        parts = _microbatches(run[first:end], batch, min(share * shares, batch), graph, tables)
         steps += [*run[:first], *parts, *run[end:]]
     return replace(graph, steps=steps)
 

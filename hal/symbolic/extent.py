@@ -180,7 +180,7 @@ def _relation(relation: Callable[[int, int], bool], a: int, b: int) -> tuple[Any
     bound = -(constant // divisor) if scale > 0 else constant // divisor + 1
     match list(terms):
         case [(Formula(function=operator.floordiv, arguments=(x, int(m))) as one,)] if m > 0:
-            if one.depth <= SHALLOW:
+            if one.depth <= SHALLOW and abs(bound * m) < 2**63:  # Bytecode has 64 bits.
                 question, answer = _relation(relation, x, bound * m)
                 return question, answer == (scale > 0)
     return formula(relation, subject, bound), scale > 0

@@ -81,9 +81,22 @@ def test_linspace_ends_at_its_stop_exactly(device):
 def test_a_range_reaches_the_ends_of_its_dtype_and_no_further(device):
     highest = xp.arange(2**64 - 1, 2**64 - 4, -2, dtype=xp.uint64, device=device)
     assert highest.tolist() == [2**64 - 1, 2**64 - 3]
-    for make, arguments in [(xp.linspace, (0, 1e40, 3)), (xp.arange, (0, 3e39, 1e39))]:
+    assert xp.arange(0, 10**20, 10**19, dtype=xp.float32, device=device)[-1] == np.float32(9e19)
+    beyond = [
+        (xp.linspace, (0, 1e40, 3)),
+        (xp.arange, (0, 3e39, 1e39)),
+        (xp.arange, (0, 2**64, 2**62)),
+    ]
+    for make, arguments in beyond:
         with pytest.raises(hal.DTypeError, match="cannot hold"):
             make(*arguments, device=device)
+
+
+def test_sort_puts_the_negative_zero_first_and_takes_numpys_bools(device):
+    x = device.tensor(np.float32([0, -0.0, 0]))
+    assert np.signbit(xp.sort(x, descending=np.False_).numpy()).tolist() == [True, False, False]
+    assert np.signbit(xp.sort(x, descending=np.True_).numpy()).tolist() == [False, False, True]
+    assert xp.full_like(x, np.asarray(2.0)).tolist() == [2, 2, 2]
 
 
 def test_a_bool_is_no_index_of_a_layout():

@@ -139,6 +139,16 @@ def test_all_processors_are_those_that_the_container_allows(tmp_path, monkeypatc
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on a file's size")
+@pytest.mark.parametrize("nodes", [
+    "y, places = TopK(x, k)",
+    "n = Shape<start=1>(x)  m = Div(n, wide)  y = Slice(x, zero, m, one)",
+])  # fmt: skip
+def test_sizes_that_follow_from_any_length_need_no_python(tmp_path, nodes):
+    weights = {"k": [5], "wide": [32], "zero": [0], "one": [1]}
+    model = from_text(f"(float[b, length] x) => (float[b, taken] y) {{ {nodes} }}", weights)
+    assert list(build(tmp_path, model, "--extent b=2 --extent length=64:5000").glob("*.so"))
+
+
 def test_a_full_disk_is_blamed_on_the_library_and_leaves_nothing(tmp_path):
     text = "(int64[1] k) => (float[1] y) { y = Gather(w, k) }"
     onnx.save(from_text(text, {"w": np.arange(1 << 20, dtype=np.float32)}), tmp_path / "m.onnx")

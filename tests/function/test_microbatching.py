@@ -67,11 +67,14 @@ def test_slices_give_the_whole_batchs_result(random, middle):
 
 
 @pytest.mark.usefixtures("small_cache")
-def test_each_thread_gets_whole_images_even_if_they_exceed_the_cache(random, monkeypatch):
-    monkeypatch.setattr(hal.device("cpu"), "optimal_thread_count", 4)
+@pytest.mark.parametrize(("threads", "images"), [(4, 4), (7, 5), (128, 2)])
+def test_each_thread_gets_whole_images_unless_they_are_far_beyond_the_cache(
+    random, monkeypatch, threads, images
+):
+    monkeypatch.setattr(hal.device("cpu"), "optimal_thread_count", threads)
     function = hal.load(network(random, [node("Relu", "b", "m")]), "cpu")
     with function._executor.acquire({"x": sample(random, SHAPE)}) as plan:
-        assert plan.graph.steps[0].outputs[0].shape[0] == 4
+        assert plan.graph.steps[0].outputs[0].shape[0] == images
 
 
 @pytest.mark.usefixtures("small_cache")

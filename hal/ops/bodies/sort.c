@@ -114,12 +114,18 @@ HAL_FUNCTION void exchange(const hal_arguments* args, pieces* all, int low, int 
   }
 }
 
-// Batcher's merge exchange. For a bitonic sequence, each bit needs only its first round.
+// One round of a network: each item whose index has `set` in place of `bit` meets the one `gap` on.
+HAL_FUNCTION void exchange_all(const hal_arguments* args, pieces* all, int bit, int set, int gap) {
+  for (int i = set; i + gap < args->size; ++i, i += (i & bit) ^ set)
+    exchange(args, all, i, i + gap);
+}
+
+// Batcher's merge exchange. A bitonic sequence needs only the first round for each bit.
 HAL_FUNCTION void order(const hal_arguments* args, pieces* all) {
   for (int bit = MOST / 2; bit; bit /= 2) {
-    for (int q = MOST, gap = bit, set = 0; gap; q /= 2, gap = args->is_first * (q - bit), set = bit)
-      for (int i = set; i + gap < args->size; ++i, i += (i & bit) ^ set)
-        exchange(args, all, i, i + gap);
+    exchange_all(args, all, bit, 0, bit);
+    for (int far = MOST / 2; args->is_first && far > bit; far /= 2)
+      exchange_all(args, all, bit, bit, far - bit);
   }
 }
 

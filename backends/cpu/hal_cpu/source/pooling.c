@@ -34,6 +34,7 @@ HAL_FUNCTION void pool(const hal_arguments* args, pixel at, hal_index channel, h
                                    pixel_under(args, 0, at.row, i),
                                    pixel_under(args, 1, at.column + k * IN_COLUMNS, j)};
         const x_value x = x_get(&args->x, point);
+        // Subtracting a NaN spreads it, and needs no branch in the loop's scalar tail.
         results[k] = AVERAGES ? results[k] + x : max(results[k], x) - (x != x ? x : 0);
       }
     }
