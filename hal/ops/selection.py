@@ -74,11 +74,11 @@ def flat_nonzero(mask: Expr) -> Expr:
 
 def unraveled(places: T, shape: tuple[int, ...]) -> list[T]:
     """The coordinates along each axis, for expressions or for tensors."""
-    coordinates: list[T] = []
+    coordinates = [places] if shape else []
     for extent in shape[:0:-1]:
-        places, before = places // extent, places
-        coordinates.insert(0, before - places * extent)
-    return [places, *coordinates] if shape else []
+        outer = coordinates[0] // extent
+        coordinates[:1] = outer, coordinates[0] - outer * extent
+    return coordinates
 
 
 @rule("NonZero")
