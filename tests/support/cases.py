@@ -13,7 +13,7 @@ SLIDING = {"kernel_size": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding
 OTHER_FORM = {"transposed": True, "patch_order": "hwc"}
 UNARY = """abs ceil copy elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swish log log1p relu
 sigmoid softplus sqrt tanh"""
-INTERNAL = """arg_sort cumulative_prod cumulative_sum function iota recurrence
+INTERNAL = """sort true_places cumulative_prod cumulative_sum function iota recurrence
 reduce_prod roi_align scatter suppress with_scalars"""
 BINARY = "add div equal less maximum minimum mod mul pow prelu sub"
 
