@@ -5,6 +5,7 @@ Nothing is ever unloaded: idle workers sit in the pool's code, and recordings ho
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
@@ -18,7 +19,7 @@ _lock = Lock()
 
 def open_library(path: Path) -> ctypes.CDLL:
     """Load a shared library, even from a file system that is mounted `noexec`."""
-    if hasattr(os, "ST_NOEXEC") and os.statvfs(path).f_flag & os.ST_NOEXEC:
+    if sys.platform == "linux" and os.statvfs(path).f_flag & os.ST_NOEXEC:
         return unpack_library(path.read_bytes())
     return _loaded(str(path))
 
@@ -34,7 +35,7 @@ def unpack_library(content: bytes | memoryview) -> ctypes.CDLL:
 
 
 def _from_memory(content: bytes | memoryview, digest: str) -> ctypes.CDLL:
-    with os.fdopen(os.memfd_create("hal"), "wb") as file:
+    with os.fdopen(os.memfd_create("hal"), "wb") as file:  # type: ignore[attr-defined, unused-ignore]
         file.write(content)
         file.flush()
         # The loader knows a library by the spelling of its path, and this descriptor's number

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_ONLY_IF_LOADED = getattr(os, "RTLD_NOLOAD", 0)
 
 
 def may_bind() -> bool:
@@ -31,7 +32,7 @@ def _runtimes() -> Iterator[ctypes.CDLL]:
     with suppress(OSError):
         maps = Path("/proc/self/maps").read_bytes()
         for path in sorted(set(re.findall(rb"/.*/lib[gi]?omp5?[-.].*", maps))):
-            runtime = ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
+            runtime = ctypes.CDLL(os.fsdecode(path), _ONLY_IF_LOADED)
             if hasattr(runtime, "omp_get_num_places"):
                 yield runtime
 

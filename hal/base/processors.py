@@ -39,5 +39,5 @@ def thread_count() -> int:
 
 def unbind_thread() -> None:
     """Let a new thread, and the programs that it starts, leave the place of OpenMP's first."""
-    if openmp.may_bind():
+    if hasattr(os, "sched_setaffinity") and openmp.may_bind():
         os.sched_setaffinity(0, allowed_processors())

@@ -44,9 +44,10 @@ def check_cache(platform: cl.Platform) -> None:
 
 def obstacle(native: cl.Device) -> str | None:
     """Why loading a kernel would abort the process."""
-    with suppress(OSError, AttributeError):  # Only Linux tells.
-        if _is_processor(native) and os.statvfs(_cache_folder()).f_flag & os.ST_NOEXEC:
-            return f"its cache {_cache_folder()} is mounted noexec. Set POCL_CACHE_DIR to another"
+    if sys.platform == "linux" and _is_processor(native):
+        with suppress(OSError):
+            if os.statvfs(folder := _cache_folder()).f_flag & os.ST_NOEXEC:
+                return f"its cache {folder} is mounted noexec. Set POCL_CACHE_DIR to another"
     return None
 
 
