@@ -8,7 +8,6 @@ import pytest
 
 import hal
 from arrays import assert_close, sample
-from hal.tuned.conditions import is_gpu_like
 from memory import in_use
 from models import FLOAT, model, node, onnx_runtime
 
@@ -71,8 +70,8 @@ def encoder(random):
 
 def test_new_lengths_are_bound_and_not_compiled(compiling_device, encoder, random, monkeypatch):
     function = hal.load(encoder, compiling_device)
-    # A GPU has other kernels for a few rows, and for a few queries.
-    for length in (9, 3, 7) if is_gpu_like(compiling_device) else (9,):
+    # A device with work-groups has other kernels for a few rows, and for a few queries.
+    for length in (9, 3, 7) if compiling_device.work_groups else (9,):
         function.evaluate({"x": sample(random, (1, length, WIDTH))})
     programs = compiling_device.program_count
     monkeypatch.setattr("hal.function.compiling.Compiler.compile", None)

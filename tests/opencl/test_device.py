@@ -1,6 +1,7 @@
 """What is particular to OpenCL and PyOpenCL, on PoCL."""
 
 import dataclasses
+from unittest.mock import Mock
 
 import numpy as np
 import pyopencl as cl
@@ -79,7 +80,7 @@ class WithoutDouble(OpenClDevice):
     def compile(self, source, entry):
         strict = '#pragma clang diagnostic error "-Wdouble-promotion"\n#define double absent\n'
         cl.Program(self.context, strict + source).build()
-        return None if self.only_checks else super().compile(source, entry)
+        return Mock() if self.only_checks else super().compile(source, entry)
 
 
 def without_double():
