@@ -40,8 +40,8 @@ class Attention(Operator):
         (*stack, queries, depth), (keys, width) = q.shape, v.shape[-2:]
         require_shape(self.name, "keys", k, (*stack, depth, keys))
         require_shape(self.name, "values", v, (*stack, keys, width))
-        for x in operands:
-            x.broadcast((*stack, queries, keys))
+        scores = Layout.dense((*stack, queries, keys), q.dtype)
+        self.score.infer(scores, *(x.broadcast(scores.shape) for x in operands))
         return Layout.dense((*stack, queries, width), v.dtype)
 
     def reference(self, q: Array, k: Array, v: Array, *operands: Array) -> Array:

@@ -134,12 +134,13 @@ class RoiAlign(KernelOperator):
 
     def reference(self, x: Array, rois: Array, images: Array) -> Array:
         result = np.zeros((len(rois), x.shape[1], *self.bins))
+        framed = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])  # What lies outside reads these zeros.
         for out, box, image in zip(result, rois * self.scale, images, strict=True):
             sides = map(self._taps, box[1::-1], box[:1:-1], self.bins, x.shape[2:])
             (rows, down, tall), (columns, across, wide) = sides
             if down.size and across.size and 0 <= image < len(x):
                 rows, down = rows[..., None, None], down[..., None, None]
-                terms = x[image][:, rows, columns] * down * across
+                terms = framed[image][:, rows, columns] * down * across
                 out[:] = terms.max((2, 4)) if self.takes_max else terms.sum((2, 4)) / (tall * wide)
         return result
 
@@ -155,11 +156,11 @@ class RoiAlign(KernelOperator):
         skipped = np.floor((-2 - starts) / pitch).clip(0, samples - taken) if taken < samples else 0
         at = starts + (skipped + np.arange(taken)) * pitch
         is_inside = (at >= -1) & (at <= extent)
-        beyond, pixels = np.modf(np.where(is_inside, at, 0).clip(0, extent - 1))
+        beyond, pixels = np.modf(np.where(is_inside, at.clip(0, extent - 1), extent))
         if not self.interpolates:
             return pixels.astype(int), np.ones_like(pixels), samples
-        both = np.hstack([pixels, pixels + 1]).astype(int).clip(0, extent - 1)
-        return both, np.hstack([(1 - beyond) * is_inside, beyond]), samples
+        both = np.hstack([pixels, pixels + 1]).astype(int).clip(0, extent)
+        return both, np.hstack([1 - beyond, beyond]), samples
 
     def build(self, problem: Problem[Any]) -> Kernel:
         kernel = _align(width := 1 if problem.device.info.is_gpu else _CHANNELS)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hal.base import Array, DTypeError, ModelError, ShapeError, UnsupportedError
-from hal.core import Body, Case, Kernel, Operator, Passes, Rounding, Uniform, dispatch
+from hal.base import Array, DTypeError, ModelError, ShapeError, UnsupportedError, compute_type
+from hal.core import Body, Case, Kernel, Operator, Passes, Rounding, Uniform
 from hal.core.layout import Layout, Strided
 from hal.core.problem import KernelOperator, Problem
+from hal.kernels.portable import build_portable
 from hal.ops.algebra import Expr, total
 from hal.ops.checks import body_from, require_dtype, require_shape
 from hal.ops.composition import Maybe, OnnxNode, layer
@@ -138,11 +139,11 @@ class RoundingMatmul(PackedMatmul, KernelOperator):
 
     def build(self, problem: Problem[Any]) -> Kernel:
         (a, *weights), out = problem.inputs, problem.outputs
-        rounded = problem.scratch(Layout.dense(a.shape, a.dtype))
+        rounded = problem.scratch(Layout.dense(a.shape, compute_type([a.dtype])))
         product = PackedMatmul() if self.bits == 4 else ByteMatmul()
         first = Problem(RoundBlocks(block=self.block(weights[0])), (a,), rounded)
         second = Problem(product, (*rounded, *weights), out)
-        return Passes([dispatch.build(first, None), dispatch.build(second, None)], out)
+        return Passes([build_portable(first), build_portable(second)], out)
 
     @classmethod
     def cases(cls) -> Iterator[Case]:

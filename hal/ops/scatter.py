@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.base import Array, ShapeError, is_float
+from hal.base import HALVES, Array, DTypeError, ShapeError, is_float
 from hal.core import Case, Kernel, KernelOperator, Layout, Passes, Problem
 from hal.kernels.portable import build_portable
 from hal.kernels.user import PortableKernel, portable_kernel
@@ -21,7 +21,7 @@ from hal.ops.gathers import checked, checked_along, flat_indices
 from hal.ops.reduction import ReduceMax, ReduceMin, ReduceProd, ReduceSum
 from hal.symbolic.integers import ceil_div
 
-_RUN = 256
+_RUN, _ROUNDING = 256, ("add", "mul")
 _KINDS = {"add": ReduceSum, "mul": ReduceProd, "max": ReduceMax, "min": ReduceMin}
 _REDUCTIONS: dict[str, tuple[str, Any]] = {"none": ("b", lambda a, b: b)}
 _REDUCTIONS |= {name: (kind.combine, kind.ufunc) for name, kind in _KINDS.items()}
@@ -59,6 +59,8 @@ class Scatter(KernelOperator):
     def infer(self, x: Layout, indices: Layout, updates: Layout) -> Layout:
         require_dtype(self.name, x, updates)
         require_dtype(self.name, indices, kinds="i")
+        if x.dtype in HALVES and self.reduction in _ROUNDING:
+            raise DTypeError(f"each update would be rounded to {x.dtype}; use float32")
         require_shape(self.name, "x", x, "outer, cells, inner")
         require_shape(self.name, "updates", updates, (x.shape[0], "updates", x.shape[2]))
         require_shape(self.name, "indices", indices, updates.shape)
@@ -98,7 +100,8 @@ def scattered(x: Expr, axis: int, indices: Expr, updates: Expr, **options: Any) 
 
 def _reduced(node: OnnxNode, x: Expr, axis: int, indices: Expr, updates: Expr) -> Expr:
     if (reduction := node.choice("reduction", *_REDUCTIONS, "mean")) != "mean":
-        return scattered(x, axis, indices, updates, reduction=reduction)
+        old, new = (x.wide, updates.wide) if reduction in _ROUNDING else (x, updates)
+        return scattered(old, axis, indices, new, reduction=reduction).astype(x.dtype)
     ones = [x.wide.full(one.shape, 1) for one in (x, updates)]
     pairs = [(x.wide, updates.wide), ones]
     sums, counts = (scattered(old, axis, indices, new, reduction="add") for old, new in pairs)

@@ -46,6 +46,11 @@ def test_scatter_may_name_a_cell_many_times(device, random, op_type, reduction, 
     np.testing.assert_allclose(y, expected, 1e-6)
 
 
+def test_scatter_adds_halves_without_rounding_each_sum(device):
+    inputs = [np.float16([2048]), np.zeros(100, int), np.ones(100, np.float16)]
+    assert run_node(device, "ScatterElements", inputs, "y:float16", reduction="add") == [2148]
+
+
 @pytest.mark.parametrize("op_type", ["ScatterElements", "GatherElements"])
 @pytest.mark.parametrize("place", [3, -4])
 def test_index_out_of_range_is_an_error(device, op_type, place):
