@@ -9,7 +9,7 @@ from typing import Any
 from hal.core import Candidate, Case, Device, Kernel, Problem, Uniform, broadcast_shapes
 from hal.ops.arithmetic import Mul, Sqrt, Sub
 from hal.ops.fusion import RowFusion
-from hal.ops.reduction import COMBINING, ReduceMean, Reduction
+from hal.ops.reduction import COMBINING, ReduceMean, ReduceSum, Reduction
 from hal.ops.terms import Term
 from hal.tuned import rows, split_rows
 from hal.tuned.conditions import is_gpu_like, offer
@@ -37,7 +37,8 @@ def candidates(device: Device) -> Iterator[Candidate]:
     ]
     yield split("hal_row_fusion.split", split_rows.in_stages, split_rows.declines, cases=cases)
     for kind in COMBINING:
-        cases = [Case("a very long axis", kind(axes=(1,)), long, dtypes=["float32"])]
+        given = [replace(long[0], low=0)] if kind is ReduceSum else long  # A sum must fit float16.
+        cases = [Case("a very long axis", kind(axes=(1,)), given, dtypes=["float32"])]
         yield split(f"{kind.name}.split", _fused(split_rows.in_stages), _needs_a_split, cases=cases)
         yield offer(f"{kind.name}.loops", _fused(rows.in_loops), _needs_rows, fuses=True)
         if has_groups:
