@@ -161,13 +161,17 @@ def _mark_diagonal(out: Tensor, k: int, /) -> None:
     out[...] = astype(diagonals(out) == k, out.dtype)
 
 
+def _fill_evenly(out: Tensor, start: float, step: float) -> None:
+    _fill_in_steps(out, start, abs(step), falls=bool(step < 0))  # uint64 has no negative step.
+
+
 @eager
-def _fill_evenly(out: Tensor, start: float, step: float, /) -> None:
+def _fill_in_steps(out: Tensor, start: float, step: float, /, *, falls: bool) -> None:
     wide: DTypeLike = np.uint64 if out.dtype == np.uint64 else np.int64
     if float in map(kind_of, (start, step)):
         wide = np.float64 if np.dtype(np.float64) in out.device.info.dtypes else np.float32
-    distances = astype(iota(out.size), wide) * abs(step)
-    out[...] = astype(start - distances if step < 0 else start + distances, out.dtype)
+    distances = astype(iota(out.size), wide) * step
+    out[...] = astype(start - distances if falls else start + distances, out.dtype)
 
 
 def _count(start: Any, stop: Any, step: Any) -> int:
