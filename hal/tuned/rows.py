@@ -39,9 +39,7 @@ def in_loops(problem: Problem[RowFusion]) -> Kernel:
     else:
         axis = _along(full, fusion.axes, _CACHE_LINE)
         is_short = math.prod(full.shape[k] for k in fusion.axes) <= _SHORT_ROW
-        # Of a second vector, OpenCL's compilers would keep the partial results in memory.
-        width = _CACHE_LINE if problem.device.work_groups else 2 * _CACHE_LINE
-        lanes = Lanes("ALONG", axis, width, kept[-1], _SHORT_ROWS if is_short else 1)
+        lanes = Lanes("ALONG", axis, 2 * _CACHE_LINE, kept[-1], _SHORT_ROWS if is_short else 1)
     return _kernel(problem, lanes)
 
 
