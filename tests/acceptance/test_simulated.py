@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 import hal
@@ -64,9 +65,13 @@ def test_network_agrees_with_cpu_on_tuned_kernels(zoo, fetched, tmp_path, networ
 
 @pytest.mark.parametrize("name", ["smollm2", "smollm2-4bit"])
 def test_four_tokens_agree_with_cpu_on_tuned_kernels(zoo, fetched, tmp_path, name):
+    # Rounding to int8 would turn a difference in the last bit into a whole level.
+    nodes = onnx.load(fetched(name)).graph.node
+    unrounded = [node.name for node in nodes if node.op_type == "MatMulNBits"]
+
     def generate(device):
         words, seen, logits = np.array([[504, 3575, 282, 4649, 314, 260, 2240, 282, 28]]), 0, []
-        with hal.load(fetched(name), device, state=zoo.CACHE) as decoder:
+        with hal.load(fetched(name), device, state=zoo.CACHE, keep_float32=unrounded) as decoder:
             for _ in range(4):
                 outputs = decoder.evaluate(zoo.continuation(words, seen), outputs=["logits"])
                 logits.append(outputs["logits"][0, -1])
