@@ -115,19 +115,21 @@ def _top_k(node: OnnxNode, x: Expr, k: int | None, *, axis: Axis = -1) -> tuple[
 
 
 def _largest_few(x: Expr, count: int) -> Expr:
-    """They lie in the `count` groups of neighbours with the largest maxima, or after all groups."""
+    """The indices of the `count` largest values along the last axis, without sorting it all.
+
+    The axis is cut into groups of `_GROUP` neighbours. Only the `count` groups with the largest
+    maxima, and the values left over after the last group, can hold the answer.
+    """
     (*lines, length), last = x.shape, x.ndim - 1
     grouped = length // _GROUP * _GROUP
     maxima = x[..., :grouped].reshape(*lines, length // _GROUP, _GROUP).max(-1, keepdims=False)
-    groups = sorted_along(
-        sorted_along(maxima, -1, count, descends=True), -1, count, gives_places=False
-    )
+    best_groups = sorted_along(maxima, -1, count, descends=True)
+    groups = sorted_along(best_groups, -1, count, gives_places=False)
     inside = (groups[..., None] * _GROUP + x.arange(_GROUP)).reshape(*lines, count * _GROUP)
     behind = x.iota(length - grouped, start=grouped).broadcast_to([*lines, length - grouped])
     places = concat([inside, behind], -1)
-    return take_along(
-        places, sorted_along(take_along(x, places, last), -1, count, descends=True), last
-    )
+    candidates = take_along(x, places, last)
+    return take_along(places, sorted_along(candidates, -1, count, descends=True), last)
 
 
 @rule("Unique")
@@ -158,4 +160,5 @@ def _order(items: Expr) -> Expr:
 
 
 def placed(values: Expr, permutation: Expr) -> Expr:
+    """The vector that has `values[i]` at index `permutation[i]`."""
     return scattered(values, 0, permutation, values, is_distinct=True)

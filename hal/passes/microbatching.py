@@ -2,7 +2,7 @@
 
 What one step writes is then still in cache when the next one reads it, and each micro-batch reuses
 the memory of the one before. Layers that have more weights than pixels take the batch whole.
-If they are small enough, each thread gets whole images, and so reads no other core's cache.
+If the images are small enough, each thread gets whole ones, and so reads no other core's cache.
 """
 
 import itertools

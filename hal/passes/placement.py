@@ -76,7 +76,7 @@ def concat_parts(concat: Step, axis: int, skipped: int = 0) -> Iterator[tuple[Sy
     axis = as_axis(axis, whole.ndim)
     cuts = itertools.accumulate((x.shape[axis] for x in concat.inputs), initial=0)
     for x, span in list(zip(concat.inputs, itertools.pairwise(cuts), strict=True))[skipped:]:
-        yield x, whole[(*[slice(None)] * axis, slice(*span))]
+        yield x, whole.along(axis, slice(*span))
 
 
 def _fits(x: Symbol, part: Symbol, concat: Step, graph: Graph) -> bool:

@@ -138,15 +138,13 @@ class Plan:
 
     @cached_property
     def _large(self) -> list[tuple[str | None, Place, Layout]]:
-        """The inputs, by name, and the outputs that are worth lending, and fill their slots."""
+        """Inputs and outputs that are worth using in place of a copy. An output is named None."""
         large, executable = [], self.executable
         if isinstance(self.queue.device, HostDevice) and not self._commands:
             for name, view, needs in executable.replaceable:
                 if (nbytes := max(needs(self.registers))) >= _LARGE_BYTES:
-                    layout, is_input = (
-                        view.layout(self.registers),
-                        view == executable.inputs.get(name),
-                    )
+                    layout = view.layout(self.registers)
+                    is_input = view == executable.inputs.get(name)
                     if layout.is_contiguous and layout.nbytes == nbytes:
                         large.append((name if is_input else None, view.place, layout))
         return large
