@@ -11,16 +11,18 @@ from hal.array.manipulation import astype
 from hal.array.operands import checked, diagonals, iota, opened, result_type
 from hal.base import ArgumentError, DType, DTypeError, as_numbers, has_no_dtype
 from hal.base.dtypes import as_array, as_dtype, is_float
-from hal.core import Tensor
+from hal.core import Device, Tensor
 from hal.core.tensor import DLPACK_HOST
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.extent import Extent
-from hal.symbolic.integers import as_integer, ceil_div
+from hal.symbolic.integers import as_integer, as_integers, ceil_div
 from hal.symbolic.scalar import converted, is_number, kind_of
 from hal.tracer.jit import eager
+from hal.tracer.signature import Size
 
 _Shape: TypeAlias = int | Sequence[int]
 _DType: TypeAlias = DTypeLike | None
+_DOUBLE = np.dtype(np.float64)
 
 
 def asarray(
@@ -58,7 +60,7 @@ def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = Non
 
 
 def empty(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
-    return opened(device).empty(shape, np.float32 if dtype is None else dtype)
+    return opened(device).empty(shape, _or_float32(dtype))
 
 
 def full(
@@ -66,15 +68,15 @@ def full(
 ) -> Tensor:
     if dtype is None and kind_of(fill_value) is not float:
         dtype = result_type(fill_value)
-    return _filled(empty(shape, dtype=dtype, device=device), fill_value)
+    return _new(shape, fill_value, _or_float32(dtype), opened(device))
 
 
 def zeros(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
-    return _filled(empty(shape, dtype=dtype, device=device), False)
+    return _new(shape, False, _or_float32(dtype), opened(device))
 
 
 def ones(shape: _Shape, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
-    return _filled(empty(shape, dtype=dtype, device=device), True)
+    return _new(shape, True, _or_float32(dtype), opened(device))
 
 
 def empty_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
@@ -85,10 +87,8 @@ def empty_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None)
 def full_like(
     x: Tensor, /, fill_value: float, *, dtype: _DType = None, device: DeviceSpec = None
 ) -> Tensor:
-    is_usual = checked(x).ndim and is_float(x.dtype) and is_number(fill_value)
-    if is_usual and dtype is None and device is None:
-        return _full_like(x, fill_value)  # In one call, which is five times as quick.
-    return _filled(empty_like(x, dtype=dtype, device=device), fill_value)
+    place, order = checked(x).device if device is None else opened(device), x.layout.order
+    return _new(x.shape, fill_value, x.dtype if dtype is None else as_dtype(dtype), place, order)
 
 
 def zeros_like(x: Tensor, /, *, dtype: _DType = None, device: DeviceSpec = None) -> Tensor:
@@ -113,13 +113,12 @@ def arange(
     start, stop, step = (x if isinstance(x, Extent) else np.asarray(x).item() for x in given)
     count = _count(start, stop, step)
     usual = np.float32 if float in map(kind_of, (start, stop, step)) else np.int64
-    result = empty(count, dtype=usual if dtype is None else dtype, device=device)
-    if is_float(result.dtype) and type(start) is type(step) is int:  # They may be beyond int64.
+    dtype = as_dtype(usual if dtype is None else dtype)
+    if is_float(dtype) and type(start) is type(step) is int:  # They may be beyond int64.
         start, step = float(start), float(step)
     if type(count) is int and count:
-        _require_held(result.dtype, start, start + step * (count - 1))
-    _fill_evenly(result, start, step)
-    return result
+        _require_held(dtype, start, start + step * (count - 1))
+    return _evenly(count, start, step, None, dtype, opened(device))
 
 
 def linspace(
@@ -134,12 +133,10 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced values."""
     start, stop, num = float(start), float(stop), as_integer(num, "num", minimum=0)
-    result = empty(num, dtype=dtype, device=device)
-    _require_held(result.dtype, start, stop)
-    _fill_evenly(result, start, (stop - start) / max(num - bool(endpoint), 1))
-    if endpoint and num > 1:  # The steps may have missed it by a rounding.
-        _fill_evenly(result[-1:], stop, 0.0)
-    return result
+    _require_held(dtype := _or_float32(dtype), start, stop)
+    step = (stop - start) / max(num - bool(endpoint), 1)
+    last = dtype.type(stop) if endpoint and num > 1 else None
+    return _evenly(num, start, step, last, dtype, opened(device))
 
 
 def eye(
@@ -151,27 +148,59 @@ def eye(
     dtype: _DType = None,
     device: DeviceSpec = None,
 ) -> Tensor:
-    result = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    _mark_diagonal(result, as_integer(k, "k"))
+    shape = _sizes((n_rows, n_rows if n_cols is None else n_cols))
+    return _eye(*shape, as_integer(k, "k"), _or_float32(dtype), opened(device))
+
+
+def _or_float32(dtype: _DType) -> DType:
+    return as_dtype(np.float32 if dtype is None else dtype)
+
+
+def _sizes(shape: _Shape) -> list[int]:
+    return [Size(n) if type(n) is int else n for n in as_integers(shape, "an extent", minimum=0)]
+
+
+def _new(shape: _Shape, value: Any, dtype: DType, device: Device, order: Any = None) -> Tensor:
+    if type(value) in (int, float) and not is_float(dtype):
+        value = as_numbers(value, dtype, "fill values")[()]
+    elif not is_number(value) and not isinstance(value, Tensor):
+        value = device.tensor(value)
+    result = _full(value, dtype, device, *_sizes(shape), order=order)
+    return result if result.ndim else result[...]  # A view is no scalar.
+
+
+@eager
+def _full(value: Any, dtype: DType, device: Device, /, *shape: int, order: Any) -> Tensor:
+    (result := device.empty(shape, dtype, order=order))[...] = value
     return result
 
 
 @eager
-def _mark_diagonal(out: Tensor, k: int, /) -> None:
-    out[...] = astype(diagonals(out) == k, out.dtype)
+def _eye(rows: int, columns: int, k: int, dtype: DType, device: Device, /) -> Tensor:
+    return astype(diagonals(device.empty((rows, columns), bool)) == k, dtype)
 
 
-def _fill_evenly(out: Tensor, start: float, step: float) -> None:
-    _fill_in_steps(out, start, abs(step), falls=bool(step < 0))  # uint64 has no negative step.
+def _evenly(count: int, start: Any, step: Any, last: Any, dtype: DType, device: Device) -> Tensor:
+    """`start + i * step`, in 64 bits. `last` replaces a final value that rounding has moved."""
+    if float in map(kind_of, (start, step)) and _DOUBLE not in device.info.dtypes:
+        values = (start + step * np.arange(count)).astype(dtype)
+        return device.tensor(values if last is None else np.append(values[:-1], last))
+    falls = bool(step < 0)  # uint64 has no negative step.
+    return _steps(*_sizes([count]), start, abs(step), last, dtype, device, falls=falls)
 
 
 @eager
-def _fill_in_steps(out: Tensor, start: float, step: float, /, *, falls: bool) -> None:
-    wide: DTypeLike = np.uint64 if out.dtype == np.uint64 else np.int64
-    if float in map(kind_of, (start, step)):
-        wide = np.float64 if np.dtype(np.float64) in out.device.info.dtypes else np.float32
-    distances = astype(iota(out.size), wide) * step
-    out[...] = astype(start - distances if falls else start + distances, out.dtype)
+def _steps(
+    count: int, start: Any, step: Any, last: Any, dtype: DType, device: Device, /, *, falls: bool
+) -> Tensor:
+    result, whole = device.empty(count, dtype), np.uint64 if dtype == np.uint64 else np.int64
+    distances = step * astype(
+        iota(count), _DOUBLE if float in map(kind_of, (start, step)) else whole
+    )
+    result[...] = astype(start - distances if falls else start + distances, dtype)
+    if last is not None:
+        result[-1:] = last
+    return result
 
 
 def _count(start: Any, stop: Any, step: Any) -> int:
@@ -186,14 +215,3 @@ def _require_held(dtype: DType, *ends: float) -> None:
     for end in ends:
         if type(end) in (int, float):
             converted(end if is_float(dtype) else int(end), dtype.type)
-
-
-@eager
-def _full_like(x: Tensor, value: float, /) -> Tensor:
-    return _filled(empty_like(x), value)
-
-
-def _filled(x: Tensor, value: float) -> Tensor:
-    is_exact = type(value) in (int, float) and not is_float(x.dtype)
-    x[...] = as_numbers(value, x.dtype, "fill values")[()] if is_exact else value
-    return x

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.array.creation import asarray, empty, full_like, zeros
+from hal.array.creation import asarray, full_like, zeros
 from hal.array.elementwise import isnan, where
 from hal.array.manipulation import astype, concat, take
 from hal.array.operands import checked, trace
@@ -18,6 +18,7 @@ from hal.ops.selection import TruePlaces, placed, running_totals, unraveled
 from hal.ops.sorting import sorted_along
 from hal.symbolic.integers import as_axis
 from hal.tracer.jit import eager
+from hal.tracer.signature import Size
 
 _All = namedtuple("_All", "values indices inverse_indices counts")
 _Counts = namedtuple("_Counts", "values counts")
@@ -57,7 +58,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if not checked(x).ndim:
         raise ShapeError("nonzero takes a tensor with an axis at least")
     totals = _totals(mask := astype(x, bool, copy=False))
-    return _coordinates(mask, totals, empty(int(totals[-1, ...]), dtype=bool, device=x.device))
+    return _coordinates(mask, totals, Size(totals[-1, ...]))
 
 
 def unique_all(x: Tensor, /) -> Any:
@@ -96,9 +97,8 @@ def _totals(mask: Tensor, /) -> Tensor:
 
 
 @eager
-def _coordinates(mask: Tensor, totals: Tensor, like: Tensor, /) -> tuple[Tensor, ...]:
-    """Only the size of `like` is used. A plain number would need a trace for each value."""
-    places = trace().apply(TruePlaces(count=like.size), mask.reshape(mask.size), totals)
+def _coordinates(mask: Tensor, totals: Tensor, count: int, /) -> tuple[Tensor, ...]:
+    places = trace().apply(TruePlaces(count=count), mask.reshape(mask.size), totals)
     return tuple(unraveled(places, mask.shape))
 
 

@@ -48,7 +48,7 @@ class DeviceInfo:
     dtypes: tuple[DType, ...] = DTYPES
     is_gpu: bool = False
 
-    @property
+    @cached_property
     def spec(self) -> str:
         """What `hal.device` takes to open it."""
         return f"{self.backend}:{self.index}"
@@ -251,7 +251,7 @@ class Device(ABC):
     def new_block(self, nbytes: int) -> Block:
         """Uninitialized memory from the pool."""
         nbytes = specialized(as_integer(nbytes, "nbytes", minimum=0))
-        return _whole(self.__pool.allocate(nbytes), nbytes)
+        return _whole(self.__pool.allocator(nbytes)(), nbytes)
 
     def allocator(self, nbytes: int) -> Callable[[], Allocation]:
         """A quick source of buffers that work on the default queue will be the first to write."""

@@ -55,7 +55,8 @@ class Layout:
     @classmethod
     def like(cls, array: Array) -> Layout:
         """The dense layout that keeps an array's order of axes in memory."""
-        return cls.dense(array.shape, array.dtype, _memory_order(array.shape, array.strides))
+        order = None if array.flags.c_contiguous else _memory_order(array.shape, array.strides)
+        return cls.dense(array.shape, array.dtype, order)
 
     @classmethod
     def of_foreign(cls, shape: Shape, dtype: DTypeLike, byte_strides: Sequence[int]) -> Layout:
@@ -76,7 +77,7 @@ class Layout:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
+    @cached_property
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.element_strides)
 
@@ -110,7 +111,7 @@ class Layout:
             reach += (extent - 1) * abs(stride)
         return False
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         """Whether the elements fill their bounds exactly, in whatever order."""
         start, end = self.bounds

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from hal.core.tensor import Tensor
 
 _SMALLEST_BUFFER = 256  # Never zero: OpenCL refuses empty buffers.
-_RETIRED_SEARCHED = 8
 _MOST_DOUBTS = 256  # A loop that never reads its state would gather them for ever.
 
 
@@ -120,14 +120,14 @@ class Allocation:
         return tuple(self._buffer.queues)
 
     def synchronize(self) -> None:
-        with ErrorBoundary(self.device.info.spec):
-            for queue in self.queues:
+        for queue in self.queues:
+            with ErrorBoundary(self.device.info.spec):
                 queue.synchronize()
 
     def __del__(self) -> None:
         # The collector can run this at any point of any thread, so it takes no lock.
         if self._buffer.capacity or not self._pool.launches_block:
-            self._pool.retired.append(self._buffer)
+            self._pool.retired[self._buffer.capacity].append(self._buffer)
 
 
 class Placeholder(Allocation):
@@ -177,56 +177,32 @@ class Pool:
         self.device, self.launches_block = device, launches_block
         self._held: set[_Buffer] = set()
         """The buffers in use or retired, lest the collector finalise a handle with its tensor."""
-        self.retired: deque[_Buffer] = deque()
+        self.retired = defaultdict[int, deque[_Buffer]](deque, {0: deque()})  # By capacity.
         self._draining: dict[_Buffer, None] = {}
-        self._cache: dict[int, list[Any]] = {}  # By capacity, the least recently freed first.
+        self._cache: dict[int, list[_Buffer]] = {}  # By capacity, the least recently freed first.
         self._in_use = self._peak = 0
         self._lock, self._boundary = Lock(), ErrorBoundary(device.info.spec)
 
-    def allocate(self, nbytes: int) -> Allocation:
-        if nbytes > (largest := self.device.largest_buffer):
-            raise OutOfMemoryError(
-                f"{self.device.info.spec} cannot allocate {nbytes:,} bytes: "
-                f"its largest buffer has {largest:,}"
-            )
-        capacity = min(_round_up(nbytes), largest)
-        with self._lock, self._boundary:
-            self._collect()
-            if self._cache.get(capacity):
-                handle = self._take(capacity)
-            else:
-                self._shrink(self._peak)
-                handle = self._allocate_anew(capacity, nbytes)
-            self._in_use += capacity
-            self._peak = max(self._peak, self._in_use)
-            self._held.add(buffer := _Buffer(handle, capacity))
-        return Allocation(self, buffer)
-
-    def allocator(self, nbytes: int, queue: Queue) -> Callable[[], Allocation]:
-        """A source of buffers that work on `queue` writes first. They count as initialized.
+    def allocator(self, nbytes: int, queue: Queue | None = None) -> Callable[[], Allocation]:
+        """A source of buffers. If work on `queue` writes them first, they count as initialized.
 
         That work follows all that the queue has had, so a buffer that it alone used needs no event.
         """
-        retired, alone = self.retired, {queue}
         capacity = min(_round_up(nbytes), max(self.device.largest_buffer, nbytes))
+        retired, alone, is_written = self.retired[capacity], {queue}, queue is not None
 
         def allocate() -> Allocation:
-            tries = _RETIRED_SEARCHED
-            while retired and tries:
-                try:
-                    buffer = retired.pop()
-                except IndexError:  # Another thread was quicker.
-                    break
-                if buffer.capacity == capacity and buffer.queues <= alone:
-                    allocation = Allocation(self, buffer)
-                    allocation.initialized = True
-                    if buffer.address:
-                        allocation.address = buffer.address
-                    return allocation
-                retired.appendleft(buffer)
-                tries -= 1
-            allocation = self.allocate(nbytes)
-            allocation.initialized = True
+            try:
+                buffer = retired.pop()
+            except IndexError:
+                buffer = self._unused(capacity, nbytes)
+            if not buffer.queues <= alone:
+                retired.append(buffer)
+                buffer = self._unused(capacity, nbytes)
+            allocation = Allocation(self, buffer)
+            allocation.initialized = is_written
+            if buffer.address:
+                allocation.address = buffer.address
             return allocation
 
         return allocate
@@ -245,7 +221,7 @@ class Pool:
     def stats(self) -> MemoryStats:
         with self._lock, self._boundary:
             self._collect()
-            return MemoryStats(self._in_use, self._cached, self._peak)
+            return MemoryStats(self._in_use, _total(self._cache), self._peak)
 
     def trim(self) -> None:
         with self._boundary:
@@ -258,11 +234,31 @@ class Pool:
                 self._collect()
                 self._shrink(0)
 
+    def _unused(self, capacity: int, nbytes: int) -> _Buffer:
+        """A cached buffer, or else a new one. Retired ones stay, where they are quicker to take."""
+        if nbytes > (largest := self.device.largest_buffer):
+            raise OutOfMemoryError(
+                f"{self.device.info.spec} cannot allocate {nbytes:,} bytes: "
+                f"its largest buffer has {largest:,}"
+            )
+        with self._lock, self._boundary:
+            if not self._cache.get(capacity):
+                self._collect()
+            if self._cache.get(capacity):
+                buffer = self._take(capacity)
+            else:
+                self._shrink(self._peak)
+                buffer = _Buffer(self._allocate_anew(capacity, nbytes), capacity)
+            self._in_use += capacity
+            self._peak = max(self._peak, self._in_use - _total(self.retired))
+            self._held.add(buffer)
+        return buffer
+
     def _allocate_anew(self, capacity: int, nbytes: int) -> Any:
         info, cause = self.device.info, ""
         for _attempt in range(2):
             # Some drivers promise memory that is not there, and fail only when it is touched.
-            if self._in_use + self._cached + capacity <= info.memory:
+            if self._in_use + _total(self._cache) + capacity <= info.memory:
                 try:
                     return self.device.allocate(capacity)
                 except MemoryError as error:
@@ -274,39 +270,38 @@ class Pool:
         )
 
     def _collect(self) -> None:
-        while True:
-            try:
-                buffer = self.retired.popleft()
-            except IndexError:
-                break
-            self._held.discard(buffer)
-            buffer.last_uses = [queue.record() for queue in buffer.queues]
-            self._draining[buffer] = None
+        for retired in filter(None, self.retired.copy().values()):
+            with suppress(IndexError):  # Another thread may take the last one at any time.
+                while True:
+                    self._held.discard(buffer := retired.popleft())
+                    buffer.last_uses = [queue.record() for queue in buffer.queues]
+                    self._draining[buffer] = None
         for buffer in list(self._draining):
             if not all(event.done for event in buffer.last_uses):
                 continue
             del self._draining[buffer]
-            if buffer.capacity:
-                self._cache[buffer.capacity] = handles = self._cache.pop(buffer.capacity, [])
-                handles.append(buffer.handle)
-                self._in_use -= buffer.capacity
+            if capacity := buffer.capacity:
+                self._cache[capacity] = alike = self._cache.pop(capacity, [])
+                alike.append(_Buffer(buffer.handle, capacity, address=buffer.address))
+                self._in_use -= capacity
 
-    @property
-    def _cached(self) -> int:
-        return sum(capacity * len(handles) for capacity, handles in self._cache.items())
-
-    def _take(self, capacity: int) -> Any:
-        handle = self._cache[capacity].pop()
+    def _take(self, capacity: int) -> _Buffer:
+        buffer = self._cache[capacity].pop()
         if not self._cache[capacity]:
             del self._cache[capacity]
-        return handle
+        return buffer
 
     def _shrink(self, limit: int) -> None:
-        excess = self._cached - limit
-        for capacity, handles in list(self._cache.items()):
-            while handles and excess > 0:
-                self.device.free(self._take(capacity))
+        excess = _total(self._cache) - limit
+        for capacity, buffers in list(self._cache.items()):
+            while buffers and excess > 0:
+                self.device.free(self._take(capacity).handle)
                 excess -= capacity
+
+
+def _total(buffers: dict[int, Any]) -> int:
+    """The bytes of buffers that are listed by their capacity."""
+    return sum(capacity * len(alike) for capacity, alike in buffers.copy().items())
 
 
 def _round_up(nbytes: int) -> int:

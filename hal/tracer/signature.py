@@ -14,6 +14,10 @@ from hal.symbolic.scalar import number_variable
 from hal.tracer.trace import Trace
 
 
+class Size(int):
+    """An argument that is an extent, such as a new tensor's. One trace serves all its values."""
+
+
 class _Tensor(NamedTuple):
     """A tensor whose extents, strides and offset are small numbers, or signed variables' names."""
 
@@ -36,6 +40,7 @@ class _Number(NamedTuple):
 class _Static(NamedTuple):
     kind: type
     value: Any
+    """For a `Size`, a small number or a variable's name."""
 
 
 class TraceSignature:
@@ -86,7 +91,7 @@ class TraceSignature:
                 return x
             if isinstance(one, _Number):
                 return number_variable(*one).plain() if is_exact else number_variable(*one)
-            return one.value
+            return extent(one.value) if one.kind is Size else one.value
 
         return list(map(symbolic, self._leaves))
 
@@ -102,7 +107,7 @@ class TraceSignature:
                 f"{self._name} takes tensors and numbers, and options that are hashable, "
                 f"which a {type(leaf).__name__} is not"
             )
-        return _Static(type(leaf), leaf)
+        return _Static(type(leaf), self._token(int(leaf)) if type(leaf) is Size else leaf)
 
     def _buffer_of(self, x: Tensor) -> int:
         buffer = self._buffers.setdefault(x.allocation, len(self._buffers))

@@ -1,5 +1,7 @@
 """The standard's functions beside array-api-strict, and indexing beside NumPy, on seeded inputs."""
 
+import dataclasses
+
 import array_api_strict as strict
 import numpy as np
 import pytest
@@ -203,3 +205,22 @@ def test_a_mask_becomes_zeros_and_ones(device, dtype):
     np.testing.assert_array_equal(
         device.tensor(mask).astype(dtype), mask.astype(dtype), strict=True
     )
+
+
+def test_a_range_keeps_its_accuracy_on_a_device_without_float64(device, monkeypatch):
+    narrow = tuple(dtype for dtype in device.info.dtypes if dtype != np.float64)
+    monkeypatch.setattr(device, "info", dataclasses.replace(device.info, dtypes=narrow))
+    right = np.linspace(-1000.1, 999.9, 20_001).astype(np.float32)
+    np.testing.assert_array_equal(xp.linspace(-1000.1, 999.9, 20_001, device=device), right)
+    right = (-1000.1 + 0.1 * np.arange(20_001)).astype(np.float32)
+    np.testing.assert_array_equal(xp.arange(-1000.1, 999.95, 0.1, device=device), right)
+
+
+def test_new_tensors_of_new_sizes_need_no_new_trace(device, monkeypatch):
+    def made(n):
+        return xp.ones((n, n + 1), device=device), xp.arange(n, device=device)
+
+    made(5)
+    monkeypatch.setattr("hal.tracer.traces.CompiledTrace", lambda *_: pytest.fail("a new trace"))
+    ones, counted = made(7)
+    assert (ones.tolist(), counted.tolist()) == ([[1] * 8] * 7, list(range(7)))
