@@ -59,7 +59,13 @@ if typing.TYPE_CHECKING:
     from hal.ops.patches import Col2im, Im2col as Im2col
     from hal.ops.subgraph import Subgraph as Subgraph, View as View
     from hal.tuned.attention import bind_attention as bind_attention
-    from hal.tuned.conditions import needs_depthwise, needs_elements, needs_float_matrices, offer
+    from hal.tuned.conditions import (
+        needs_depthwise,
+        needs_elements,
+        needs_float_matrices,
+        needs_small_groups,
+        offer,
+    )
     from hal.tuned.first_use import checked_at_first_use as checked_at_first_use
     from hal.tuned.gemm import Gemm as Gemm, GemmScheme as GemmScheme
     from hal.tuned.integers import bind_integer_conv2d as bind_integer_conv2d
@@ -95,7 +101,8 @@ _LATER = {
     "ops.patches": "Col2im Im2col",
     "ops.subgraph": "Subgraph View",
     "tuned.attention": "bind_attention",
-    "tuned.conditions": "needs_depthwise needs_elements needs_float_matrices offer",
+    "tuned.conditions": "needs_depthwise needs_elements needs_float_matrices "
+    "needs_small_groups offer",
     "tuned.first_use": "checked_at_first_use",
     "tuned.gemm": "Gemm GemmScheme",
     "tuned.integers": "bind_integer_conv2d",

@@ -7,7 +7,7 @@ from hal.base import is_float
 from hal.core import Candidate, Device, Kernel, Problem
 from hal.ops.linear import Matmul
 
-_MOST_UNROLLED_TAPS = 64
+_MOST_UNROLLED_TAPS, _LARGEST_GROUPED = 64, 5
 
 
 def is_gpu_like(device: Device) -> bool:
@@ -46,4 +46,14 @@ def needs_depthwise(problem: Problem[Any]) -> str | None:
         return "it is not one filter for each channel"
     if height * width > _MOST_UNROLLED_TAPS:
         return f"the filter has over {_MOST_UNROLLED_TAPS} taps"
+    return needs_elements(problem)
+
+
+def needs_small_groups(problem: Problem[Any]) -> str | None:
+    """For a processor's kernel that has whole groups in the lanes of a vector."""
+    (x, w, *_), groups = problem.inputs, problem.operator.groups
+    if groups == 1 or w.shape[0] != x.shape[1] or w.shape[1] not in (2, 4, 8, 16):
+        return "it has no groups of 2, 4, 8 or 16 channels, with as many filters"
+    if x.layout.element_strides[1] != 1 or x.shape[1] < 16 or max(w.shape[2:]) > _LARGEST_GROUPED:
+        return "it has no whole vector of neighbouring channels, or its filter is too long"
     return needs_elements(problem)

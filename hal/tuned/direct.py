@@ -8,15 +8,12 @@ from hal.kernels.portable import bind_body
 from hal.kernels.text import read_source
 from hal.ops.convolution import POINT, Conv2d
 from hal.ops.integer_products import IntegerConv2d
-from hal.symbolic.integers import ceil_div
 from hal.tuned.bodies import tuned_body
 from hal.tuned.conditions import needs_elements
 from hal.tuned.integers import bind_integer_conv2d
 from hal.tuned.operands import pack_depthwise, with_bias_fused
-from hal.tuned.packing import pack_panels
 
 _FEW_FILTERS = 16  # Of a group. A tile would compute four times as many.
-_LINE = 32  # Elements.
 
 
 def depthwise(problem: Problem[Conv2d]) -> Kernel:
@@ -42,12 +39,11 @@ def integer_depthwise(problem: Problem[IntegerConv2d]) -> Kernel:
 
 
 def grouped(problem: Problem[Conv2d]) -> Kernel:
-    x, w, *_ = problem.inputs
-    packed, packing = pack_panels(w.transpose(2, 3, 1, 0), ceil_div(w.shape[0], _LINE) * _LINE)
-    scalars = problem.operator.arguments(w.layout)
+    operands, packing = pack_depthwise(problem)
+    scalars = problem.operator.arguments(problem.inputs[1].layout)
     body = tuned_body("grouped", "x", "packed", index=POINT, scalars=scalars)
-    epilogue = with_bias_fused(problem)
-    return bind_body(body, [x, packed], problem.outputs, epilogue=epilogue, setup=packing)
+    inputs, epilogue = list(operands.values()), with_bias_fused(problem)
+    return bind_body(body, inputs, problem.outputs, epilogue=epilogue, setup=packing)
 
 
 def needs_groups(problem: Problem[Conv2d]) -> str | None:

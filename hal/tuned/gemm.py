@@ -15,6 +15,7 @@ from hal.ops.convolution import Conv2d
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.linear import Matmul
 from hal.ops.packed_weights import ByteMatmul, PackedMatmul
+from hal.symbolic.integers import ceil_div
 from hal.tuned import winograd_passes
 from hal.tuned.conditions import needs_elements, needs_float_matrices
 from hal.tuned.integers import bind_integer_conv2d
@@ -214,8 +215,8 @@ class GemmScheme:
     tile_rows: int
     panel_bytes: int
     """The width of a tile, in the compute type."""
-    halvings: int = 0
-    """How often the width may be halved, for a GEMM whose columns fit the half."""
+    narrower_tiles: tuple[tuple[int, int], ...] = ()
+    """Other pairs of `tile_rows` and `panel_bytes`, for a GEMM whose columns they fit better."""
     group_size: int
     defines: dict[str, int] = field(default_factory=dict)
     takes_integers: bool = False
@@ -244,13 +245,17 @@ class GemmScheme:
             columns = fixed_columns(problem)
         else:
             columns = problem.out.shape[1] // problem.operator.groups
-        widest = self.panel_bytes // summed_as(problem).itemsize
-        widths = (widest >> halvings for halvings in range(self.halvings + 1))
-        fitting = (width for width in widths if width >= (columns or widest))
+        shapes = [(self.tile_rows, self.panel_bytes), *(self.narrower_tiles if columns else ())]
+        itemsize = summed_as(problem).itemsize
+
+        def cost(shape: tuple[int, int]) -> int:  # Each panel also pays for reading A again.
+            return ceil_div((columns or 1) * itemsize, shape[1]) * (8 * shape[1] + self.panel_bytes)
+
+        rows, nbytes = min(shapes, key=cost)
         return Tile(
             source=self.source,
-            rows=self.tile_rows,
-            columns=min(fitting, default=widest),
+            rows=rows,
+            columns=nbytes // itemsize,
             group_size=self.group_size,
             defines=self.defines,
         )

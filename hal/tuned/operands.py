@@ -63,14 +63,15 @@ def filters_by_group(problem: Problem[Conv2d], parts: int = 1) -> Tensor:
 
 
 def pack_depthwise(problem: Problem[Any]) -> Operands:
-    """`x` is as given, and `packed` is (1, kh, kw, channels or a few more)."""
+    """`x` is as given, and `packed` is (1, kh, kw, a group's channels, filters or a few more)."""
     x, w, *_ = problem.inputs
-    packed, packing = pack_panels(w[:, 0].transpose(1, 2, 0), depthwise_width(w))
+    packed, packing = pack_panels(w.transpose(2, 3, 1, 0), depthwise_width(w))
     return Operands({"x": x, "packed": packed}, packing)
 
 
 def depthwise_width(w: Tensor) -> int:
-    return ceil_div(w.shape[0], _ALIGNED_CHANNELS) * _ALIGNED_CHANNELS
+    """With an odd count of cache lines, the taps do not compete for one set of the cache."""
+    return (ceil_div(w.shape[0], _ALIGNED_CHANNELS) | 1) * _ALIGNED_CHANNELS
 
 
 def with_bias_fused(problem: Problem[Conv2d]) -> tuple[Stage, ...]:

@@ -14,7 +14,6 @@ from hal.backend import (
     Problem,
     SourceKernel,
     bind_attention,
-    ceil_div,
     compute_type,
     fixed_columns,
     narrowest_dtype,
@@ -22,7 +21,6 @@ from hal.backend import (
     pack_conv2d,
     pack_depthwise,
     pack_matmul,
-    pack_panels,
     pair_conv2d,
     with_bias_fused,
 )
@@ -33,7 +31,6 @@ CHANNEL_STEP = 16  # Whole cache lines, and whole vectors.
 _FEW_CHANNELS = 8
 _QUERY_VECTORS = 2  # A wider panel wastes more of its last lanes.
 _DEEPEST_PACKED = 1024  # A block of B's columns then fits a thread's scratch memory.
-_LARGEST_GROUPED = 5
 LARGEST_UNROLLED = 32  # Along a side of a depthwise filter, whose taps lie on the stack.
 
 
@@ -134,18 +131,17 @@ def _way_to_fetch(x: hal.Tensor, channels: int, geometry: FilterGeometry, tiling
 
 def depthwise(problem: Problem[Conv2d]) -> hal.Kernel:
     (x, w, *_), out, cpu = problem.inputs, problem.out, cpu_of(problem.out)
-    geometry, (height, width) = problem.operator.geometry(w.shape), w.shape[2:]
-    operands, packing = pack_depthwise(problem)
     has_vectors = is_channels_last(x) and x.shape[1] >= cpu.vectors.lanes(x.dtype)
-    if not has_vectors or max(height, width) > LARGEST_UNROLLED:
-        scalars, constants = geometry.split_arguments("stride")
-        return SourceKernel(
-            tuned_source(cpu, "depthwise_planes", ["patches.h"]),
-            Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
-            epilogue=with_bias_fused(problem),
-            setup=packing,
-        )
-    return _in_strips(problem, operands, packing)
+    if has_vectors and max(w.shape[2:]) <= LARGEST_UNROLLED:
+        return in_strips(problem)
+    operands, packing = pack_depthwise(problem)
+    scalars, constants = problem.operator.geometry(w.shape).split_arguments("stride")
+    return SourceKernel(
+        tuned_source(cpu, "depthwise_planes", ["patches.h"]),
+        Binding(inputs=operands, outputs={"out": out}, scalars=scalars, constants=constants),
+        epilogue=with_bias_fused(problem),
+        setup=packing,
+    )
 
 
 def needs_filter_per_channel(problem: Problem[Conv2d]) -> str | None:
@@ -155,28 +151,9 @@ def needs_filter_per_channel(problem: Problem[Conv2d]) -> str | None:
     return needs_elements(problem)
 
 
-def grouped(problem: Problem[Conv2d]) -> hal.Kernel:
-    x, w, *_ = problem.inputs
-    # With an odd count of cache lines, the taps do not compete for one set of the cache.
-    width = (ceil_div(w.shape[0], CHANNEL_STEP) | 1) * CHANNEL_STEP
-    packed, packing = pack_panels(w.transpose(2, 3, 1, 0), width)
-    return _in_strips(problem, {"x": x, "packed": packed}, packing)
-
-
-def needs_small_groups(problem: Problem[Conv2d]) -> str | None:
-    (x, w, *_), groups = problem.inputs, problem.operator.groups
-    if groups == 1 or w.shape[0] != x.shape[1] or w.shape[1] not in (2, 4, 8, CHANNEL_STEP):
-        return "it has no groups of 2, 4, 8 or 16 channels, with as many filters"
-    if not is_channels_last(x) or x.shape[1] < CHANNEL_STEP or max(w.shape[2:]) > _LARGEST_GROUPED:
-        return "it has no whole vector of neighbouring channels, or its filter is too long"
-    return needs_elements(problem)
-
-
-def _in_strips(
-    problem: Problem[Conv2d], operands: dict[str, hal.Tensor], packing: list[hal.Kernel]
-) -> hal.Kernel:
+def in_strips(problem: Problem[Conv2d]) -> hal.Kernel:
     w, out, cpu = problem.inputs[1], problem.out, cpu_of(problem.out)
-    geometry = problem.operator.geometry(w.shape)
+    geometry, (operands, packing) = problem.operator.geometry(w.shape), pack_depthwise(problem)
     defines = depthwise_defines(geometry, int(w.shape[1]))
     return SourceKernel(
         tuned_source(cpu, "depthwise", ["patches.h", "pixels.h"], defines),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from hal.backend import WINOGRAD, Candidate, needs_float_matrices, offer
+from hal.backend import WINOGRAD, Candidate, needs_float_matrices, needs_small_groups, offer
 from hal_cpu import gemm, movement, pooling, quantised, winograd
 from hal_cpu.recurrence import recurrence
 from hal_cpu.tiling import in_each_width
@@ -28,7 +28,7 @@ def candidates() -> Iterator[Candidate]:
 def _convolutions() -> Iterator[Candidate]:
     yield in_each_width(_fusing("conv2d.gemm", gemm.conv2d, algorithm="im2col"))
     yield _fusing("conv2d.depthwise", gemm.depthwise, gemm.needs_filter_per_channel, priority=110)
-    yield _fusing("conv2d.grouped", gemm.grouped, gemm.needs_small_groups, priority=109)
+    yield _fusing("conv2d.grouped", gemm.in_strips, needs_small_groups, priority=109)
     for method in WINOGRAD:
         yield in_each_width(method.candidate(partial(winograd.build, method), 100 + method.square))
     pairs = _fusing("conv2d.pairs", partial(gemm.conv2d, in_pairs=True), gemm.needs_bfloat16)

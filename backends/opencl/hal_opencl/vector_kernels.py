@@ -1,5 +1,6 @@
 """Matmul and convolution for a processor, where the tiled ones would be slow."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from hal.backend import (
     SourceKernel,
     compute_type,
     needs_depthwise,
+    needs_small_groups,
     offer,
     pack_depthwise,
     read_source,
@@ -25,34 +27,41 @@ _WIDEST = 16  # Channels in a vector.
 
 def candidates(vector_bytes: int) -> list[Candidate]:
     # 64-byte vectors come with 32 registers, and narrower ones may come with only 16.
-    halvings = 2 if vector_bytes == 64 else 1
+    across = 4 if vector_bytes == 64 else 2
     scheme = GemmScheme(
         name="vector",
         source=read_source("hal_opencl", "source/vector_product.cl"),
         tile_rows=6,
         other_tile_rows=(4, 7, 12),
-        panel_bytes=vector_bytes << halvings,
-        halvings=halvings,
+        panel_bytes=across * vector_bytes,
+        narrower_tiles=tuple((8, fewer * vector_bytes) for fewer in range(1, across)),
         group_size=1,
         defines={"VECTOR_BYTES": vector_bytes},
         takes_integers=True,
     )
-    build, needs = partial(_depthwise, vector_bytes), _needs_vectors_of_channels
-    depthwise = offer("conv2d.vector_depthwise", build, needs, priority=111, fuses=True)
-    offered = [*scheme.candidates(priority=100), depthwise]
+    in_strips = partial(offer, build=partial(_depthwise, vector_bytes), priority=111, fuses=True)
+    offered = [
+        *scheme.candidates(priority=100),
+        in_strips("conv2d.vector_depthwise", declines=partial(_needs_vectors, needs_depthwise)),
+        in_strips("conv2d.vector_grouped", declines=partial(_needs_vectors, needs_small_groups)),
+    ]
     return [replace(one, symbolic=True, takes_bfloat16=True) for one in offered]
 
 
-def _needs_vectors_of_channels(problem: Problem[Conv2d]) -> str | None:
+def _needs_vectors(
+    needs: Callable[[Problem[Conv2d]], str | None], problem: Problem[Conv2d]
+) -> str | None:
     x = problem.inputs[0]
     if x.dtype != compute_type([x.dtype]) or x.layout.element_strides[1] != 1:
         return "its channels are not last, or have 16 bits"
-    return needs_depthwise(problem) if x.shape[1] >= _WIDEST else "it has few channels"
+    return needs(problem) if x.shape[1] >= _WIDEST else "it has few channels"
 
 
 def _depthwise(vector_bytes: int, problem: Problem[Conv2d]) -> hal.Kernel:
     operands, packing = pack_depthwise(problem)
-    scalars = problem.operator.geometry(problem.inputs[1].shape).arguments
+    geometry = problem.operator.geometry(shape := problem.inputs[1].shape)
+    scalars, constants = geometry.split_arguments("filter_size", "stride", "dilation")
+    defines = {"VECTOR_BYTES": vector_bytes, "GROUP": int(shape[1])}
     text = read_source("hal_opencl", "source/vector_depthwise.cl")
 
     def loops(part: hal.Window) -> hal.Window:
@@ -61,9 +70,12 @@ def _depthwise(vector_bytes: int, problem: Problem[Conv2d]) -> hal.Kernel:
         return hal.Window(images, rows, *whole)
 
     return SourceKernel(
-        Source(text, "depthwise", {"VECTOR_BYTES": vector_bytes}, group_size=1),
-        Binding(inputs=operands, outputs={"out": problem.out}, scalars=scalars),
+        Source(text, "depthwise", defines, group_size=1),
+        Binding(
+            inputs=operands, outputs={"out": problem.out}, scalars=scalars, constants=constants
+        ),
         epilogue=with_bias_fused(problem),
+        window=hal.Window.over(problem.out.shape, (1, shape[1], 1, 1)),
         loops=loops,
         setup=packing,
     )

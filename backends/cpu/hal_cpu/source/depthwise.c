@@ -1,9 +1,7 @@
-// Convolution with one filter for each channel, with channels last. `packed` is
-// (1, kh, kw, channels). A vector of channels takes a strip of neighbouring pixels at once, so that
-// each weight is loaded once for the strip, and each input once for all the taps that meet it.
-//
-// A GROUP of channels may also have as many filters. Each member then takes a turn in all the lanes
-// of its group, and `packed` is (1, kh, kw, GROUP, filters).
+// Convolution with channels last, in groups of GROUP channels and as many filters. `packed` is
+// (1, kh, kw, GROUP, filters). A vector of channels takes a strip of neighbouring pixels at once,
+// so that each weight is loaded once for the strip, and each input once for all the taps that meet
+// it. Each member of a group takes a turn in all the lanes of that group.
 
 enum {
   STRIP = 7,  // Enough sums to hide a multiply-add's latency, and leave half of 16 registers free.

@@ -1,6 +1,6 @@
 // Convolution with one filter for each channel, vectorised along the rows. It serves images whose
 // channels are not adjacent, or too few to fill a vector, and very large filters. `packed` is
-// (1, kh, kw, channels).
+// (1, kh, kw, 1, channels).
 
 enum { RUN = 512 };  // Columns at a time.
 
@@ -15,7 +15,7 @@ HAL_KERNEL(depthwise_planes) {
       fill_run(sums, 1, 0, count);
       const real* weight = args.packed.data + channel;
       for (hal_index i = 0; i < args.filter_size[0]; ++i) {
-        for (hal_index j = 0; j < args.filter_size[1]; ++j, weight += args.packed.shape[3]) {
+        for (hal_index j = 0; j < args.filter_size[1]; ++j, weight += args.packed.shape[4]) {
           gather_positions(&args, pixels, 1, plane, i, j, row, first, count);
           VECTORISED for (hal_index k = 0; k < count; ++k) sums[k] += pixels[k] * *weight;
         }

@@ -1,9 +1,10 @@
-// Convolution with one filter for each channel, with channels last, on a processor. A work-item
-// takes a row of the window (image, row, column, channel), a vector of channels and a strip of
-// pixels at a time. `packed` is (1, kh, kw, channels).
+// Convolution with channels last, in groups of GROUP channels and as many filters, on a processor.
+// A work-item takes a row of the window (image, row, column, channel), a vector of channels and a
+// strip of pixels at a time. `packed` is (1, kh, kw, GROUP, filters).
 
 enum { LANES = VECTOR_BYTES / sizeof(real), STRIP = 7 };
 typedef real vector __attribute__((ext_vector_type(LANES), aligned(sizeof(real))));
+#define VECTOR_AT(pointer) (*(__global const vector*)(pointer))
 
 HAL_GROUP_KERNEL(depthwise) {
 #pragma OPENCL FP_CONTRACT ON
@@ -14,21 +15,29 @@ HAL_GROUP_KERNEL(depthwise) {
     for (hal_index next = channels.start; next < channels.end; next += LANES) {
       // The last vector ends with the last channel, and so may overlap the one before.
       const hal_index first = min(next, args.x.shape[1] - LANES);
+      const hal_index source = GROUP > LANES ? first & -GROUP : first;
+      const hal_index left = column * args.stride[1] - args.pad[1];
       vector sums[STRIP];
       HAL_UNROLL for (int w = 0; w < STRIP; ++w) sums[w] = 0;
       for (hal_index i = 0; i < args.filter_size[0]; ++i) {
         const hal_index v = row * args.stride[0] + i * args.dilation[0] - args.pad[0];
-        const hal_index line = image * args.x.stride[0] + v * args.x.stride[2] + first;
+        const hal_index line = image * args.x.stride[0] + v * args.x.stride[2];
         const hal_index width = HAL_IS_BELOW(v, args.x.shape[2]) ? args.x.shape[3] : 0;
-        for (hal_index j = 0; j < args.filter_size[1]; ++j) {
-          const hal_index tap = (i * args.filter_size[1] + j) * args.packed.shape[3] + first;
-          const vector weights = *(__global const vector*)(args.packed.data + tap);
-          HAL_UNROLL for (int w = 0; w < STRIP; ++w) {
-            const hal_index u = (column + w) * args.stride[1] + j * args.dilation[1] - args.pad[1];
-            vector pixel = 0;
-            if (HAL_IS_INSIDE(u, width))
-              pixel = *(__global const vector*)(args.x.data + line + u * args.x.stride[3]);
-            sums[w] += pixel * weights;
+        // Each member of a group takes a turn in all the lanes of that group.
+        HAL_UNROLL for (int member = 0; member < GROUP; ++member) {
+          HAL_UNROLL for (int j = 0; j < args.filter_size[1]; ++j) {
+            const hal_index tap[] = {0, i, j, member, first};
+            const vector weights = VECTOR_AT(args.packed.data + packed_offset(&args.packed, tap));
+            HAL_UNROLL for (int w = 0; w < STRIP; ++w) {
+              const hal_index u = left + w * args.stride[1] + j * args.dilation[1];
+              const bool is_inside = HAL_IS_BELOW(u, width);
+              const hal_index at = (is_inside ? line + u * args.x.stride[3] : 0) + source;
+              const vector all = VECTOR_AT(args.x.data + at + (member & -LANES));
+              vector pixel;
+              HAL_UNROLL for (int k = 0; k < LANES; ++k) pixel[k] =
+                  all[(k & -GROUP) + member % LANES];
+              sums[w] += (is_inside ? pixel : 0) * weights;
+            }
           }
         }
       }
