@@ -3,9 +3,8 @@
 
 // Left to itself, Clang takes four half-wide vectors at a time, and the rest one by one.
 #define HAL_PRAGMA(text) _Pragma(#text)
-#define HAL_IN_LANES(how, lanes)                                                  \
-  HAL_PRAGMA(clang loop vectorize(how) vectorize_width(lanes) interleave_count(1) \
-                 vectorize_predicate(enable))
+#define HAL_IN_LANES(how, lanes) \
+  HAL_PRAGMA(clang loop vectorize(how) vectorize_width(lanes) interleave_count(1))
 #undef HAL_INDEPENDENT
 #define HAL_INDEPENDENT HAL_IN_LANES(assume_safety, HAL_LANES)
 #define HAL_VECTORISABLE HAL_IN_LANES(enable, HAL_LANES)
