@@ -108,6 +108,8 @@ def test_empty_batch(device, weights):
 def test_new_batch_and_image_sizes_compile_nothing(device, block, random):
     function = hal.load(block, device)
     function.evaluate({"x": sample(random, (1, 8, 6, 5))})
+    if device.work_groups and device.work_groups.is_gpu_like:  # Many pixels get a taller tile.
+        function.evaluate({"x": sample(random, (4, 8, 17, 26))})
     programs = device.program_count
     function.evaluate({"x": sample(random, (3, 8, 20, 31))})
     assert device.program_count == programs
