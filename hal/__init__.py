@@ -1,8 +1,6 @@
 """Write a kernel or load an ONNX network once, and run it on any device."""
 
 import atexit
-import importlib
-import inspect
 import sys
 import typing
 
@@ -25,6 +23,7 @@ from hal.base.errors import (
     TimedOutError as TimedOutError,
     UnsupportedError as UnsupportedError,
 )
+from hal.base.lazy import lazy_imports as _lazy_imports
 from hal.core.arithmetic import FUNCTIONS as _FUNCTIONS
 from hal.core.block import Block as Block
 from hal.core.closing import close_all as _close_all
@@ -41,7 +40,7 @@ from hal.function.function import Function as Function
 from hal.graph.field import Field as Field, FieldType as FieldType
 from hal.loading import load as load
 
-if typing.TYPE_CHECKING:
+if typing.TYPE_CHECKING:  # Imported at first use, so that a compiled model starts without them.
     from hal import array as array, backend as backend, onnx_backend as onnx_backend, ops as ops
     from hal.batch.arrays import map_model as map_model
     from hal.comparison.compare import Comparison as Comparison, compare as compare
@@ -72,47 +71,14 @@ if typing.TYPE_CHECKING:
     from hal.worker.context import WorkerContext as WorkerContext, WorkerLog as WorkerLog
     from hal.worker.shutdown import shutdown as shutdown
     from hal.worker.worker import Worker as Worker
-
-# These are imported at first use, so that a compiled model starts without them.
-_LATER = {
-    "batch.arrays": "map_model",
-    "comparison.compare": "Comparison compare",
-    "comparison.measurement": "Measurement",
-    "extension.abi": "get_include",
-    "extension.build": "build_extension",
-    "onnx.file": "ModelSource",
-    "kernels.native": "NativeKernel native_kernel",
-    "kernels.user": "PortableKernel group_kernel portable_kernel reduction_kernel scan_kernel",
-    "plugin.selection": "DeviceSpec device devices",
-    "pytorch": "torch_operator",
-    "tracer.jit": "jit",
-    "validation.outcomes": "Check Outcome Validation Verdict",
-    "validation.suite": "Suite validate",
-    "validation.user": "validate_kernel",
-    "worker.cancel": "CancelEvent",
-    "worker.context": "WorkerContext WorkerLog",
-    "worker.shutdown": "shutdown",
-    "worker.worker": "Worker",
-}
-
-__version__ = "0.1.0"
-
-if not typing.TYPE_CHECKING:  # Type checkers export what is imported as itself.
-    __all__ = [k for k, x in globals().items() if k[0] != "_" and not inspect.ismodule(x)]
-    __all__ += [name for names in _LATER.values() for name in names.split()]
-    __all__ += ["array", "backend", "onnx_backend", "ops"]
+else:
+    __getattr__ = _lazy_imports(__name__)
 
     def __dir__() -> list[str]:
-        return list({*globals(), *__all__})
+        return list({*globals(), *__getattr__("__all__")})
 
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'hal' has no attribute {name!r}")
-        for module, names in _LATER.items():
-            if name in names.split():
-                found = getattr(importlib.import_module(f"hal.{module}"), name)
-                return globals().setdefault(name, found)
-        return importlib.import_module(f"hal.{name}")
+
+__version__ = "0.1.0"
 
 
 def _array_function(name: str) -> typing.Any:

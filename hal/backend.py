@@ -9,6 +9,7 @@ import typing
 
 from hal.base.driver import Driver as Driver
 from hal.base.dtypes import BFLOAT16, DTYPES, Array as Array, DType as DType, compute_type
+from hal.base.lazy import lazy_imports as _lazy_imports
 from hal.base.libraries import open_library as open_library
 from hal.base.locks import Lock as Lock
 from hal.base.parallel import in_parallel
@@ -48,7 +49,7 @@ from hal.runtime.thread_pool import ThreadPool as ThreadPool
 from hal.symbolic.extent import computed as computed
 from hal.symbolic.integers import ceil_div
 
-if typing.TYPE_CHECKING:
+if typing.TYPE_CHECKING:  # These are imported at first use, so a device opens without them.
     from hal.extension.native import NativeExtension as NativeExtension
     from hal.kernels.binder import Binding as Binding
     from hal.kernels.compiled import Source as Source, SourceKernel as SourceKernel
@@ -87,39 +88,5 @@ if typing.TYPE_CHECKING:
     from hal.tuned.split_k import fills_device
     from hal.tuned.tiles import ProductSizes as ProductSizes, Tile as Tile, lies_in_vectors
     from hal.tuned.winograd import WINOGRAD, Winograd
-
-
-# These are imported at first use, so that a device opens without them.
-_LATER = {
-    "extension.native": "NativeExtension",
-    "kernels.binder": "Binding",
-    "kernels.compiled": "Source SourceKernel",
-    "ops.convolution": "Conv2d",
-    "ops.elementwise": "Elementwise",
-    "ops.filters": "Sliding onnx_geometry",
-    "ops.linear": "Matmul",
-    "ops.patches": "Col2im Im2col",
-    "ops.subgraph": "Subgraph View",
-    "tuned.attention": "bind_attention",
-    "tuned.conditions": "needs_depthwise needs_elements needs_float_matrices "
-    "needs_small_groups offer",
-    "tuned.first_use": "checked_at_first_use",
-    "tuned.gemm": "Gemm GemmScheme",
-    "tuned.integers": "bind_integer_conv2d",
-    "tuned.operands": "Operands fixed_columns pack_conv2d pack_depthwise pack_matmul "
-    "pair_conv2d with_bias_fused",
-    "tuned.packing": "narrowest_dtype pack_levels pack_panels packed_once",
-    "tuned.split_k": "fills_device",
-    "tuned.tiles": "ProductSizes Tile lies_in_vectors",
-    "tuned.winograd": "WINOGRAD Winograd",
-}
-
-if not typing.TYPE_CHECKING:
-    __all__ = [k for k, x in globals().items() if k[0] != "_" and not inspect.ismodule(x)]
-    __all__ += [name for names in _LATER.values() for name in names.split()]
-
-    def __getattr__(name: str) -> object:
-        for module, names in _LATER.items():
-            if name in names.split():
-                return getattr(importlib.import_module(f"hal.{module}"), name)
-        raise AttributeError(f"module 'hal.backend' has no attribute {name!r}")
+else:
+    __getattr__ = _lazy_imports(__name__)

@@ -148,16 +148,17 @@ def eye(
     dtype: _DType = None,
     device: DeviceSpec = None,
 ) -> Tensor:
-    shape = _sizes((n_rows, n_rows if n_cols is None else n_cols))
-    return _eye(*shape, as_integer(k, "k"), _or_float32(dtype), opened(device))
+    rows, columns = as_integers((n_rows, n_rows if n_cols is None else n_cols), "an extent", 0)
+    return _eye(_size(rows), _size(columns), as_integer(k, "k"), _or_float32(dtype), opened(device))
 
 
 def _or_float32(dtype: _DType) -> DType:
     return as_dtype(np.float32 if dtype is None else dtype)
 
 
-def _sizes(shape: _Shape) -> list[int]:
-    return [Size(n) if type(n) is int else n for n in as_integers(shape, "an extent", minimum=0)]
+def _size(extent: int) -> int:
+    """Under `hal.jit`, an extent may be symbolic already."""
+    return Size(extent) if type(extent) is int else extent
 
 
 def _new(shape: _Shape, value: Any, dtype: DType, device: Device, order: Any = None) -> Tensor:
@@ -165,7 +166,9 @@ def _new(shape: _Shape, value: Any, dtype: DType, device: Device, order: Any = N
         value = as_numbers(value, dtype, "fill values")[()]
     elif not is_number(value) and not isinstance(value, Tensor):
         value = device.tensor(value)
-    result = _full(value, dtype, device, *_sizes(shape), order=order)
+    result = _full(
+        value, dtype, device, *map(_size, as_integers(shape, "an extent", 0)), order=order
+    )
     return result if result.ndim else result[...]  # A view is no scalar.
 
 
@@ -186,7 +189,7 @@ def _evenly(count: int, start: Any, step: Any, last: Any, dtype: DType, device: 
         values = (start + step * np.arange(count)).astype(dtype)
         return device.tensor(values if last is None else np.append(values[:-1], last))
     falls = bool(step < 0)  # uint64 has no negative step.
-    return _steps(*_sizes([count]), start, abs(step), last, dtype, device, falls=falls)
+    return _steps(_size(count), start, abs(step), last, dtype, device, falls=falls)
 
 
 @eager

@@ -9,12 +9,11 @@ from hal.array.creation import asarray, full_like, zeros
 from hal.array.elementwise import isnan, where
 from hal.array.manipulation import astype, concat, take
 from hal.array.operands import checked, trace
-from hal.array.reductions import cumulative_sum
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor
 from hal.core.arithmetic import Axes
 from hal.ops.movement import Gather
-from hal.ops.selection import TruePlaces, placed, running_totals, unraveled
+from hal.ops.selection import TruePlaces, ranks, run_lengths, running_totals, unraveled
 from hal.ops.sorting import sorted_along
 from hal.symbolic.integers import as_axis
 from hal.tracer.jit import eager
@@ -110,13 +109,13 @@ def _begins_run(ordered: Tensor, /) -> Tensor:
 @eager
 def _runs(ordered: Tensor, starts: Tensor, /) -> tuple[Tensor, Tensor]:
     """The value and the length of each run of equal elements."""
-    ends = concat([starts[1:], full_like(starts[:1], ordered.size)])
-    return trace().apply(Gather(), ordered, starts), ends - starts
+    lengths = trace().compose(lambda starts: run_lengths(starts, ordered.size), starts)
+    return trace().apply(Gather(), ordered, starts), lengths
 
 
 @eager
 def _inverse(order: Tensor, is_first: Tensor, /) -> Tensor:
-    return trace().compose(placed, cumulative_sum(is_first) - 1, order)
+    return trace().compose(ranks, is_first, order)
 
 
 @eager

@@ -19,7 +19,10 @@ from hal.ops.gathers import checked
 from hal.ops.selection import flat_nonzero, unraveled
 from hal.symbolic.integers import as_integer, as_integers, ceil_div
 
-_CHANNELS = 8  # More planes of an image would compete for one set of the cache.
+_ADJACENT, _PLANES = (
+    64,
+    8,
+)  # Channels at a time. More planes would compete for one set of the cache.
 _MOST_SAMPLES = 1024  # Along a side of a bin. Nothing can interrupt the work on one bin.
 
 
@@ -163,7 +166,8 @@ class RoiAlign(KernelOperator):
         return both, np.hstack([1 - beyond, beyond]), samples
 
     def build(self, problem: Problem[Any]) -> Kernel:
-        kernel = _align(width := 1 if problem.device.info.is_gpu else _CHANNELS)
+        run = _ADJACENT if problem.inputs[0].layout.element_strides[1] == 1 else _PLANES
+        kernel = _align(width := 1 if problem.device.info.is_gpu else run)
         regions, channels, *bins = problem.out.shape
         arguments = {**dict(zip(kernel.inputs, problem.inputs, strict=True)), "out": problem.out}
         scalars = {**{k: getattr(self, k) for k in kernel.scalars}, "scale": float(self.scale)}

@@ -22,7 +22,8 @@ from hal.symbolic.expression import is_concrete
 from hal.symbolic.integers import as_axis
 
 T = TypeVar("T", Expr, Tensor)
-_PART, _GROUP = 128, 32
+_PART = 128  # The elements of a mask whose places one thread lists.
+_GROUP = 32  # The neighbours that TopK first compares by their maximum.
 
 
 @functools.cache
@@ -141,11 +142,10 @@ def _unique(x: Expr, *, axis: int | None = None, sorted: bool = True) -> tuple[E
     ordered = items.take(order := _order(items))
     changes = ordered[1:].differs(ordered[:-1]).max(1, keepdims=False)
     starts = flat_nonzero(is_first := concat([changes.like(True)[None], changes], 0))
-    firsts, counts = order.take(starts), concat([starts[1:], starts.like(count)[None]], 0) - starts
-    inverse = placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
+    firsts, counts, inverse = order.take(starts), run_lengths(starts, count), ranks(is_first, order)
     if not sorted:
         met = _order(firsts[:, None])
-        inverse = placed(x.arange(met.size), met).take(inverse)
+        inverse = _placed(x.arange(met.size), met).take(inverse)
         firsts, counts = firsts.take(met), counts.take(met)
     return x.take(firsts, axis), firsts, inverse, counts
 
@@ -159,6 +159,15 @@ def _order(items: Expr) -> Expr:
     return items[None].apply(Sort(count=items.shape[0]))[0]
 
 
-def placed(values: Expr, permutation: Expr) -> Expr:
+def run_lengths(starts: Expr, end: int) -> Expr:
+    return concat([starts[1:], starts.full([min(starts.size, 1)], end)], 0) - starts
+
+
+def ranks(is_first: Expr, order: Expr) -> Expr:
+    """The number of each item's run, given where runs begin once the items are in `order`."""
+    return _placed(is_first.astype(np.int64).apply(CumulativeSum(axis=0)) - 1, order)
+
+
+def _placed(values: Expr, permutation: Expr) -> Expr:
     """The vector that has `values[i]` at index `permutation[i]`."""
     return scattered(values, 0, permutation, values, is_distinct=True)

@@ -17,13 +17,16 @@ from hal.symbolic.extent import computed
 from hal.symbolic.integers import ceil_div
 
 _LANES, _GPU_PIECE = 16, 16
-_LONGER = 64  # If few items are kept, a first run is so many times as long as a piece.
+_LONGER = 64  # If few items are kept, a lane scans so many pieces, and keeps only their best.
 _LANE_BYTES = 2048  # The pieces of all lanes then fit the level-1 cache.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sort(KernelOperator):
-    """Where each line's first items lie. It is stable, and NaN is larger than any number."""
+    """The indices of the first `count` items of each line, in sorted order.
+
+    An item has one or more keys. Equal items keep their order, and NaN is larger than any number.
+    """
 
     name, is_exact = "hal_sort", True
     count: int

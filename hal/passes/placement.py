@@ -8,9 +8,11 @@ from dataclasses import replace
 from hal.core import CHANNELS_LAST, Layout
 from hal.graph import Graph, Step, Symbol
 from hal.ops.convolution import Conv2d
+from hal.ops.detection import RoiAlign
 from hal.ops.elementwise import Copy
 from hal.ops.integer_products import IntegerConv2d
 from hal.ops.movement import Concat, Gather
+from hal.ops.patches import Col2im
 from hal.ops.resize import Resample
 from hal.passes.editing import expanded
 from hal.symbolic.expression import is_concrete
@@ -47,7 +49,7 @@ def placed(graph: Graph) -> Graph:
 
 
 def with_channels_last(graph: Graph) -> Graph:
-    """Transpose the planar images that a convolution has, such as a model's input or result.
+    """Transpose the planar images of a convolution or RoiAlign, such as a model's input.
 
     Taking many channels one plane at a time would cost it far more than the copies do.
     """
@@ -59,11 +61,16 @@ def with_channels_last(graph: Graph) -> Graph:
         return Symbol.variable(Layout.dense(x.shape, x.dtype, CHANNELS_LAST))
 
     def steps_for(step: Step) -> list[Step]:
-        if not isinstance(step.operator, Conv2d | IntegerConv2d) or step.operator.groups > 1:
+        operator, (x, *others), (y, *_) = step.operator, step.inputs or step.outputs, step.outputs
+        if isinstance(operator, Conv2d | IntegerConv2d) and operator.groups == 1:
+            near, far = (x, y) if others[0].shape[2:] == (1, 1) else (turned(x), turned(y))
+        elif isinstance(operator, RoiAlign):
+            near, far = turned(x), y
+        elif isinstance(operator, Col2im) and operator.transposed and operator.channels_last:
+            near, far = x, turned(y)
+        else:
             return [step]
-        (x, w, *others), (y,) = step.inputs, step.outputs
-        near, far = (x, y) if w.shape[2:] == (1, 1) else (turned(x), turned(y))
-        own = replace(step, inputs=(near, w, *others), outputs=(far,), whole=step.whole or step)
+        own = replace(step, inputs=(near, *others), outputs=(far,), whole=step.whole or step)
         before, after = ([_copy(step, a, b)] * (a is not b) for a, b in [(x, near), (far, y)])
         return [*before, own, *after] if before or after else [step]
 

@@ -215,8 +215,10 @@ class GemmScheme:
     tile_rows: int
     panel_bytes: int
     """The width of a tile, in the compute type."""
-    narrower_tiles: tuple[tuple[int, int], ...] = ()
-    """Other pairs of `tile_rows` and `panel_bytes`, for a GEMM whose columns they fit better."""
+    halvings: int = 0
+    """How often the width may be halved, for a GEMM whose columns that fits better."""
+    other_tiles: tuple[tuple[int, int], ...] = ()
+    """Further pairs of `tile_rows` and `panel_bytes` to choose from."""
     group_size: int
     defines: dict[str, int] = field(default_factory=dict)
     takes_integers: bool = False
@@ -245,13 +247,13 @@ class GemmScheme:
             columns = fixed_columns(problem)
         else:
             columns = problem.out.shape[1] // problem.operator.groups
-        shapes = [(self.tile_rows, self.panel_bytes), *(self.narrower_tiles if columns else ())]
+        shapes = [(self.tile_rows, self.panel_bytes >> k) for k in range(self.halvings + 1)]
         itemsize = summed_as(problem).itemsize
 
         def cost(shape: tuple[int, int]) -> int:  # Each panel also pays for reading A again.
-            return ceil_div((columns or 1) * itemsize, shape[1]) * (8 * shape[1] + self.panel_bytes)
+            return ceil_div((columns or 0) * itemsize, shape[1]) * (8 * shape[1] + self.panel_bytes)
 
-        rows, nbytes = min(shapes, key=cost)
+        rows, nbytes = min([*shapes, *self.other_tiles], key=cost)
         return Tile(
             source=self.source,
             rows=rows,

@@ -27,14 +27,15 @@ _WIDEST = 16  # Channels in a vector.
 
 def candidates(vector_bytes: int) -> list[Candidate]:
     # 64-byte vectors come with 32 registers, and narrower ones may come with only 16.
-    across = 4 if vector_bytes == 64 else 2
+    halvings = 2 if vector_bytes == 64 else 1
     scheme = GemmScheme(
         name="vector",
         source=read_source("hal_opencl", "source/vector_product.cl"),
         tile_rows=6,
         other_tile_rows=(4, 7, 12),
-        panel_bytes=across * vector_bytes,
-        narrower_tiles=tuple((8, fewer * vector_bytes) for fewer in range(1, across)),
+        panel_bytes=vector_bytes << halvings,
+        halvings=halvings,
+        other_tiles=((8, 3 * vector_bytes),) if vector_bytes == 64 else (),
         group_size=1,
         defines={"VECTOR_BYTES": vector_bytes},
         takes_integers=True,

@@ -137,7 +137,12 @@ def _pad(node: OnnxNode, x: Expr, pads: Integers, value: Maybe, axes: Integers |
                 raise ShapeError(f"mode {mode!r} cannot extend the empty axis {axis}")
             period = {"edge": 0, "wrap": extent, "reflect": 2 * extent - 2}[mode]
             x.graph.reserve(2 * (count := extent + sum(added)))
-            x = x.take(x.iota(count, start=-added[0], extent=extent, period=period), axis)
+            places = x.iota(count, start=-added[0], extent=extent, period=period)
+            if axis == x.layout.order[-1]:  # There, gathering is far slower than copying.
+                before, _, after = places.split(added[0], extent, added[1])
+                x = concat([x.take(before, axis), x, x.take(after, axis)], axis)
+            else:
+                x = x.take(places, axis)
     return x
 
 
