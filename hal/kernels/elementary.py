@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from hal.kernels.text import read_source
 
 _BOTH = "exp expm1 sinh cosh tanh log log2 log10 log1p asinh acosh atanh atan2 atan asin acos"
-_BOTH += " hypot nextafter"
-_ONLY_FLOAT = "sin cos tan erf erfc fmod pow"
+_BOTH += " hypot nextafter fmod"
+_ONLY_FLOAT = "sin cos tan erf erfc pow"
 _OF_TWO = ("atan2", "fmod", "pow", "hypot", "nextafter")
 
 

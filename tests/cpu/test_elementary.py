@@ -58,10 +58,8 @@ def test_is_within_three_units_in_both_dtypes(name, dtype):
     assert_within(3, computed(name, x), closest(name, x))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "units"),
-    [*[(name, dtype, 3) for name in ("atan2", "hypot") for dtype in "fd"], ("fmod", "f", 0)],
-)
+@pytest.mark.parametrize(("name", "units"), [("atan2", 3), ("hypot", 3), ("fmod", 0)])
+@pytest.mark.parametrize("dtype", "fd")
 def test_a_function_of_two_is_as_close_for_every_pair(name, dtype, units):
     x, y = (one.ravel() for one in np.meshgrid(*[spread(dtype, 200)] * 2))
     assert_within(units, computed(name, x, y), closest(name, x, y))

@@ -70,7 +70,16 @@ HAL_FUNCTION float hal_fmod_float(float x, float y) {
                rest = HAL_TWICE(HAL_TWICE(HAL_TWICE(__builtin_fabsf(x))));
   return __builtin_fabsf(x) < size ? x : __builtin_copysignf(rest < 0 ? rest + size : rest, x);
 }
+
+// One such step serves a quotient of 52 bits. The library's function takes ten times as long.
+HAL_FUNCTION double hal_fmod_double(double x, double y) {
+  const double size = __builtin_fabs(y), quotient = __builtin_trunc(__builtin_fabs(x) / size);
+  if (!(quotient < 0x1p52 && size < INFINITY)) return fmod(x, y);
+  const double rest = HAL_FMA(-quotient, size, __builtin_fabs(x));
+  return __builtin_copysign(rest < 0 ? rest + size : rest, x);
+}
 #else
+HAL_FUNCTION double hal_fmod_double(double x, double y) { return fmod(x, y); }
 HAL_FUNCTION float hal_sin_float(float x) { return sin(x); }
 HAL_FUNCTION float hal_cos_float(float x) { return cos(x); }
 HAL_FUNCTION float hal_tan_float(float x) { return tan(x); }
