@@ -110,11 +110,10 @@ def _gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
 def _reverse_sequence(x: Expr, lengths: Expr, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
     if {batch_axis, time_axis} != {0, 1} or x.ndim < 2:
         raise ModelError(f"the batch and the time must be the first two axes of {x.shape}")
-    batch, time, *rest = (x := x.moveaxis(batch_axis, 0)).shape
-    check_lengths(lengths, batch, time)
-    (rows, steps), ends = grid(x, (batch, time)), lengths.astype(np.int64)[:, None]
-    sources = rows * time + where(steps < ends, ends - 1 - steps, steps)
-    return x.reshape(batch * time, *rest).take(sources).moveaxis(0, batch_axis)
+    check_lengths(lengths, x.shape[batch_axis], x.shape[time_axis])
+    places, ends = grid(x, x.shape[:2]), lengths.astype(np.int64).along(time_axis, None)
+    places[time_axis] = where((steps := places[time_axis]) < ends, ends - 1 - steps, steps)
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]).take(raveled(places, x.shape[:2]))
 
 
 @rule("OneHot")
