@@ -3,8 +3,6 @@
 Only names imported as `X as X` are promised. The others serve the backends released with hal.
 """
 
-import importlib
-import inspect
 import typing
 
 from hal.base.driver import Driver as Driver

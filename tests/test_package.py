@@ -1,4 +1,8 @@
 import os
+import py_compile
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -33,3 +37,11 @@ def test_every_package_states_its_licence():
         project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         assert (project["license"], project["license-files"]) == ("Apache-2.0", ["LICENSE"])
         assert "Apache License" in (folder / "LICENSE").read_text()
+
+
+def test_names_are_imported_at_first_use_without_the_source(tmp_path):
+    copy = shutil.copytree(Path(hal.__file__).parent, tmp_path / "hal")
+    py_compile.compile(copy / "__init__.py", copy / "__init__.pyc")
+    (copy / "__init__.py").unlink()
+    command = [sys.executable, "-c", "import hal; print(hal.jit.__name__, hal.__file__[-4:])"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == ["jit", ".pyc"]

@@ -165,10 +165,9 @@ def _new(shape: _Shape, value: Any, dtype: DType, device: Device, order: Any = N
     if type(value) in (int, float) and not is_float(dtype):
         value = as_numbers(value, dtype, "fill values")[()]
     elif not is_number(value) and not isinstance(value, Tensor):
-        value = device.tensor(value)
-    result = _full(
-        value, dtype, device, *map(_size, as_integers(shape, "an extent", 0)), order=order
-    )
+        value = asarray(value, dtype=dtype if has_no_dtype(value) else None, device=device)
+    sizes = map(_size, as_integers(shape, "an extent", minimum=0))
+    result = _full(value, dtype, device, *sizes, order=order)
     return result if result.ndim else result[...]  # A view is no scalar.
 
 
@@ -186,7 +185,7 @@ def _eye(rows: int, columns: int, k: int, dtype: DType, device: Device, /) -> Te
 def _evenly(count: int, start: Any, step: Any, last: Any, dtype: DType, device: Device) -> Tensor:
     """`start + i * step`, in 64 bits. `last` replaces a final value that rounding has moved."""
     if float in map(kind_of, (start, step)) and _DOUBLE not in device.info.dtypes:
-        values = (start + step * np.arange(count)).astype(dtype)
+        values = (start + step * np.arange(count)).astype(dtype)  # float32 would lose digits.
         return device.tensor(values if last is None else np.append(values[:-1], last))
     falls = bool(step < 0)  # uint64 has no negative step.
     return _steps(_size(count), start, abs(step), last, dtype, device, falls=falls)
@@ -197,9 +196,8 @@ def _steps(
     count: int, start: Any, step: Any, last: Any, dtype: DType, device: Device, /, *, falls: bool
 ) -> Tensor:
     result, whole = device.empty(count, dtype), np.uint64 if dtype == np.uint64 else np.int64
-    distances = step * astype(
-        iota(count), _DOUBLE if float in map(kind_of, (start, step)) else whole
-    )
+    wide = _DOUBLE if float in map(kind_of, (start, step)) else whole
+    distances = astype(iota(count), wide) * step
     result[...] = astype(start - distances if falls else start + distances, dtype)
     if last is not None:
         result[-1:] = last

@@ -24,18 +24,19 @@ from hal.core import Tensor
 from hal.core.arithmetic import Axes
 from hal.kernels.user import reduced_axes
 from hal.ops import norms
+from hal.ops.terms import computed_as
 from hal.symbolic.integers import as_integer
 from hal.tracer.jit import eager
 
 
 def _on_host(name: str) -> Callable[..., Any]:
     def copied(given: Any) -> Any:
-        return given.numpy() if isinstance(given, Tensor) else given
+        return np.asarray(given, computed_as(given.dtype)) if isinstance(given, Tensor) else given
 
     @functools.wraps(function := getattr(np.linalg, name))
     def call(x: Tensor, /, *others: Any, **options: Any) -> Any:
         keywords = {key: copied(one) for key, one in options.items()}
-        found = function(checked(x).numpy(), *map(copied, others), **keywords)
+        found = function(*map(copied, (checked(x), *others)), **keywords)
         back = x.device.tensor
         return type(found)(*map(back, found)) if isinstance(found, tuple) else back(found)
 

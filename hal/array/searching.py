@@ -1,6 +1,7 @@
 """Sorting and searching. Where a result's size follows from values, the host waits for it."""
 
 from collections import namedtuple
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hal.array.operands import checked, trace
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor
 from hal.core.arithmetic import Axes
+from hal.ops.algebra import Expr
 from hal.ops.movement import Gather
 from hal.ops.selection import TruePlaces, ranks, run_lengths, running_totals, unraveled
 from hal.ops.sorting import sorted_along
@@ -56,7 +58,7 @@ def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) ->
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if not checked(x).ndim:
         raise ShapeError("nonzero takes a tensor with an axis at least")
-    totals = _totals(mask := astype(x, bool, copy=False))
+    totals = _composed(running_totals, mask := astype(x, bool, copy=False))
     return _coordinates(mask, totals, Size(totals[-1, ...]))
 
 
@@ -67,7 +69,7 @@ def unique_all(x: Tensor, /) -> Any:
     """
     ordered = take(flat := checked(x).reshape(x.size), order := argsort(flat))
     (starts,) = nonzero(is_first := _begins_run(ordered))
-    (values, counts), inverse = _runs(ordered, starts), _inverse(order, is_first)
+    (values, counts), inverse = _runs(ordered, starts), _composed(ranks, is_first, order)
     return _All(values, take(order, starts), inverse.reshape(x.shape), counts)
 
 
@@ -91,8 +93,9 @@ def _sorted(x: Tensor, axis: int, **options: bool) -> Tensor:
 
 
 @eager
-def _totals(mask: Tensor, /) -> Tensor:
-    return trace().compose(running_totals, mask.reshape(mask.size))
+def _composed(function: Callable[..., Expr], /, *operands: Tensor) -> Tensor:
+    """A composition's result for its operands, each as a vector."""
+    return trace().compose(function, *(x.reshape(x.size) for x in operands))
 
 
 @eager
@@ -111,11 +114,6 @@ def _runs(ordered: Tensor, starts: Tensor, /) -> tuple[Tensor, Tensor]:
     """The value and the length of each run of equal elements."""
     lengths = trace().compose(lambda starts: run_lengths(starts, ordered.size), starts)
     return trace().apply(Gather(), ordered, starts), lengths
-
-
-@eager
-def _inverse(order: Tensor, is_first: Tensor, /) -> Tensor:
-    return trace().compose(ranks, is_first, order)
 
 
 @eager

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hal.core.tensor import Tensor
 
 _SMALLEST_BUFFER = 256  # Never zero: OpenCL refuses empty buffers.
+_SMALL = 1 << 16  # A kernel fills so many bytes in the time that collecting takes.
 _MOST_DOUBTS = 256  # A loop that never reads its state would gather them for ever.
 
 
@@ -177,7 +178,9 @@ class Pool:
         self.device, self.launches_block = device, launches_block
         self._held: set[_Buffer] = set()
         """The buffers in use or retired, lest the collector finalise a handle with its tensor."""
-        self.retired = defaultdict[int, deque[_Buffer]](deque, {0: deque()})  # By capacity.
+        self.retired = defaultdict[int, deque[_Buffer]](
+            deque, {0: deque()}
+        )  # 0 has borrowed memory.
         self._draining: dict[_Buffer, None] = {}
         self._cache: dict[int, list[_Buffer]] = {}  # By capacity, the least recently freed first.
         self._in_use = self._peak = 0
@@ -221,7 +224,7 @@ class Pool:
     def stats(self) -> MemoryStats:
         with self._lock, self._boundary:
             self._collect()
-            return MemoryStats(self._in_use, _total(self._cache), self._peak)
+            return MemoryStats(self._in_use, self._cached, self._peak)
 
     def trim(self) -> None:
         with self._boundary:
@@ -235,14 +238,15 @@ class Pool:
                 self._shrink(0)
 
     def _unused(self, capacity: int, nbytes: int) -> _Buffer:
-        """A cached buffer, or else a new one. Retired ones stay, where they are quicker to take."""
+        """A cached buffer, or else a new one."""
         if nbytes > (largest := self.device.largest_buffer):
             raise OutOfMemoryError(
                 f"{self.device.info.spec} cannot allocate {nbytes:,} bytes: "
                 f"its largest buffer has {largest:,}"
             )
         with self._lock, self._boundary:
-            if not self._cache.get(capacity):
+            # Collecting would move retired buffers out of the allocators' quick reach.
+            if not (self.launches_block and capacity <= _SMALL and self._cache.get(capacity)):
                 self._collect()
             if self._cache.get(capacity):
                 buffer = self._take(capacity)
@@ -250,7 +254,7 @@ class Pool:
                 self._shrink(self._peak)
                 buffer = _Buffer(self._allocate_anew(capacity, nbytes), capacity)
             self._in_use += capacity
-            self._peak = max(self._peak, self._in_use - _total(self.retired))
+            self._peak = max(self._peak, self._in_use)
             self._held.add(buffer)
         return buffer
 
@@ -258,7 +262,7 @@ class Pool:
         info, cause = self.device.info, ""
         for _attempt in range(2):
             # Some drivers promise memory that is not there, and fail only when it is touched.
-            if self._in_use + _total(self._cache) + capacity <= info.memory:
+            if self._in_use + self._cached + capacity <= info.memory:
                 try:
                     return self.device.allocate(capacity)
                 except MemoryError as error:
@@ -285,6 +289,10 @@ class Pool:
                 alike.append(_Buffer(buffer.handle, capacity, address=buffer.address))
                 self._in_use -= capacity
 
+    @property
+    def _cached(self) -> int:
+        return sum(capacity * len(buffers) for capacity, buffers in self._cache.items())
+
     def _take(self, capacity: int) -> _Buffer:
         buffer = self._cache[capacity].pop()
         if not self._cache[capacity]:
@@ -292,16 +300,11 @@ class Pool:
         return buffer
 
     def _shrink(self, limit: int) -> None:
-        excess = _total(self._cache) - limit
+        excess = self._cached - limit
         for capacity, buffers in list(self._cache.items()):
             while buffers and excess > 0:
                 self.device.free(self._take(capacity).handle)
                 excess -= capacity
-
-
-def _total(buffers: dict[int, Any]) -> int:
-    """The bytes of buffers that are listed by their capacity."""
-    return sum(capacity * len(alike) for capacity, alike in buffers.copy().items())
 
 
 def _round_up(nbytes: int) -> int:

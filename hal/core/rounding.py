@@ -1,4 +1,4 @@
-"""The terms in which an operator states its tolerance. docs/validation.md derives them."""
+"""The terms in which an operator states its tolerance. docs/tolerances.md derives them."""
 
 import math
 from dataclasses import dataclass

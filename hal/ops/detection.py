@@ -19,10 +19,8 @@ from hal.ops.gathers import checked
 from hal.ops.selection import flat_nonzero, unraveled
 from hal.symbolic.integers import as_integer, as_integers, ceil_div
 
-_ADJACENT, _PLANES = (
-    64,
-    8,
-)  # Channels at a time. More planes would compete for one set of the cache.
+_ADJACENT = 64  # The channels that a point takes, if they are neighbours in memory.
+_PLANES = 8  # Otherwise. More planes of an image would compete for one set of the cache.
 _MOST_SAMPLES = 1024  # Along a side of a bin. Nothing can interrupt the work on one bin.
 
 

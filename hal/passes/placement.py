@@ -49,7 +49,7 @@ def placed(graph: Graph) -> Graph:
 
 
 def with_channels_last(graph: Graph) -> Graph:
-    """Transpose the planar images of a convolution or RoiAlign, such as a model's input.
+    """Transpose the planar images of a convolution, col2im or RoiAlign, as a model's may be.
 
     Taking many channels one plane at a time would cost it far more than the copies do.
     """

@@ -216,7 +216,7 @@ class GemmScheme:
     panel_bytes: int
     """The width of a tile, in the compute type."""
     halvings: int = 0
-    """How often the width may be halved, for a GEMM whose columns that fits better."""
+    """How often the width may be halved, for a GEMM whose columns fit the half better."""
     other_tiles: tuple[tuple[int, int], ...] = ()
     """Further pairs of `tile_rows` and `panel_bytes` to choose from."""
     group_size: int
@@ -227,7 +227,8 @@ class GemmScheme:
     """Other values of `tile_rows` that `source` works with, for `hal tune` to try."""
 
     def candidates(self, priority: int) -> list[Candidate]:
-        others = {f"{n}r": replace(self, tile_rows=n)._own(priority) for n in self.other_tile_rows}
+        with_rows = partial(replace, self, other_tiles=())
+        others = {f"{n}r": with_rows(tile_rows=n)._own(priority) for n in self.other_tile_rows}
         return [
             replace(one, tilings={label: alike[k].build for label, alike in others.items()})
             for k, one in enumerate(self._own(priority))
@@ -250,7 +251,7 @@ class GemmScheme:
         shapes = [(self.tile_rows, self.panel_bytes >> k) for k in range(self.halvings + 1)]
         itemsize = summed_as(problem).itemsize
 
-        def cost(shape: tuple[int, int]) -> int:  # Each panel also pays for reading A again.
+        def cost(shape: tuple[int, int]) -> int:  # Reading A again costs an eighth of a tile.
             return ceil_div((columns or 0) * itemsize, shape[1]) * (8 * shape[1] + self.panel_bytes)
 
         rows, nbytes = min([*shapes, *self.other_tiles], key=cost)

@@ -216,6 +216,12 @@ def test_a_range_keeps_its_accuracy_on_a_device_without_float64(device, monkeypa
     np.testing.assert_array_equal(xp.arange(-1000.1, 999.95, 0.1, device=device), right)
 
 
+def test_a_list_as_a_fill_value_must_fit_the_dtype(device):
+    assert xp.full(2, [1, 200], dtype=xp.uint8, device=device).tolist() == [1, 200]
+    with pytest.raises(hal.DTypeError):
+        xp.full(2, [1, 300], dtype=xp.int8, device=device)
+
+
 def test_new_tensors_of_new_sizes_need_no_new_trace(device, monkeypatch):
     def made(n):
         return xp.ones((n, n + 1), device=device), xp.arange(n, device=device)
@@ -224,3 +230,8 @@ def test_new_tensors_of_new_sizes_need_no_new_trace(device, monkeypatch):
     monkeypatch.setattr("hal.tracer.traces.CompiledTrace", lambda *_: pytest.fail("a new trace"))
     ones, counted = made(7)
     assert (ones.tolist(), counted.tolist()) == ([[1] * 8] * 7, list(range(7)))
+
+
+def test_a_factorisation_of_halves_is_in_float32(device):
+    inverse = xp.linalg.inv(device.tensor(np.float16([[2, 0], [0, 4]])))
+    np.testing.assert_array_equal(inverse, np.float32([[0.5, 0], [0, 0.25]]), strict=True)

@@ -70,12 +70,11 @@ def test_buffer_waits_for_every_queue_that_used_it(small):
     assert small.memory_stats() == hal.MemoryStats(in_use=0, cached=1024, peak=1024)
 
 
-def test_peak_leaves_out_a_freed_buffer_that_is_kept_at_hand(small):
-    small.new_block(1024)
-    assert small.memory_stats().cached == 1024
+def test_peak_counts_a_buffer_that_is_reused_at_once(small):
     small.new_block(2048)
     small.new_block(1024)
-    assert small.memory_stats() == hal.MemoryStats(in_use=0, cached=3072, peak=2048)
+    both = [small.new_block(2048), small.new_block(1024)]
+    assert small.memory_stats() == hal.MemoryStats(sum(x.size for x in both), 0, 3072)
 
 
 def test_cache_is_given_up_before_memory_runs_out(small):

@@ -1,4 +1,4 @@
-"""Random expressions of C, each with its value by the rules of docs/writing-kernels.md."""
+"""Random expressions of C, each with its value by the rules of docs/kernel-language.md."""
 
 import math
 import operator

@@ -7,8 +7,6 @@ typedef x_element factor_element;
 
 #define TAP_ROW(tap) (int)((unsigned)(tap) / (unsigned)args->filter_size[1])
 #define TAP_COLUMN(tap) (int)((unsigned)(tap) % (unsigned)args->filter_size[1])
-// Also false for a negative index, in the same one comparison.
-#define IS_BELOW(index, end) ((hal_unsigned_index)(index) < (hal_unsigned_index)(end))
 
 typedef struct {
   hal_index image, row, column;
@@ -41,7 +39,7 @@ HAL_FUNCTION bool reach(const hal_arguments* args, row_origin origin, hal_index 
   const int i = TAP_ROW(tap), j = TAP_COLUMN(tap);
   const hal_index v = origin.row * args->stride[0] - args->pad[0] + i * args->dilation[0];
   const hal_index u = origin.column * args->stride[1] - args->pad[1] + j * args->dilation[1];
-  const bool inside = IS_BELOW(v, args->x.shape[2]) && IS_BELOW(u, args->x.shape[3]);
+  const bool inside = HAL_IS_BELOW(v, args->x.shape[2]) && HAL_IS_BELOW(u, args->x.shape[3]);
   *offset = origin.offset + (inside ? v * args->x.stride[2] + u * args->x.stride[3] : 0);
   return inside;
 }
