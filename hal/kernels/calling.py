@@ -22,7 +22,7 @@ Scratch: TypeAlias = Callable[..., tuple[Tensor, ...]]
 """Gives a tensor for each layout. Without one, a kernel allocates its own."""
 
 _CLEAR = Source(
-    "HAL_KERNEL(hal_clear) { const hal_arguments args = HAL_ARGUMENTS; args.out.data[0] = 0; }",
+    "HAL_KERNEL(hal_clear) { hal_arguments own = HAL_ARGUMENTS; HAL_FOR(0, i) *own.out.data = 0; }",
     "hal_clear",
 )
 
