@@ -47,14 +47,15 @@ HAL_FUNCTION T OWN(power_of_two)(T n) {
 
 // scale * (e^(x + rest) - 1 if `less_one`), for a small `rest` that x is too large to hold.
 HAL_FUNCTION T OWN(scaled_exp)(T scale, T x, T rest, bool less_one) {
+  x = x < EITHER(-110, -750) ? EITHER(-110, -750) : x;
+  x = x > EITHER(90, 712) ? EITHER(90, 712) : x;
   const T n = FMA(x, 1.4426950408889634, ROUNDER) - ROUNDER;
   const T r = FMA(n, -LN2_TAIL, FMA(n, -LN2_HEAD, x)) + rest;
   const T excess = FMA(r * r, OWN(taylor)(r, 2, 1, EITHER(6, 12)), r);
   // 2^n is two factors, since it may be beyond the normal floats.
   const T halved = FMA(n, 0.5f, ROUNDER) - ROUNDER, first = OWN(power_of_two)(halved);
   const T start = less_one ? first - OWN(power_of_two)(halved - n) : first;
-  const T usual = scale * FMA(excess, first, start) * OWN(power_of_two)(n - halved);
-  return x < EITHER(-110, -750) ? scale * -less_one : x > EITHER(90, 712) ? INFINITY : usual;
+  return scale * FMA(excess, first, start) * OWN(power_of_two)(n - halved);
 }
 
 HAL_FUNCTION T OWN(exp)(T x) { return OWN(scaled_exp)(1, x, -0.f, false); }

@@ -1,6 +1,5 @@
-// The functions that only float has in a form that vectorises, since most need doubles inside, and
-// double's scalar fmod. Each is within 5 units in the last place. erfc's polynomial is a
-// least-squares fit.
+// The functions that vectorise only for float, since most need doubles inside, and double's fmod.
+// Each is within 5 units in the last place. erfc's polynomial is a least-squares fit.
 
 // Doubles keep it within a rounding, so that a power which a float can hold is exact.
 HAL_FUNCTION float hal_pow_float(float x, float y) {
