@@ -17,7 +17,7 @@ def test_any_split_of_the_filters_gives_the_references_result(
     x = sample(random, (2, 9, 17, channels)).astype(dtype).transpose(0, 3, 1, 2)
     w = sample(random, (channels, group, 3, 3)).astype(dtype)
     kernel = device.kernel("conv2d", device.tensor(x), device.tensor(w), **options)
-    assert kernel.name.endswith("grouped")
+    assert kernel.name.endswith("grouped") == (group < 16 or not device.work_groups)
     for part in kernel.window.split(1, 3):
         kernel.run(part)
     right = hal.ops.conv2d(*map(hal.device("reference").tensor, (x, w)), **options)

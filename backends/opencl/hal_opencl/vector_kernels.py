@@ -52,10 +52,10 @@ def candidates(vector_bytes: int) -> list[Candidate]:
 def _needs_vectors(
     needs: Callable[[Problem[Conv2d]], str | None], problem: Problem[Conv2d]
 ) -> str | None:
-    x = problem.inputs[0]
+    x, w, *_ = problem.inputs
     if x.dtype != compute_type([x.dtype]) or x.layout.element_strides[1] != 1:
         return "its channels are not last, or have 16 bits"
-    return needs(problem) if x.shape[1] >= _WIDEST else "it has few channels"
+    return needs(problem) if x.shape[1] >= _WIDEST > w.shape[1] else "its groups suit no vector"
 
 
 def _depthwise(vector_bytes: int, problem: Problem[Conv2d]) -> hal.Kernel:

@@ -9,10 +9,9 @@ typedef real vector __attribute__((ext_vector_type(LANES)));
 #define MULTIPLY_ADD(sum, a, b) sum += a * b
 #endif
 
-#define EACH_ROW HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i)
 #define ADD_RUN(is_present)                                                                \
   for (hal_index channel = 0; channel < tile.channels; ++channel, b += TILE_VECTORS) {     \
-    EACH_ROW {                                                                             \
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {                                       \
       const real element = factor_load(&args, offsets[i] + channel * tile.channel_stride); \
       const real a = is_present ? element : 0;                                             \
       HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) MULTIPLY_ADD(sums[i][j], a, b[j]); \
@@ -29,27 +28,18 @@ HAL_GROUP_KERNEL(product) {
   // Rows beyond the last repeat it, and are not stored.
   row_origin origins[TILE_ROWS];
   vector sums[TILE_ROWS][TILE_VECTORS];
-  EACH_ROW {
+  HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
     locate(&origins[i], &args, &HAL_WINDOW, &tile, min(tile.first_row + i, tile.rows - 1));
     HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) sums[i][j] = 0;
   }
 
-  // If all rows have their first and last taps, each tap lies equally far from each row's first.
-  hal_index firsts[TILE_ROWS], offsets[TILE_ROWS];
-  bool is_interior = true;
-  EACH_ROW
-    is_interior &= reach(&args, origins[i], 0, &firsts[i]) &
-                   reach(&args, origins[i], tile.taps - 1, &offsets[i]);
-  for (hal_index tap = 0, shifted; tap < tile.taps; ++tap) {
-    bool present[TILE_ROWS], is_whole = true;
-    if (is_interior) {
-      reach(&args, origins[0], tap, &shifted);
-      EACH_ROW
-        offsets[i] = firsts[i] + (shifted - firsts[0]);
-    } else {
-      EACH_ROW
-        is_whole &= present[i] = reach(&args, origins[i], tap, &offsets[i]);
-    }
+  for (hal_index tap = 0; tap < tile.taps; ++tap) {
+    hal_index offsets[TILE_ROWS];
+    bool present[TILE_ROWS];
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) present[i] =
+        reach(&args, origins[i], tap, &offsets[i]);
+    bool is_whole = true;
+    HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) is_whole &= present[i];
     if (is_whole) {  // A masked element is slow to broadcast.
       ADD_RUN(true)
     } else {
@@ -62,7 +52,7 @@ HAL_GROUP_KERNEL(product) {
     vector vectors[TILE_VECTORS];
     real elements[PANEL];
   } rows[TILE_ROWS];
-  EACH_ROW {
+  HAL_UNROLL for (int i = 0; i < TILE_ROWS; ++i) {
     HAL_UNROLL for (int j = 0; j < TILE_VECTORS; ++j) rows[i].vectors[j] = sums[i][j];
   }
   const hal_index first = tile.panel * PANEL, columns = min(tile.columns - first, PANEL);
