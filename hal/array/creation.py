@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array.manipulation import astype
-from hal.array.operands import checked, diagonals, iota, opened, result_type
+from hal.array.operands import checked, iota, opened, result_type, trace
 from hal.base import ArgumentError, DType, DTypeError, as_numbers, has_no_dtype
 from hal.base.dtypes import as_array, as_dtype, is_float
 from hal.core import Device, Tensor
 from hal.core.tensor import DLPACK_HOST
+from hal.ops.algebra import diagonals
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.extent import Extent
 from hal.symbolic.integers import as_integer, as_integers, ceil_div
@@ -179,7 +180,8 @@ def _full(value: Any, dtype: DType, device: Device, /, *shape: int, order: Any) 
 
 @eager
 def _eye(rows: int, columns: int, k: int, dtype: DType, device: Device, /) -> Tensor:
-    return astype(diagonals(device.empty((rows, columns), bool)) == k, dtype)
+    blank = zeros((rows, columns), dtype=dtype, device=device)
+    return astype(trace().compose(diagonals, blank) == k, dtype)
 
 
 def _evenly(count: int, start: Any, step: Any, last: Any, dtype: DType, device: Device) -> Tensor:

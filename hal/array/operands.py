@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hal.base import HALVES, ArgumentError, DType, ShapeError, as_dtype, is_float, type_name
+from hal.base import HALVES, ArgumentError, DType, as_dtype, is_float, type_name
 from hal.core import Device, Operator, Recorder, Tensor, current_trace
 from hal.ops.elementwise import Cast
 from hal.ops.movement import Iota
@@ -71,13 +71,6 @@ def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tenso
 def iota(count: int) -> Tensor:
     """The numbers below `count`, in a function under `eager`."""
     return trace().apply(Iota(count=count))
-
-
-def diagonals(x: Tensor) -> Tensor:
-    """The diagonal that each element of a matrix lies on. Those above the main one are positive."""
-    if checked(x).ndim < 2:
-        raise ShapeError(f"shape {x.shape} has no rows and columns")
-    return iota(x.shape[-1]) - iota(x.shape[-2])[:, None]
 
 
 def refuse_outside(indices: Tensor, extent: int, complaint: str) -> Tensor:

@@ -9,11 +9,12 @@ import numpy as np
 from hal.array.creation import arange
 from hal.array.elementwise import where
 from hal.array.manipulation import concat, permute_dims
-from hal.array.operands import checked, diagonals
+from hal.array.operands import checked, trace
 from hal.array.reductions import cumulative_sum
 from hal.array.searching import searchsorted
 from hal.base import ArgumentError, ShapeError
 from hal.core import Tensor, broadcast_shapes
+from hal.ops.algebra import diagonals
 from hal.symbolic.integers import as_axis, as_integer, as_integers
 from hal.tracer.jit import eager
 
@@ -110,7 +111,8 @@ def diff(
 
 @eager
 def _triangle(x: Tensor, k: int, /, *, is_upper: bool) -> Tensor:
-    return where(diagonals(x) >= k if is_upper else diagonals(x) <= k, x, False)
+    diagonal = trace().compose(diagonals, x)
+    return where(diagonal >= k if is_upper else diagonal <= k, x, False)
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:

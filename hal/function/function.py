@@ -1,6 +1,6 @@
 """A model that is ready to be evaluated on a device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -70,6 +70,8 @@ class Function(Closeable):
         """How many concurrent callers give the most evaluations per second."""
         names = [field.name for field in model.outputs]
         self._returned = [name for name in names if not self._state.is_cache(name)] or names
+        self._lendable = {*model.feedable, *names} - {*self._state.fields}
+        """The state takes its outputs from the arena, so kernels must write those there."""
         self._is_fixed = _are_fixed((*model.inputs, *self._state.fields.values()))
         if _are_fixed(model.inputs):  # Then a faulty model can fail at load.
             with suppress(UndecidedError):
@@ -120,7 +122,9 @@ class Function(Closeable):
             arrays = plan.download(outputs)
             return {name: home.tensor(y) for name, y in arrays.items()} if home else arrays
 
-        return self._evaluate(self._checked(feeds) if home else feeds, collect, not home)
+        if home:
+            return self._evaluate(self._checked(feeds), collect)
+        return self._evaluate(feeds, collect, self._lendable)
 
     @while_open
     def evaluate_into(
@@ -205,17 +209,15 @@ class Function(Closeable):
             values = {name: np.asarray(x) for name, x in self._state.values.by_name().items()}
         return _unpickled, (self._supplier, self._state.links, values)
 
-    def _evaluate(self, given: Feeds, collect: Callable[[Plan], T], downloads: bool = False) -> T:
-        """`collect` gets a plan whose run has started. If anything raises, the state stays.
-
-        `downloads` promises that `collect` does nothing but that.
-        """
+    def _evaluate(
+        self, given: Feeds, collect: Callable[[Plan], T], lends: Collection[str] = ()
+    ) -> T:
+        """`collect` gets a plan that has started with `lends`. After an error the state stays."""
         refuse_in_trace("a model cannot write to buffers", "call it with tensors")
         with self._state.turn, allocating("an evaluation"):
             feeds, caches = self._state.fed(given)
             if self._keys:
                 feeds.setdefault(random_keys.KEY, next(self._keys))
-            lends = downloads and not self._state.fields
             with self._executor.evaluation(feeds, None, None, caches, lends) as plan:
                 following = self._state.following(plan, caches)
                 outputs = collect(plan)

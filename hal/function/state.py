@@ -112,9 +112,7 @@ class State:
             self.check_results({name: executable.outputs[name].layout(plan.registers).shape})
             # A host's run has finished, and there an array is the quicker copy.
             is_on_host = isinstance(self._device, HostDevice)
-            plain[field.name] = (
-                plan.download([name])[name] if is_on_host else plan.copy(plan.outputs[name])
-            )
+            plain[field.name] = plan.read(name) if is_on_host else plan.copy(plan.outputs[name])
         if others is self.fields or not self._axes:
             return Values(plain)
         return Values(plain, self._caches_after(plan, before))

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hal.base import HALVES, DType, ModelError
+from hal.base import HALVES, DType, ModelError, ShapeError
 from hal.core import FilterGeometry, Operator
 from hal.core.layout import Index, Layout, Strided
 from hal.graph.onnx_rule import Tracer
@@ -205,6 +205,13 @@ def where(condition: Expr, x: Operand, y: Operand) -> Expr:
 
 def concat(parts: Sequence[Expr], axis: int) -> Expr:
     return joined(parts, as_axis(axis, parts[0].ndim), lambda op, x, *rest: x.apply(op, *rest))
+
+
+def diagonals(x: Expr) -> Expr:
+    """The diagonal that each element of a matrix lies on. Those above the main one are positive."""
+    if x.ndim < 2:
+        raise ShapeError(f"shape {x.shape} has no rows and columns")
+    return x.arange(x.shape[-1]) - x.arange(x.shape[-2], 1)
 
 
 def total(terms: Iterable[Expr | None]) -> Expr:

@@ -1,6 +1,6 @@
 """An executable, bound to one set of sizes and to an arena."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,15 +37,15 @@ class Plan:
         self._table, self._lent = recording.table(registers), dict[Place, Array]()
         self._commands = None if recording.run else self._listed()
 
-    def start(self, feeds: Mapping[str, Any], lends: bool = False) -> None:
+    def start(self, feeds: Mapping[str, Any], lends: Collection[str] = ()) -> None:
         """Enqueue a run, which overwrites `outputs`. The one before it must have finished.
 
-        With `lends`, kernels may use the feeds' own memory, and write straight to new arrays. Then
-        the results are to be had only from `download`, and only once.
+        Kernels may read the inputs that `lends` names in the feeds' own memory, and write the
+        outputs that it names to new arrays. Only `download` then gives those outputs, and once.
         """
         if self.arena.occupant is not self.token:
             self._write_tables()
-        lent = self._arrays_for(feeds) if lends and self._large else {}
+        lent = self._arrays_for(feeds, lends) if lends and self._large else {}
         for name, view in self.executable.uploads:
             if view.place in lent:
                 continue
@@ -77,20 +77,21 @@ class Plan:
         return self.download()
 
     def download(self, names: Iterable[str] | None = None) -> dict[str, Array]:
-        """Copies of `outputs` on the host, once the run has finished."""
+        """`outputs` as the caller's own arrays, once the run has finished."""
         arrays, views, lent, self._lent = {}, self.executable.outputs, self._lent, {}
         for name in views if names is None else names:
-            if (place := views[name].place) in lent:
-                arrays[name] = lent[place]
-                continue
-            try:
-                if name not in self._downloaders:
-                    self._downloaders[name] = self._downloader(views[name])
-                arrays[name] = self._downloaders[name]()
-            except Exception:
-                with blaming(f'the output "{name}"'), self._boundary:
-                    raise
+            arrays[name] = lent[place] if (place := views[name].place) in lent else self.read(name)
         return arrays
+
+    def read(self, name: str) -> Array:
+        """A copy on the host of an output that was not lent."""
+        try:
+            if name not in self._downloaders:
+                self._downloaders[name] = self._downloader(self.executable.outputs[name])
+            return self._downloaders[name]()
+        except Exception:
+            with blaming(f'the output "{name}"'), self._boundary:
+                raise
 
     def copy(self, source: Tensor, target: Tensor | None = None) -> Tensor:
         """Copy after the work so far, by default into new memory."""
@@ -137,24 +138,23 @@ class Plan:
         return CommandList([work[k] for k in steps], self.queue, [labels[k] for k in steps])
 
     @cached_property
-    def _large(self) -> list[tuple[str | None, Place, Layout]]:
-        """Inputs and outputs that are worth using in place of a copy. An output is named None."""
-        large, executable = [], self.executable
+    def _large(self) -> list[tuple[str, Place, Layout]]:
+        """Inputs and outputs that are worth using in place of a copy."""
+        large = []
         if isinstance(self.queue.device, HostDevice) and not self._commands:
-            for name, view, needs in executable.replaceable:
+            for name, view, needs in self.executable.replaceable:
                 if (nbytes := max(needs(self.registers))) >= _LARGE_BYTES:
                     layout = view.layout(self.registers)
-                    is_input = view == executable.inputs.get(name)
                     if layout.is_contiguous and layout.nbytes == nbytes:
-                        large.append((name if is_input else None, view.place, layout))
+                        large.append((name, view.place, layout))
         return large
 
-    def _arrays_for(self, feeds: Mapping[str, Any]) -> dict[Place, Array]:
+    def _arrays_for(self, feeds: Mapping[str, Any], names: Collection[str]) -> dict[Place, Array]:
         arrays: dict[Place, Array] = {}
         for name, place, layout in self._large:
-            if name is None:
+            if name in names and name not in feeds:
                 arrays[place] = np.ndarray(layout.shape, layout.dtype, host_buffer(layout.nbytes))
-            elif _lies_as_kernels_need(feeds[name], layout):
+            elif name in names and _lies_as_kernels_need(feeds[name], layout):
                 arrays[place] = feeds[name]
         return arrays
 

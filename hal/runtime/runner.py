@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -36,7 +36,7 @@ class Evaluation(Generic[P]):
     """One pass through a model, or through the body of one of its loops."""
 
     def __init__(
-        self, only: Only, watcher: Callable[[P], None] | None = None, lends: bool = False
+        self, only: Only, watcher: Callable[[P], None] | None = None, lends: Collection[str] = ()
     ) -> None:
         self.only, self.watcher, self.lends = only, watcher, lends
         """The watcher sees each plan once it has started, and may run its kernels again."""
@@ -78,7 +78,7 @@ class Runner(ABC, Generic[P]):
         only: Only = None,
         watcher: Callable[[P], None] | None = None,
         caches: Caches = NO_CACHES,
-        lends: bool = False,
+        lends: Collection[str] = (),
     ) -> Iterator[P]:
         """The last plan, started as by `Plan.start`. Its outputs lack what was not computed."""
         if only is not None:
@@ -98,7 +98,7 @@ class Runner(ABC, Generic[P]):
         plan = self._first(instance, entry, feeds, evaluation.only, caches)
         while True:
             plan.start(feeds, evaluation.lends)
-            evaluation.lends = False  # A later segment may find its results in the arena already.
+            evaluation.lends = ()  # A later segment may find its results in the arena already.
             evaluation.fed.update(feeds)
             if evaluation.watcher:
                 evaluation.watcher(plan)

@@ -1,57 +1,54 @@
-"""On `cpu`, kernels read a large input where it lies, and write straight to the result."""
+"""On `cpu`, kernels read large inputs and write large results in the caller's own arrays."""
 
 import numpy as np
 import pytest
 
 import hal
-from arrays import sample
-from models import model, node
+from hal.runtime.recording import Recording
+from models import from_text
 
-SHAPE = (300, 256)
-
-
-def loaded(nodes, outputs="y"):
-    return hal.load(model(nodes, {"x": SHAPE}, outputs), "cpu")
+LARGE = 1 << 17
 
 
-def unaligned(x):
-    shifted = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    shifted[...] = x
-    return shifted
+@pytest.fixture
+def lent(monkeypatch):
+    """The arrays that have stood in for slots."""
+    arrays, redirected = [], Recording.redirected
+
+    def spy(self, table, by_place):
+        arrays.extend(by_place.values())
+        return redirected(self, table, by_place)
+
+    monkeypatch.setattr(Recording, "redirected", spy)
+    return lambda x: any(np.shares_memory(x, one) for one in arrays)
 
 
-def test_neither_input_nor_result_passes_through_the_arena(random):
-    function, x = loaded([node("Neg", "x")]), sample(random, SHAPE)
-    function(x)
-    (instance,) = function._executor._idle
-    for block in instance.arena.blocks.values():
-        block.allocation.handle[:] = 7
-    np.testing.assert_array_equal(function(x), -x)
-    assert all((block.allocation.handle == 7).all() for block in instance.arena.blocks.values())
+def test_input_and_earlier_results_stay_as_they_are(lent):
+    text = "(float[n] x) => (float[n] y) { square = Mul(x, x) y = Neg(square) }"
+    model = hal.load(from_text(text), "cpu")
+    inputs = [np.full(LARGE, k, np.float32) for k in (2, 3, 4)]
+    results = [model(x) for x in inputs]
+    assert all(map(lent, inputs + results))
+    assert [np.unique(x).tolist() for x in inputs + results] == [[2], [3], [4], [-4], [-9], [-16]]
 
 
-@pytest.mark.parametrize(
-    "form", [np.copy, np.asfortranarray, unaligned, lambda x: x.astype(">f4"), lambda x: x[::-1]]
-)
-def test_each_result_is_its_own_whatever_the_input_is_like(random, form):
-    function, inputs = loaded([node("Neg", "x")]), [form(sample(random, SHAPE)) for _ in range(3)]
-    before, results = [x.copy() for x in inputs], list(map(function, inputs))
-    np.testing.assert_array_equal(results, np.negative(before))
-    np.testing.assert_array_equal(inputs, before)
-    np.testing.assert_array_equal(function.read("y"), results[-1])
+def test_output_that_is_no_state_is_lent(lent):
+    text = """(float[n] x, float[n] total) => (float[n] y, float[n] more) {
+        more = Add(total, x) y = Mul(more, x) }"""
+    model, x = hal.load(from_text(text), "cpu", state={"more": "total"}), np.full(LARGE, 2, "f")
+    for total in (2, 4, 6):
+        y, more = model(x)
+        assert (np.unique(y).tolist(), np.unique(more).tolist()) == ([2 * total], [total])
+        assert lent(y)
+        y[:] = more[:] = -1
 
 
-def test_results_that_are_an_input_or_each_other_share_no_memory(random):
-    nodes = [node("Identity", "x", "a"), node("Neg", "x", "b"), node("Identity", "b", "c")]
-    a, b, c = loaded(nodes, "a b c")(x := sample(random, SHAPE))
-    np.testing.assert_array_equal([a, b, c], [x, -x, -x])
-    assert not np.shares_memory(a, x)
-    assert not np.shares_memory(b, c)
-
-
-def test_a_later_segment_sees_the_input(random):
-    nodes = [node("NonZero", "x", "at"), node("Size", "at", "n"), node("CastLike", "n x", "f")]
-    function, x = loaded([*nodes, node("Add", "x f")]), np.zeros(SHAPE, "f")
-    for count in (3, 5):
-        x[0, :count] = 1
-        np.testing.assert_array_equal(function(x), x + 2 * count)
+@pytest.mark.parametrize("parts", ["keys, x", "x, keys"], ids=["in place", "copied"])
+def test_cache_grows_beside_a_lent_output(lent, parts):
+    text = f"""(float[T, 8] x, float[past, 8] keys) => (float[T, 8] y, float[total, 8] longer) {{
+        longer = Concat<axis = 0>({parts}) top = ReduceSum(longer) y = Mul(x, top) }}"""
+    model, x = hal.load(from_text(text), "cpu", state={"longer": "keys"}), np.ones((LARGE, 8), "f")
+    for steps in (1, 2, 3):
+        y = model(x)
+        assert np.unique(y).tolist() == [steps * x.size]
+        assert lent(y)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hal.base import ModelError, ShapeError
+from hal.base import ModelError
 from hal.graph.onnx_rule import OnnxNode, OnnxRule, onnx_dtype, onnx_rule
 from hal.graph.symbol import Symbol, formula_for, shape_tensor, whole_numbers
-from hal.ops.algebra import Expr, where
+from hal.ops.algebra import Expr, diagonals, where
 from hal.ops.checks import require_dtype
 from hal.ops.composition import Matrix, Maybe, rule
 from hal.symbolic.expression import formula
@@ -65,16 +65,10 @@ def _count(start: Any, limit: Any, delta: Any) -> int:
 
 @rule("EyeLike")
 def _eye_like(x: Matrix, *, k: int = 0, dtype: int | None = None) -> Expr:
-    return _diagonals(x).equals(k).astype(x.dtype if dtype is None else onnx_dtype(dtype, "dtype"))
+    return diagonals(x).equals(k).astype(x.dtype if dtype is None else onnx_dtype(dtype, "dtype"))
 
 
 @rule("Trilu")
 def _triangle(x: Expr, k: Maybe, *, upper: bool = True) -> Expr:
-    diagonal, first = _diagonals(x), k.reshape().astype(np.int64) if k else 0
+    diagonal, first = diagonals(x), k.reshape().astype(np.int64) if k else 0
     return where(diagonal >= first if upper else diagonal <= first, x, 0)
-
-
-def _diagonals(x: Expr) -> Expr:
-    if x.ndim < 2:
-        raise ShapeError(f"shape {x.shape} has no rows and columns")
-    return x.arange(x.shape[-1]) - x.arange(x.shape[-2], 1)
