@@ -240,7 +240,7 @@ def test_values_on_the_host_are_as_in_onnx_runtime():
         fed = session.run_with_ort_values(["total"], {"past": value, "x": value})
         binding = session.io_binding()
         binding.bind_cpu_input("past", ROW)
-        binding.bind_input("x", "cpu", 0, np.float32, (1, 2), value.data_ptr())
+        binding.bind_input("x", "cpu", 0, onnx.TensorProto.FLOAT, (1, 2), value.data_ptr())
         binding.bind_output(
             "total", element_type=np.float32, shape=(1, 2), buffer_ptr=total.ctypes.data
         )
@@ -248,7 +248,8 @@ def test_values_on_the_host_are_as_in_onnx_runtime():
         array += 1  # What is bound is the memory.
         session.run_with_iobinding(binding)
         results = [fed[0].numpy(), total, *binding.copy_outputs_to_cpu()]
-        return facts, [y.tolist() for y in results]
+        binding.clear_binding_outputs()
+        return facts, [y.tolist() for y in results], binding.get_outputs()
 
     assert script(ort) == script(onnxruntime)
 

@@ -86,7 +86,7 @@ def likely_caches(model: Model) -> dict[str, int]:
     caches, inputs = {}, {one.name: one for one in model.inputs}
     for y in model.outputs:
         for name in (names := [*extended[y.name]]):
-            names += extended[name]
+            names += extended[name] - {*names}
             if (x := inputs.get(name)) and x.shape and len(x.shape) == len(y.shape or ()):
                 axes = [k for k, one in enumerate(y.shape or ()) if one != x.shape[k]]
                 if len(axes) == 1 and isinstance(x.shape[axes[0]], str):

@@ -122,9 +122,8 @@ class Function(Closeable):
             arrays = plan.download(outputs)
             return {name: home.tensor(y) for name, y in arrays.items()} if home else arrays
 
-        if home:
-            return self._evaluate(self._checked(feeds), collect)
-        return self._evaluate(feeds, collect, self._lendable)
+        given, lends = (self._checked(feeds), ()) if home else (feeds, self._lendable)
+        return self._evaluate(given, collect, lends)
 
     @while_open
     def evaluate_into(

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hal.base import Array, DType, Lock
+from hal.base import Array, DType, Lock, as_array
 from hal.base.errors import ArgumentError, BoundsError, DTypeError, ShapeError, StateError
 from hal.core import Device, HostDevice, Shape, Tensor, cache_layout
 from hal.graph import Field, Interface
@@ -134,7 +134,7 @@ class State:
         self._change(lambda name, x: x[(*[slice(None)] * self._lengthwise[name], slice(length))])
 
     def reorder(self, rows: ArrayLike, axis: int | None) -> None:
-        if (indices := np.asarray(rows)).ndim != 1 or indices.dtype.kind not in "iu":
+        if (indices := as_array(rows)).ndim != 1 or indices.dtype.kind not in "iu":
             raise ArgumentError(f"the rows are a list of integers, not {rows!r:.60}")
         axes = {x.name: self._batch_axis(x) if axis is None else axis for x in self._linked()}
         uploaded = functools.cache(lambda: self._device.tensor(indices.astype(np.int64)))

@@ -88,7 +88,8 @@ class Interface:
 
     def check_outputs(self, names: Sequence[str]) -> None:
         known = self._output_names
-        if isinstance(names, str) or not all(name in known for name in names):
+        is_listed = isinstance(names, Collection) and not isinstance(names, str)
+        if not is_listed or not all(name in known for name in names):
             raise ArgumentError(f"outputs is a list of some of {known}, not {names!r}")
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from hal.base import Array, DType, ShapeError, as_dtype
 from hal.core import Layout, Tensor
+from hal.graph import onnx_dtype
 from hal.plugin import selection
 
 _SPELLINGS = {"float32": "float", "float64": "double"}
@@ -31,7 +32,7 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, *place: Any, **named: Any
     ) -> Self:
-        return cls(np.zeros(shape, as_dtype(element_type)), *place, **named)
+        return cls(np.zeros(shape, _dtype(element_type)), *place, **named)
 
     def numpy(self) -> Array:
         return np.asarray(self.data)
@@ -63,7 +64,9 @@ class IOBinding:
         """The value that each is written to, or the device on which a run makes a new one."""
         self.results: list[OrtValue] = []
         self.clear_binding_inputs = self.inputs.clear
-        self.clear_binding_outputs = self.outputs.clear
+
+    def clear_binding_outputs(self) -> None:
+        self.outputs, self.results = {}, []
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue | Array) -> None:
         self.inputs[name] = ortvalue
@@ -97,6 +100,10 @@ def type_name(dtype: DType) -> str:
     return f"tensor({_SPELLINGS.get(dtype.name, dtype.name)})"
 
 
+def _dtype(given: Any) -> DType:
+    return onnx_dtype(given, "element_type") if isinstance(given, int) else as_dtype(given)
+
+
 def _stored(y: Any, target: OrtValue | tuple[str, int]) -> OrtValue:
     if isinstance(target, tuple):
         return OrtValue(y, *target)
@@ -114,7 +121,7 @@ def _at(
     """The value in the caller's memory, or without an address only the device."""
     if buffer_ptr is None:
         return device_type, device_id
-    layout = Layout.dense(tuple(shape), element_type)
+    layout = Layout.dense(tuple(shape), _dtype(element_type))
     if device_type != "cpu":
         tensor = selection.device(f"{device_type}:{device_id}").tensor_at(buffer_ptr, layout)
         return OrtValue(tensor, device_type, device_id)

@@ -105,8 +105,8 @@ def _enlarges(step: Step, y: Symbol) -> bool:
 
 
 def _is_movable(x: Symbol, graph: Graph) -> bool:
-    """Whether one step writes all of its storage, which is only ever seen as `x`."""
-    producer = graph.producers.get(x.storage)
+    """Whether one step writes all of its storage, which is only seen as `x` and is no cache."""
+    producer = None if x in graph.appended else graph.producers.get(x.storage)
     # Sets compare hashes first, so views that only coincide at some sizes cost no guard.
     if producer is None or {*producer.outputs} != {x} or x.layout.nbytes != x.storage.nbytes:
         return False

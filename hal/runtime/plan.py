@@ -67,7 +67,7 @@ class Plan:
         self._lent = lent
         for one, name in self.executable.verified_inputs:
             if not (one.is_known and self._is_verified):
-                self._verify(one, feeds.get(name))
+                self._verify(one, feeds.get(name) if name else None)
         self._is_verified = True
 
     def run(self, feeds: Mapping[str, Array | Tensor]) -> dict[str, Array]:
@@ -78,10 +78,9 @@ class Plan:
 
     def download(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         """`outputs` as the caller's own arrays, once the run has finished."""
-        arrays, views, lent, self._lent = {}, self.executable.outputs, self._lent, {}
-        for name in views if names is None else names:
-            arrays[name] = lent[place] if (place := views[name].place) in lent else self.read(name)
-        return arrays
+        views, lent, self._lent = self.executable.outputs, self._lent, {}
+        chosen = views if names is None else names
+        return {y: lent[views[y].place] if views[y].place in lent else self.read(y) for y in chosen}
 
     def read(self, name: str) -> Array:
         """A copy on the host of an output that was not lent."""
@@ -151,10 +150,10 @@ class Plan:
 
     def _arrays_for(self, feeds: Mapping[str, Any], names: Collection[str]) -> dict[Place, Array]:
         arrays: dict[Place, Array] = {}
-        for name, place, layout in self._large:
-            if name in names and name not in feeds:
+        for name, place, layout in (one for one in self._large if one[0] in names):
+            if name not in feeds:
                 arrays[place] = np.ndarray(layout.shape, layout.dtype, host_buffer(layout.nbytes))
-            elif name in names and _lies_as_kernels_need(feeds[name], layout):
+            elif _lies_as_kernels_need(feeds[name], layout):
                 arrays[place] = feeds[name]
         return arrays
 

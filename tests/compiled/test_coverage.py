@@ -8,7 +8,9 @@ import pytest
 
 import hal
 from compiling import assert_same_bits, classifier, compiled, images
+from hal.deploy.extents import likely_caches
 from hal.deploy.regions import Region, Space
+from hal.onnx.importing import import_model
 from hal.runtime.assembler import Assembler
 from hal.symbolic.expression import Assuming, Guards, formula, sizes_of, variable
 from hal.symbolic.extent import computed, extent_of
@@ -152,3 +154,12 @@ def test_a_name_may_begin_with_a_minus():
     proto = from_text("(float[n] x) => (float[?] y) { y = Neg(x) }")
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "-n"
     assert hal.load(proto, "cpu").evaluate({"x": [1, 2, 3]})["y"].tolist() == [-1, -2, -3]
+
+
+def test_cache_is_found_behind_a_long_chain_of_branches():
+    branches = "then_branch = a () => (v{0}) {{}}, else_branch = b () => (v{0}) {{}}"
+    chain = " ".join(f"v{k + 1} = If(c) <{branches.format(k)}>" for k in range(60))
+    text = f"""(float[seen, 2] old, float[1, 2] x, bool c) => (float[total, 2] v60) {{
+        v0 = Concat<axis = 0>(old, x) {chain} }}"""
+    model = import_model(from_text(text), hal.device("cpu").registry.onnx_rules)
+    assert likely_caches(model) == {"old": 0}

@@ -81,6 +81,22 @@ def test_failed_step_read_and_a_pickled_copy_leave_the_cache_alone(decoder):
     step(decoder, 4, 5)
 
 
+def test_cache_that_has_grown_can_be_joined_to_more(device):
+    text = """(float[past, 16] old, float[1, 16] x) => (float[total, 16] new) {
+        longer = Concat<axis = 0>(old, x) new = Concat<axis = 0>(nines, longer) }"""
+    proto = from_text(text, {"nines": np.full((1, 16), 9, "f")})
+    function = hal.load(proto, device, state={"new": "old"})
+    for count in (1, 2, 3):
+        found = function(np.full((1, 16), count, "f"))
+        assert found.T.tolist() == [[9] * count + [*range(1, count + 1)]] * 16
+
+
+@pytest.mark.parametrize("outputs", ["y", 0, iter(["y"])], ids=["text", "number", "iterator"])
+def test_outputs_must_be_listed(decoder, outputs):
+    with pytest.raises(hal.ArgumentError, match="outputs is a list"):
+        decoder.evaluate({"ids": ids(0, 1)}, outputs=outputs)
+
+
 def test_unknown_output_is_named(decoder):
     with pytest.raises(hal.ArgumentError, match="logits"):
         decoder.evaluate({"ids": ids(0, 1)}, outputs=["logits"])

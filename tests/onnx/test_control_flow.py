@@ -216,3 +216,13 @@ def test_a_count_of_trips_is_an_integer():
             on = Identity(go) b = Add(a, a) }> }""")
     with pytest.raises(hal.ModelError, match="trips must be an integer"):
         hal.load(proto, "reference").evaluate({"trips": 2.0, "x": 1.0})
+
+
+def test_output_that_a_scan_drops_is_not_taken_for_later_indices(device):
+    proto = from_text("""(float[3, 4] x, float[4] start, int64[1] i) => (float[1, 4] y) {
+        last, sums = Scan(start, x) <num_scan_inputs = 1, body = step (float[4] a, float[4] row)
+            => (float[4] b, float[4] c) { b = Add(a, row) c = Identity(b) }>
+        j = Abs(i) y = Gather(sums, j) }""")
+    proto.graph.node[0].output[0] = ""
+    y = hal.load(proto, device)(np.ones((3, 4), "f"), np.ones(4, "f"), np.array([1]))
+    assert y.tolist() == [[3, 3, 3, 3]]
