@@ -83,12 +83,16 @@ def test_openmp_that_binds_the_main_thread_leaves_us_every_processor(tmp_path, i
         hal.device("cpu")
     ctypes.CDLL({runtime!r})  # As importing PyTorch does.
     {CONVOLVE}
-    import time
+    import contextlib, time
     before = set(os.listdir("/proc/self/task"))
     convolve()
     workers = set(os.listdir("/proc/self/task")) - before
     for _ in range(1000):  # A worker moves once it has been given its first turn.
-        if (masks := {{len(os.sched_getaffinity(int(x))) for x in workers}}) == {{cpu.threads}}:
+        masks = set()
+        for worker in workers:
+            with contextlib.suppress(ProcessLookupError):  # That one only helped to compile.
+                masks.add(len(os.sched_getaffinity(int(worker))))
+        if masks == {{cpu.threads}}:
             break
         time.sleep(0.01)
     print(len(os.sched_getaffinity(0)), cpu.threads, *masks)
