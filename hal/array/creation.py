@@ -1,6 +1,5 @@
 """New tensors. Floats are float32 by default, and `device` is what `hal.device` takes."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -8,16 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hal.array.manipulation import astype
-from hal.array.operands import checked, iota, opened, result_type, trace
+from hal.array.operands import checked, opened, result_type, trace
 from hal.base import ArgumentError, DType, DTypeError, as_numbers, has_no_dtype
-from hal.base.dtypes import as_array, as_dtype, is_float
+from hal.base.dtypes import as_array, as_dtype, is_float, overflowing
 from hal.core import Device, Tensor
 from hal.core.tensor import DLPACK_HOST
 from hal.ops.algebra import diagonals
+from hal.ops.movement import Iota
 from hal.plugin.selection import DeviceSpec
 from hal.symbolic.extent import Extent
-from hal.symbolic.integers import as_integer, as_integers, ceil_div
-from hal.symbolic.scalar import converted, is_number, kind_of
+from hal.symbolic.integers import as_integer, as_integers, range_length
+from hal.symbolic.scalar import NUMBERS, is_number, kind_of
 from hal.tracer.jit import eager
 from hal.tracer.signature import Size
 
@@ -39,8 +39,8 @@ def asarray(
             return found
     if copy is False:
         raise ArgumentError("this takes a copy, which copy=False forbids; from_dlpack can share")
-    array, is_plain = as_array(obj), has_no_dtype(obj) or kind_of(obj) is float
-    if is_plain and dtype is None and is_float(array.dtype):
+    array, is_plain = as_array(obj), has_no_dtype(obj) or kind_of(obj) in (int, float)
+    if dtype is None and is_float(array.dtype) and _is_pythons(obj):
         dtype = np.float32
     elif is_plain and dtype is not None and as_dtype(dtype).kind in "iu":
         array = as_numbers(obj, as_dtype(dtype), "the values")
@@ -68,7 +68,7 @@ def full(
     shape: _Shape, fill_value: float, *, dtype: _DType = None, device: DeviceSpec = None
 ) -> Tensor:
     if dtype is None and kind_of(fill_value) is not float:
-        dtype = result_type(fill_value)
+        dtype = result_type(fill_value if is_number(fill_value) else asarray(fill_value))
     return _new(shape, fill_value, _or_float32(dtype), opened(device))
 
 
@@ -112,12 +112,12 @@ def arange(
     """Values from `start` to below `stop`."""
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (x if isinstance(x, Extent) else np.asarray(x).item() for x in given)
-    count = _count(start, stop, step)
+    count = max(range_length(start, stop, step), 0)
     usual = np.float32 if float in map(kind_of, (start, stop, step)) else np.int64
     dtype = as_dtype(usual if dtype is None else dtype)
     if is_float(dtype) and type(start) is type(step) is int:  # They may be beyond int64.
         start, step = float(start), float(step)
-    if type(count) is int and count:
+    if count:
         _require_held(dtype, start, start + step * (count - 1))
     return _evenly(count, start, step, None, dtype, opened(device))
 
@@ -134,8 +134,8 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced values."""
     start, stop, num = float(start), float(stop), as_integer(num, "num", minimum=0)
-    _require_held(dtype := _or_float32(dtype), start, stop)
     step = (stop - start) / max(num - bool(endpoint), 1)
+    _require_held(dtype := _or_float32(dtype), start, stop if endpoint else stop - step)
     last = dtype.type(stop) if endpoint and num > 1 else None
     return _evenly(num, start, step, last, dtype, opened(device))
 
@@ -157,13 +157,20 @@ def _or_float32(dtype: _DType) -> DType:
     return as_dtype(np.float32 if dtype is None else dtype)
 
 
+def _is_pythons(obj: Any) -> bool:
+    """Whether it is Python's own numbers, alone or in lists, which bring no dtype with them."""
+    if isinstance(obj, list | tuple):
+        return {*map(type, obj)} <= {int, float} or all(map(_is_pythons, obj))
+    return kind_of(obj) in (bool, int, float, range)
+
+
 def _size(extent: int) -> int:
     """Under `hal.jit`, an extent may be symbolic already."""
     return Size(extent) if type(extent) is int else extent
 
 
 def _new(shape: _Shape, value: Any, dtype: DType, device: Device, order: Any = None) -> Tensor:
-    if type(value) in (int, float) and not is_float(dtype):
+    if type(value) in NUMBERS and type(value) is not bool and not is_float(dtype):
         value = as_numbers(value, dtype, "fill values")[()]
     elif not is_number(value) and not isinstance(value, Tensor):
         value = asarray(value, dtype=dtype if has_no_dtype(value) else None, device=device)
@@ -199,22 +206,15 @@ def _steps(
 ) -> Tensor:
     result, whole = device.empty(count, dtype), np.uint64 if dtype == np.uint64 else np.int64
     wide = _DOUBLE if float in map(kind_of, (start, step)) else whole
-    distances = astype(iota(count), wide) * step
+    distances = astype(trace().apply(Iota(count=count)), wide) * step
     result[...] = astype(start - distances if falls else start + distances, dtype)
     if last is not None:
         result[-1:] = last
     return result
 
 
-def _count(start: Any, stop: Any, step: Any) -> int:
-    if step and float not in map(kind_of, (start, stop, step)):
-        return max(ceil_div(stop - start, step), 0)
-    if not step or not all(map(math.isfinite, (start, stop, step))):
-        raise ArgumentError(f"there is no range from {start} to {stop} in steps of {step}")
-    return max(math.ceil(float(stop - start) / float(step)), 0)
-
-
 def _require_held(dtype: DType, *ends: float) -> None:
+    low, high = overflowing(dtype)
     for end in ends:
-        if type(end) in (int, float):
-            converted(end if is_float(dtype) else int(end), dtype.type)
+        if not low < end < high:
+            raise DTypeError(f"{dtype} cannot hold the scalar {end}")

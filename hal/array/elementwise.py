@@ -1,6 +1,5 @@
 """The standard's elementwise functions."""
 
-import builtins
 from collections.abc import Callable
 from functools import partial
 from operator import eq, ge, gt, le, lt, ne
@@ -11,7 +10,8 @@ import numpy as np
 from hal.array.creation import full_like
 from hal.array.manipulation import astype
 from hal.array.operands import Operand, applied, checked, converted, result_type, trace
-from hal.base import DType, DTypeError, finfo, is_float, limits
+from hal.base import DType, DTypeError, is_float
+from hal.base.dtypes import overflowing
 from hal.core import Tensor, current_trace
 from hal.ops.functions import elementwise
 from hal.symbolic.scalar import is_number, kind_of
@@ -80,12 +80,9 @@ def _comparison(name: str, relation: Callable[[Any, Any], bool]) -> _Binary:
 
 
 def _exceeds(number: Any, dtype: DType) -> bool:
-    if is_float(dtype):
-        info = finfo(dtype)
-        overflowing = float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)  # Rounding up.
-        return type(number) in (int, float) and overflowing <= builtins.abs(number) < np.inf
-    low, high = limits(dtype)
-    return type(number) is int and not int(low) <= number <= int(high)
+    low, high = overflowing(dtype)
+    takes_dtype = type(number) is int or (type(number) is float and is_float(dtype))
+    return takes_dtype and (-np.inf < number <= low or high <= number < np.inf)
 
 
 def _rounding(name: str, function: str = "") -> _Unary:
@@ -143,16 +140,14 @@ def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
 
 @eager
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
-    high, low = maximum(x1, x2), minimum(x1, x2)
+    high, low = (applied(elementwise(f), x1, x2, to_float=True) for f in ("maximum", "minimum"))
     return high + log1p(exp(where(high == low, 0, low - high)))  # Equal infinities differ by NaN.
 
 
 @eager
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
-    if isinstance(x1, Tensor) and is_number(x2) and x2 == 2:
-        return square(converted(x1, result_type(x1, x2)))
-    if isinstance(x1, Tensor) and is_number(x2) and x2 == 0.5:  # As in NumPy, also at -inf.
-        return sqrt(converted(x1, result_type(x1, x2)))
+    if isinstance(x1, Tensor) and is_number(x2) and x2 in (2, 0.5):  # As in NumPy, also at -inf.
+        return (square if x2 == 2 else sqrt)(converted(x1, result_type(x1, x2)))
     return applied(elementwise("pow"), x1, x2)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hal.array.creation import asarray
 from hal.array.elementwise import where
 from hal.array.manipulation import squeeze
-from hal.array.operands import checked, converted, iota, refuse_outside, result_type, trace
+from hal.array.operands import checked, converted, refuse_outside, result_type, trace
 from hal.array.rearranging import moveaxis
 from hal.array.searching import nonzero
 from hal.base import (
@@ -23,7 +23,7 @@ from hal.base import (
 )
 from hal.core import Tensor, broadcast_shapes
 from hal.ops.checks import require_dtype
-from hal.ops.movement import Gather
+from hal.ops.movement import Gather, Iota
 from hal.ops.scatter import scattered
 from hal.symbolic.integers import as_axis
 from hal.symbolic.scalar import is_number
@@ -35,7 +35,7 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     if checked(indices).ndim != checked(x).ndim:
         raise ShapeError(f"indices of shape {indices.shape} do not fit {x.shape}")
     require_dtype("take_along_axis", indices.layout, kinds="iu")
-    index = [iota(n).reshape(n, *[1] * k) for k, n in enumerate(x.shape[::-1])]
+    index = [trace().apply(Iota(count=n)).reshape(n, *[1] * k) for k, n in enumerate(x.shape[::-1])]
     index[~as_axis(axis, x.ndim)] = indices
     return selected(x, tuple(index[::-1]))
 
@@ -129,7 +129,7 @@ def _located(x: Tensor, index: Any) -> tuple[Tensor, list[Tensor], int]:
 
 
 def _as_index(part: Any, x: Tensor) -> Tensor:
-    is_empty_list = isinstance(part, Sequence) and not np.size(part)
+    is_empty_list = isinstance(part, Sequence) and not as_array(part).size
     tensor = asarray(part, dtype=np.int64 if is_empty_list else None, device=x.device)
     if tensor.dtype.kind not in "iub":
         raise BoundsError(f"an index has integers or bools, not {tensor.dtype}")
@@ -137,12 +137,12 @@ def _as_index(part: Any, x: Tensor) -> Tensor:
 
 
 def _merged(view: Tensor, indices: Sequence[Tensor], first: int) -> tuple[Tensor, Tensor]:
-    """The view with its indexed axes as one, and the indices along that: negative after a fault."""
+    """The view with its indexed axes as one, and the indices along that."""
     extents, flat = view.shape[first : (end := first + len(indices))], asarray(0)
     for one, extent in zip(indices, extents, strict=True):
-        is_outside = refuse_outside(one, extent, "an index is out of range for its axis")
+        refuse_outside(one, extent, "an index is out of range for its axis")
         signed = converted(one, flat.dtype)
-        flat = where(is_outside, -1, flat * extent + where(signed < 0, signed + extent, signed))
+        flat = flat * extent + where(signed < 0, signed + extent, signed)
     return view.reshape((*view.shape[:first], math.prod(extents), *view.shape[end:])), flat
 
 

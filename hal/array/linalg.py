@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from hal.array import operands
 from hal.array.creation import eye
 from hal.array.manipulation import astype, squeeze, stack
-from hal.array.operands import checked
+from hal.array.operands import as_floats, checked
 from hal.array.rearranging import matrix_transpose, tensordot, unstack
 from hal.array.reductions import matmul, vecdot
 from hal.base import ArgumentError, ShapeError
@@ -37,8 +37,8 @@ def _on_host(name: str) -> Callable[..., Any]:
     def call(x: Tensor, /, *others: Any, **options: Any) -> Any:
         keywords = {key: copied(one) for key, one in options.items()}
         found = function(*map(copied, (checked(x), *others)), **keywords)
-        back = x.device.tensor
-        return type(found)(*map(back, found)) if isinstance(found, tuple) else back(found)
+        back = [x.device.tensor(y)[()] for y in (found if isinstance(found, tuple) else [found])]
+        return type(found)(*back) if isinstance(found, tuple) else back[0]
 
     call.__doc__, call.__module__ = f"NumPy's `linalg.{name}`, on the host.", __name__
     return call
@@ -79,7 +79,7 @@ def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> T
 def matrix_power(x: Tensor, n: int, /) -> Tensor:
     if checked(x).mT.shape != x.shape:
         raise ShapeError(f"matrix_power takes square matrices, not shape {x.shape}")
-    if as_integer(n, "n") < 0:
+    if (n := as_integer(n, "n")) < 0:
         return matrix_power(inv(x), -n)
     if n < 2:
         power = x if n else eye(x.shape[-1], dtype=x.dtype, device=x.device)
@@ -93,7 +93,7 @@ def vector_norm(
     x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
     """No power overflows or underflows unless the norm itself does."""
-    axes = reduced_axes(axis, checked(x).ndim)
+    axes = reduced_axes(axis, (x := as_floats(x)).ndim)
     if math.isinf(ord):
         found = (abs(x).max if ord > 0 else abs(x).min)(axes, keepdims=True)
     elif ord <= 0:

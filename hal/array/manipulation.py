@@ -83,10 +83,10 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
 @eager
 def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     """An index out of range raises `BoundsError`, at the latest when the result is read."""
-    if axis is None and checked(x).ndim != 1:
+    if checked(x).ndim != 1 and axis is None:
         raise ArgumentError(f"take needs an axis for a tensor of rank {x.ndim}")
     require_dtype("take", checked(indices).layout, kinds="iu")
-    extent = x.shape[as_axis(axis or 0, checked(x).ndim)]
+    extent = x.shape[as_axis(axis or 0, x.ndim)]
     refuse_outside(indices, extent, "take got an index that is out of range for its axis")
     return trace().apply(Gather(axis=axis or 0), x, converted(indices, np.dtype(np.int64)))
 

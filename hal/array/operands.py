@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 from hal.base import HALVES, ArgumentError, DType, as_dtype, is_float, type_name
 from hal.core import Device, Operator, Recorder, Tensor, current_trace
 from hal.ops.elementwise import Cast
-from hal.ops.movement import Iota
 from hal.ops.terms import computed_as
 from hal.plugin import selection
 from hal.plugin.selection import DeviceSpec
@@ -50,6 +49,10 @@ def converted(x: T, dtype: DType) -> T:
     return x if checked(x).dtype == dtype else cast(T, trace().apply(Cast(to=dtype), x))
 
 
+def as_floats(x: Tensor) -> Tensor:
+    return x if is_float(checked(x).dtype) else converted(x, np.dtype(np.float64))
+
+
 def checked(x: Any) -> Tensor:
     if not isinstance(x, Tensor):
         raise ArgumentError(
@@ -68,16 +71,10 @@ def applied(operator: Operator, *operands: Any, to_float: bool = False) -> Tenso
     return trace().apply(operator, *(converted(x, dtype) for x in operands))
 
 
-def iota(count: int) -> Tensor:
-    """The numbers below `count`, in a function under `eager`."""
-    return trace().apply(Iota(count=count))
-
-
-def refuse_outside(indices: Tensor, extent: int, complaint: str) -> Tensor:
-    """Whether an index is out of range. That raises, at the latest when a result is read."""
+def refuse_outside(indices: Tensor, extent: int, complaint: str) -> None:
+    """Raise for an index out of range, at the latest when a result is read."""
     signed, low = converted(indices, np.dtype(np.int64)), -extent * (indices.dtype.kind != "u")
-    trace().refuse_if(is_outside := ((signed < low) | (signed >= extent)).any(), complaint)
-    return is_outside
+    trace().refuse_if(((signed < low) | (signed >= extent)).any(), complaint)
 
 
 def opened(device: DeviceSpec) -> Device:

@@ -69,10 +69,10 @@ def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> T
     x, axis = (checked(x).reshape(x.size), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if not isinstance(repeats, Tensor):
         counts = [as_integer(repeats, "repeats") if k == axis + 1 else 1 for k in range(x.ndim + 1)]
-        shape = (*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :])
+        shape = (*x.shape[:axis], x.shape[axis] * counts[axis + 1], *x.shape[axis + 1 :])
         return tile(x.along(axis + 1, None), counts).reshape(shape)
-    if (repeats < 0).any():
-        raise ArgumentError("an element cannot be repeated a negative number of times")
+    if repeats.dtype.kind not in "iu" or (repeats < 0).any():
+        raise ArgumentError("repeats must be integers, and none may be negative")
     ends = cumulative_sum(repeats.broadcast_to([x.shape[axis]]), dtype=np.int64)
     places = arange(int(ends[-1]) if ends.size else 0, device=x.device)
     return x.along(axis, searchsorted(ends, places, side="right"))

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from hal.array.creation import full
 from hal.array.elementwise import sqrt, square
 from hal.array.manipulation import concat, squeeze
-from hal.array.operands import applied, checked, converted, trace
+from hal.array.operands import applied, as_floats, checked, converted, trace
 from hal.base import ArgumentError, DType, ShapeError, as_dtype, compute_type, is_float
 from hal.core import Tensor
 from hal.core.arithmetic import Axes
@@ -39,14 +39,14 @@ def prod(
 
 @eager
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduced(reduction.ReduceMean, _as_floats(x), axis, keepdims)
+    return _reduced(reduction.ReduceMean, as_floats(x), axis, keepdims)
 
 
 @eager
 def var(
     x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    x = _as_floats(x)
+    x = as_floats(x)
     wide = converted(x, compute_type([x.dtype]))
     deviations = wide - mean(wide, axis=axis, keepdims=True)
     squares = sum(square(deviations), axis=axis, keepdims=keepdims)
@@ -59,7 +59,7 @@ def var(
 def std(
     x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    x = _as_floats(x)
+    x = as_floats(x)
     wide = converted(x, compute_type([x.dtype]))
     variance = var(wide, axis=axis, correction=correction, keepdims=keepdims)
     return converted(sqrt(variance), x.dtype)
@@ -129,8 +129,8 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
 @eager
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     ours, theirs = (checked(x).shape[as_axis(axis, x.ndim)] for x in (x1, x2))
-    if ours != theirs:
-        raise ShapeError(f"vecdot needs {ours} elements along axis {axis} of {x2.shape}")
+    if ours != theirs or (axis >= 0 and x1.ndim != x2.ndim):
+        raise ShapeError(f"shapes {x1.shape} and {x2.shape} do not line up along axis {axis}")
     return _reduced(reduction.ReduceSum, x1 * x2, axis, keepdims=False)
 
 
@@ -152,10 +152,6 @@ def _total_type(x: Tensor, wanted: DTypeLike | None) -> DType:
     own = checked(x).dtype
     usual = own if is_float(own) else np.uint64 if own.kind == "u" else np.int64
     return as_dtype(usual if wanted is None else wanted)
-
-
-def _as_floats(x: Tensor) -> Tensor:
-    return x if is_float(checked(x).dtype) else converted(x, np.dtype(np.float64))
 
 
 def _with_elements(x: Tensor, axis: Axes) -> Tensor:

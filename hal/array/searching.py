@@ -18,6 +18,7 @@ from hal.ops.movement import Gather
 from hal.ops.selection import TruePlaces, ranks, run_lengths, running_totals, unraveled
 from hal.ops.sorting import sorted_along
 from hal.symbolic.integers import as_axis
+from hal.symbolic.scalar import is_number
 from hal.tracer.jit import eager
 from hal.tracer.signature import Size
 
@@ -45,9 +46,10 @@ def searchsorted(
 ) -> Tensor:
     if checked(x1).ndim != 1 or side not in ("left", "right"):
         raise ArgumentError('searchsorted searches a vector, from the side "left" or "right"')
-    if not isinstance(x2, Tensor):
+    if is_number(x2):
         x2 = asarray(x2, dtype=np.result_type(x1.dtype, x2), device=x1.device)
-    return _bisected(x1 if sorter is None else take(x1, sorter), x2, is_right=side == "right")
+    ordered = x1 if sorter is None else take(x1, sorter).reshape(x1.shape)
+    return _bisected(ordered, checked(x2), is_right=side == "right")
 
 
 @eager

@@ -78,6 +78,14 @@ def limits(dtype: DType) -> tuple[float, float]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
+def overflowing(dtype: DType) -> tuple[float, float]:
+    """The nearest numbers below and above all that a dtype holds, even after rounding."""
+    if not is_float(dtype):
+        return limits(dtype)[0] - 1, limits(dtype)[1] + 1
+    high = float((info := finfo(dtype)).max) + 2.0 ** (info.maxexp - info.nmant - 2)
+    return -high, high
+
+
 def compute_type(dtypes: Iterable[DType]) -> DType:
     """What `real` means in a kernel over tensors of these dtypes."""
     present = set(dtypes)

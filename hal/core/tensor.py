@@ -251,8 +251,7 @@ class Tensor(Strided, Arithmetic):
         return map(self.__getitem__, range(len(self)))
 
     def __copy__(self) -> Tensor:
-        (copied := self.copy(order=self.layout.order))._is_scalar = self._is_scalar
-        return copied
+        return +self if self._is_scalar else self.copy(order=self.layout.order)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()

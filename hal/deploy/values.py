@@ -50,7 +50,7 @@ VOCABULARY = {
     "equal_parts": "hal.deploy.frozen:most_equal_parts",
     "winograd_tile": "hal.deploy.frozen:winograd_tile",
     "evaluate": "hal.builder.builder:_result",
-    "range_count": "hal.onnx.rules.generators:_count",
+    "range_count": "hal.symbolic.integers:range_length",
     "progression": "hal.deploy.frozen:progression",
     "extended": "hal.deploy.frozen:extended",
     "rounded_product": "hal.ops.resize:_rounded_product",

@@ -1,5 +1,6 @@
 """Checked conversion of the sizes and axes that callers pass."""
 
+import math
 import operator
 from typing import Any, cast
 
@@ -43,6 +44,15 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
+
+
+def range_length(start: Any, stop: Any, step: Any) -> int:
+    """It is negative if the steps lead away from `stop`."""
+    if step and not any(isinstance(one, float) for one in (start, stop, step)):
+        return ceil_div(stop - start, step)
+    if not step or not math.isfinite(steps := float(stop - start) / float(step)):
+        raise ArgumentError(f"there is no range from {start} to {stop} in steps of {step}")
+    return math.ceil(steps)
 
 
 def quotient(a: int, b: int) -> int:

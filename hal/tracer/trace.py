@@ -21,6 +21,7 @@ from hal.graph.limits import FoldingBudget
 from hal.graph.symbol import Storage, Symbol, table
 from hal.kernels.calling import UserKernel
 from hal.kernels.checking import FLAG_LAYOUT
+from hal.ops.algebra import Expr
 from hal.ops.elementwise import Cast, Copy
 from hal.ops.logic import TRUE, Where
 from hal.ops.scalars import WithScalars
@@ -106,6 +107,7 @@ class Trace:
         """The tensors that the function used, but that walk missed."""
         self.flags: list[tuple[Tensor, str]] = []
         """Tensors that say whether an error has occurred, each with that error's message."""
+        self._has_failed: Expr | None = None
         self._missed = defaultdict[Allocation, Memory](self.callers_memory)
         self._frozen: dict[Hashable, Symbol] = {}
         self._has_model = False
@@ -205,11 +207,16 @@ class Trace:
         source = self.traced(value).broadcast_to(target.shape)
         is_same = source.memory is target.memory and source.layout == target.layout
         if target.size and not is_same:
-            self._add(Copy(), [self.read(source)], [written := _stand_in(target)])
+            new = self.read(source)
+            if self._has_failed and target.memory.is_callers:  # Python would have raised by now.
+                (new,) = self.builder.apply(Where(), self._has_failed.symbol, target.symbol, new)
+            self._add(Copy(), [new], [written := _stand_in(target)])
             self._commit(target, written)
 
     def refuse_if(self, flag: Tensor, message: str) -> None:
         self.flags.append((flag, message))
+        is_set = self.builder.expr(self.read(flag)).astype(bool)
+        self._has_failed = is_set | self._has_failed if self._has_failed else is_set
 
     def launch(self, kernel: UserKernel, window: Any, arguments: Mapping[str, Any]) -> None:
         given = {k: self.traced(x) if isinstance(x, Tensor) else x for k, x in arguments.items()}

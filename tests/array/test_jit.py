@@ -1,3 +1,4 @@
+import copy
 import gc
 import logging
 import math
@@ -289,3 +290,36 @@ def test_an_earlier_trace_may_be_collected_during_a_later_one(device):
     finally:
         gc.enable()
     assert doubled.numpy().tolist() == [2, 4]
+
+
+def test_an_index_out_of_range_stops_the_writes_behind_it():
+    @hal.jit
+    def step(count, w, x, i):
+        count += 1
+        w -= x[i]
+
+    count, w, x = (hal.device("cpu").tensor(one) for one in ([0], [10, 20], [1, 2, 3]))
+    with pytest.raises(hal.BoundsError):
+        step(count, w, x, x.device.tensor([1, 7]))
+    assert (count.tolist(), w.tolist()) == ([1], [10, 20])
+    step(count, w, x, x.device.tensor([1, -1]))
+    assert (count.tolist(), w.tolist()) == ([2], [8, 17])
+
+
+def test_a_copy_of_a_scalar_is_not_taken_for_a_view(device):
+    @hal.jit
+    def increment(x):
+        x += 1
+        return x
+
+    scalar, view = copy.copy(device.tensor(np.float32([1, 2])).sum()), xp.zeros((), device=device)
+    assert [float(x) for x in (increment(scalar), increment(view), scalar, view)] == [4, 1, 3, 1]
+
+
+@pytest.mark.parametrize("make", [xp.arange, xp.asarray])
+@pytest.mark.parametrize(("dtype", "size"), [(np.uint8, 300), (np.float16, 70_000)])
+def test_an_extent_that_a_dtype_cannot_hold_raises(device, make, dtype, size):
+    from_length = hal.jit(lambda x: make(x.shape[0], dtype=dtype))
+    assert from_length(device.empty(200)).tolist() == make(200).tolist()
+    with pytest.raises(hal.DTypeError, match="cannot hold"):
+        from_length(device.empty(size))

@@ -168,6 +168,13 @@ def test_a_mask_fills_under_jit_and_into_memory_that_is_new(device):
         ("xp.asarray([1j])", hal.DTypeError, "complex128 is not supported"),
         ("xp.reshape(x.T, (6,), copy=False)", hal.ArgumentError, "copy=False"),
         ("xp.repeat(x, -xp.ones_like(x[0], dtype=int), axis=1)", hal.ArgumentError, "negative"),
+        ("xp.repeat(x, x[0], axis=1)", hal.ArgumentError, "must be integers"),
+        ("xp.vecdot(x.T @ x, x[0], axis=0)", hal.ShapeError, "do not line up"),
+        ("xp.searchsorted(x[0], [1, 2])", hal.ArgumentError, "expected a tensor"),
+        ("xp.take([1, 2], x, axis=0)", hal.ArgumentError, "expected a tensor"),
+        ("x[[[0], [0, 1]]]", hal.ArgumentError, "not an array"),
+        ("xp.arange(0, 1, 1e-320)", hal.ArgumentError, "no range"),
+        ("xp.linspace(0, xp.inf, 4, dtype=xp.int32)", hal.DTypeError, "cannot hold"),
     ],
 )
 def test_misuse_raises(device, statement, error, message):
@@ -180,6 +187,32 @@ def test_an_assignment_out_of_range_changes_nothing():
     with pytest.raises(hal.BoundsError):
         x[[0, 3]] = 9
     assert x.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "xp.asarray([xp.asarray(1700000000.5, dtype=xp.float64), 1.0])",
+        "xp.asarray([[np.float16(1)], [np.float16(2)]])",
+        "xp.full(2, np.array(1.5))",
+        "xp.full(2, np.int64(3), dtype=xp.uint8)",
+        "xp.linspace(0, 256, 4, endpoint=False, dtype=xp.uint8)",
+        "xp.repeat(xp.arange(300), np.uint8(2))",
+        "xp.linalg.vector_norm(xp.asarray([100, 100], dtype=xp.int8), ord=1)",
+        "xp.linalg.vector_norm(xp.asarray([3, 4]))",
+        "xp.linalg.matrix_power(xp.eye(2, dtype=xp.float64), np.int8(-128))",
+        "xp.round(xp.logaddexp(xp.asarray([1, 9], dtype=xp.uint32), 2))",
+    ],
+)
+def test_odd_dtypes_give_what_numpy_gives(expression):
+    found, expected = (eval(expression, {"np": np, "xp": one}) for one in (xp, np))
+    np.testing.assert_array_equal(found.numpy(), expected, strict=True)
+
+
+def test_a_determinant_is_a_value_that_no_other_name_changes():
+    first = second = xp.linalg.det(xp.eye(2))
+    second += 1
+    assert (float(first), float(second)) == (1, 2)
 
 
 def test_a_norm_is_right_where_its_squares_are_out_of_range(device):

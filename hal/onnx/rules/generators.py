@@ -1,6 +1,5 @@
 """ONNX operators that make a tensor, or a mask for one, from sizes."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hal.ops.checks import require_dtype
 from hal.ops.composition import Matrix, Maybe, rule
 from hal.symbolic.expression import formula
 from hal.symbolic.extent import Extent, computed
-from hal.symbolic.integers import ceil_div
+from hal.symbolic.integers import range_length
 
 _MOST_LISTED = 16  # So short a range may be part of a shape.
 
@@ -38,9 +37,9 @@ def _range(node: OnnxNode, first: Expr, _: Expr, step: Expr) -> Expr:
     require_dtype("it", *node.given, kinds="fiu")
     if any(x.size != 1 for x in node.given):
         raise ModelError("start, limit and delta must each be one number")
-    start, limit, delta = numbers = [_number(node, x) for x in node.given]
-    is_whole = all(isinstance(one, int | Extent) for one in numbers) and delta
-    count = max(0, ceil_div(limit - start, delta) if is_whole else computed(_count, *numbers))
+    start, _limit, delta = numbers = [_number(node, x) for x in node.given]
+    is_whole = all(isinstance(one, int | Extent) for one in numbers)
+    count = max(0, range_length(*numbers) if is_whole else computed(range_length, *numbers))
     if (dtype := first.dtype).kind != "i":
         return first.arange(count, 0, dtype) * step.reshape() + first.reshape()
     if type(count) is int and count <= _MOST_LISTED:
@@ -54,13 +53,6 @@ def _number(node: OnnxNode, x: Symbol) -> Any:
     if (whole := whole_numbers(x := node.graph.on_host(x))) is not None:
         return whole[0]
     return formula(np.ndarray.item, formula_for(x)) if x.value is None else x.value.item()
-
-
-def _count(start: Any, limit: Any, delta: Any) -> int:
-    if not delta or not math.isfinite((limit - start) / delta):
-        raise ModelError(f"there is no range from {start} to {limit} in steps of {delta}")
-    is_float = any(isinstance(one, float) for one in (start, limit, delta))
-    return math.ceil((limit - start) / delta) if is_float else ceil_div(limit - start, delta)
 
 
 @rule("EyeLike")
