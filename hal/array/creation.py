@@ -217,4 +217,4 @@ def _require_held(dtype: DType, *ends: float) -> None:
     low, high = overflowing(dtype)
     for end in ends:
         if not low < end < high:
-            raise DTypeError(f"{dtype} cannot hold the scalar {end}")
+            raise DTypeError(f"a range of {dtype} cannot hold the scalar {end}")

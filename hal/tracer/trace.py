@@ -242,8 +242,7 @@ class Trace:
                     updates.append(number)
             written.append(Symbol(renewed[y.memory], y.layout) if is_scattered else _stand_in(y))
         if fault := kernel.possible_fault(window, given):
-            written.append(flag := Symbol.variable(FLAG_LAYOUT))
-            self.refuse_if(self.tensor_of(flag), fault)
+            written.append(Symbol.variable(FLAG_LAYOUT))
         operator = UserLaunch(
             kernel=kernel,
             window=tuple(window) if isinstance(window, list) else window,
@@ -252,6 +251,8 @@ class Trace:
             updates=tuple(updates),
         )
         self._add(operator, inputs, written, kernel.name)
+        if fault:
+            self.refuse_if(self.tensor_of(written[-1]), fault)
         for memory, storage in renewed.items():
             memory.storage, memory.has_values, memory.is_written = storage, True, True
         for (name, y), symbol in zip(outputs.items(), written, strict=False):

@@ -323,3 +323,19 @@ def test_an_extent_that_a_dtype_cannot_hold_raises(device, make, dtype, size):
     assert from_length(device.empty(200)).tolist() == make(200).tolist()
     with pytest.raises(hal.DTypeError, match="cannot hold"):
         from_length(device.empty(size))
+
+
+def test_a_kernel_that_could_fault_stops_later_writes_only_if_it_does():
+    shift = hal.portable_kernel("shift", "out = x(i + n);", index="i", inputs="x", scalars="n")
+
+    @hal.jit
+    def add_shifted(w, x, n):
+        shift(x=x, out=(shifted := xp.empty_like(w)), n=n)
+        w += shifted
+
+    w, x = (hal.device("cpu").tensor(np.float32(one)) for one in ([10, 20], [1, 2, 3]))
+    add_shifted(w, x, np.int32(1))
+    with pytest.raises(hal.BoundsError):
+        add_shifted(w, x, np.int32(2))
+    add_shifted(w, x, np.int32(0))
+    assert w.tolist() == [13, 25]
