@@ -1,6 +1,7 @@
 // Continues a text with a language model, with no Python. Its keys and values grow in the session.
+// ../generate.py shows how to export the model.
 //
-//   hal compile smol/model.onnx --c build --extent batch_size=1    # see ../generate.py
+//   hal compile model.onnx --c build --extent batch_size=1 --state 'present.*=past_key_values.*'
 //   cc generate.c -Ibuild -Lbuild -lmodel -Wl,-rpath,build -o generate
 //   ./generate 64 55 23066 314    # how many tokens to write, and the ids of the prompt's
 //

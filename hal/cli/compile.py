@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from collections.abc import Mapping
 
 from hal.base import ArgumentError
 from hal.cli.inputs import model_of
@@ -19,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> bool:
     output, folder = arguments.output, arguments.c
     if output and (output.suffix.lower() != ".hal" or arguments.name or arguments.state):
         raise ArgumentError("--output writes a .hal file, and takes no --name or --state")
-    links: Mapping[str, str] = dict(one.partition("=")[::2] for one in arguments.state)
+    links = dict(one.partition("=")[::2] for one in arguments.state)
     if len(links) < len(arguments.state) or not all(links.values()):
         raise ArgumentError("--state is OUTPUT=INPUT, once for each output")
     given: dict[str, list[range]] = {}
@@ -38,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> bool:
             name = arguments.name or "model"
             files = list(files_for(folder, name, targets[0]))
             check_destinations(files, sources=model.files, parents=True)
-            links = write_library(model, given, links, targets[0], folder, name)
+            write_library(model, given, links, targets[0], folder, name)
         else:
             raise ArgumentError("--c writes a library for cpu, and for one --target")
     names = [one.name for one in targets] or [device.info.name]
@@ -46,8 +45,7 @@ def execute(arguments: argparse.Namespace) -> bool:
         print_json(files=list(map(str, files)), device=device.info.spec, targets=names)
     else:
         size = sum(one.stat().st_size for one in files) / 2**20
-        state = f", with {len(links)} of the inputs as state" * bool(links)
-        say(f"wrote {' and '.join(map(str, files))} for {', '.join(names)}{state}: {size:,.1f} MiB")
+        say(f"wrote {' and '.join(map(str, files))} for {', '.join(names)}: {size:,.1f} MiB")
     return True
 
 

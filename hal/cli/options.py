@@ -121,7 +121,7 @@ def _compile(options: _Options) -> None:
     add("--target NAME", text, **_REPEATED)
     text = "the sizes of a dynamic extent, such as batch=1 or length=1:512 or height=224,448"
     add("--extent NAME=SIZES", text, **_REPEATED)
-    text = "for --c, an output that feeds an input; a decoder's caches need none"
+    text = "for --c, an output that feeds an input; * stands for any text"
     add("--state OUTPUT=INPUT", text, **_REPEATED)
 
 

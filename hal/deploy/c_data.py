@@ -45,6 +45,7 @@ class Data:
         self._ports = [*self._given, *state.fields.values()]
         self._ports += [x for x in model.overridable if x.name == KEY]
         outputs = list(map(self._output, model.outputs))
+        state.check_results({y.name: y.fixed_shape for y in outputs if y.fixed_shape is not None})
         self._arrays = {
             "port PORTS": list(map(self._port, self._ports)),
             "port OUTPUTS": [_braced([_field(y)]) for y in outputs],

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from hal.base import ArgumentError, CompileError
 from hal.core.target import Target
-from hal.deploy.c_data import Data, executables_from
+from hal.deploy.c_data import Data
 from hal.deploy.coverage import cover
 from hal.deploy.extents import Extents, likely_caches, with_extents
 from hal.deploy.saving import compile_objects
 from hal.files.writing import make_folder, replacing
 from hal.function.state import State
 from hal.onnx.model import Model
-from hal.runtime.executable import BORROWED
 
 _LIBRARIES = {"win32": "{}.dll", "darwin": "lib{}.dylib"}
 
@@ -28,20 +27,16 @@ def files_for(folder: Path, name: str, target: Target) -> tuple[Path, Path]:
 
 def write_library(
     model: Model, given: Extents, links: Mapping[str, str], target: Target, folder: Path, name: str
-) -> Mapping[str, str]:
-    """Gives `links`, the input that each output feeds, with those of the caches added."""
+) -> None:
+    """`links` is the state, as `hal.load` takes it."""
     header, library = files_for(folder, name, target)
     _check_name(name, target)
     state = State(model, links, target.device)
-    links, fed = state.links, state.fields.values()
-    model, extents = with_extents(model, given, [x for x in model.overridable if x in fed])
-    caches = likely_caches(model)
+    fed = {*state.links.values()}
+    model, extents = with_extents(model, given, [x for x in model.overridable if x.name in fed])
+    caches = {x: axis for x, axis in likely_caches(model).items() if x in fed}
     first = cover(model, extents, target.device, target, caches)
-    for one in executables_from(first):
-        for y in sorted({*one.appended} - {*links}) if not one.following else ():
-            if (x := [*caches][one.outputs[y].place - BORROWED]) not in links.values():  # type: ignore[operator]
-                links = {**links, y: x}
-    state = State(model, links, target.device)
+    state = State(model, links, target.device)  # Some of the extents are fixed now.
 
     make_folder(folder)
     # Neither file is replaced unless both are complete.
@@ -57,7 +52,6 @@ def write_library(
                 f"{shown}\n#pragma GCC visibility pop\n{_source('model.c', name)}"
             )
             target.link(list(objects.values()), caller, partial)
-    return links
 
 
 def _source(file: str, name: str) -> str:

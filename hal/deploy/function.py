@@ -104,7 +104,8 @@ class _StoredRunner(DecodingRunner):
         kinds: Any = arguments.key
         extents = iter(arguments.numbers)
         shapes = [f'"{name}" {tuple(islice(extents, rank))}' for name, _, rank in kinds]
-        return ", ".join(shapes) + " and their caches" * bool(self.caches)
+        caches = f" and caches whose extents are among {sorted({*extents})}"
+        return ", ".join(shapes) + caches * bool(self.caches)
 
     def _completed(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
         """An executable takes either all of the stored weights that may be fed, or none."""

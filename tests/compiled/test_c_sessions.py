@@ -49,9 +49,8 @@ def assert_same(session, function, feeds):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    return build(
-        tmp_path_factory.mktemp("decoder"), decoder(), "--extent T=1:40 --extent past=0:200"
-    )
+    options = "--extent T=1:40 --extent past=0:200 --state longer=keys"
+    return build(tmp_path_factory.mktemp("decoder"), decoder(), options)
 
 
 @pytest.fixture
@@ -70,7 +69,7 @@ def test_c_example_generates_the_loaded_models_tokens(built, pair):
     assert len(set(text)) > 10
 
 
-def test_cache_is_found_and_dynamic_extents_are_minus_one(pair):
+def test_cache_is_no_input_and_dynamic_extents_are_minus_one(pair):
     session, _ = pair
     assert session.inputs == {"input_ids": [1, -1], "position_ids": [1, -1]}
     assert session.outputs == {"logits": [1, -1, 50], "longer": [1, 2, -1, 4]}
@@ -171,6 +170,20 @@ def test_size_that_overflows_is_a_status(tmp_path):
 )
 def test_model_needs_no_input_and_no_kernel(tmp_path, text, feeds):
     assert_same(*both(tmp_path, from_text(text, {"w": W})), feeds)
+
+
+def test_input_that_is_extended_stays_an_input_unless_it_is_state(tmp_path):
+    text = "(float[n, 2] a, float[1, 2] b) => (float[more, 2] y) { y = Concat<axis = 0>(a, b) }"
+    session, function = both(tmp_path, from_text(text), "--extent n=2:3")
+    for rows in (3, 2):
+        assert_same(session, function, {"a": np.ones((rows, 2), "f"), "b": np.zeros((1, 2), "f")})
+
+
+def test_state_that_cannot_take_its_output_is_refused(tmp_path, capsys):
+    text = "(float[n, 2] a, float[1, 2] b) => (float[more, 2] y) { y = Concat<axis = 0>(a, b) }"
+    onnx.save(from_text(text), source := tmp_path / "model.onnx")
+    assert main(["compile", str(source), "--c", str(tmp_path), "--extent=n=0", "--state=y=a"])
+    assert "cannot feed" in capsys.readouterr().err
 
 
 def test_cache_that_slides_is_copied(tmp_path, random):
