@@ -29,7 +29,7 @@ class SharingBuilder(GraphBuilder):
         if not type(operator).__module__.startswith("hal."):  # Its options may have no hash.
             return super()._add(operator, inputs, layouts)
         outputs = self.results.setdefault(
-            (operator, *(small_constant(x) or x for x in inputs)),
+            (operator, layouts, *(small_constant(x) or x for x in inputs)),
             tuple(map(Symbol.variable, layouts)),
         )
         if not self._written.issuperset(y.storage for y in outputs):

@@ -99,6 +99,7 @@ class _Match:
         if not (
             all(type(width) is int and 0 < width <= WIDEST_HEAD for width in widths)
             and is_whole
+            and is_float(product.dtype)
             and self._product == self._stacked(product, product.shape[:-2])
             and all(inner.issuperset(self._graph.readers[y.storage]) for y in scores)
             and {computed_as(y.dtype) for y in values if is_float(y.dtype)} == {real}

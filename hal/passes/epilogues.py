@@ -8,7 +8,6 @@ from hal.core import Layout
 from hal.graph import Symbol
 from hal.graph.graph import Fused, Graph, Step
 from hal.ops.integer_products import IntegerConv2d
-from hal.ops.reduction import Reduction
 from hal.passes.editing import origins, rewrites
 from hal.passes.fused_steps import FUSION, fusion_of, live_outputs
 from hal.passes.in_place import Updating
@@ -39,14 +38,8 @@ def with_epilogue(
             producer = graph.producers.get(x.storage)
             is_free = producer in earlier and own.issuperset(graph.readers[x.storage])
             if producer and is_free and (step := _extended(producer, x, taken, outputs[0])):
-                return producer, step, _remainder(region, rest)
+                return producer, step, replace(region, members=rest) if rest else None
     return None
-
-
-def _remainder(region: Region, members: Sequence[Member]) -> Region | None:
-    has_rows = any(isinstance(one.step.operator, Reduction) for one in members)
-    reduced = region.reduced if has_rows else frozenset()
-    return Region(region.shape, reduced, tuple(members)) if members else None
 
 
 def _extended(

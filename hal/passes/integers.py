@@ -24,6 +24,8 @@ from hal.passes.editing import expanded, made_by
 from hal.passes.precision import MixedPrecision
 from hal.passes.rewriting import rewritten
 
+_LONGEST_SUM = 2**31 // 255**2  # More products of bytes could overflow int32.
+
 
 def in_integers(graph: Graph, builder: GraphBuilder, mixed: MixedPrecision) -> Graph:
     for step in filter(mixed.keeps, graph.steps if mixed.kept else ()):
@@ -190,6 +192,8 @@ class _Rewriter:
         is_dequantised = type(operator) is Dequantise and x.dtype == np.float32
         if not is_dequantised or inputs[0].dtype not in BYTES:
             return None
+        if axis is not None and x.size > x.shape[axis] * _LONGEST_SUM:
+            return None
         whole = whole or Layout.dense(inputs[0].shape, x.dtype)
         q, *parameters = inputs
         if (q.shape, q.layout.element_strides) != (whole.shape, whole.element_strides):
@@ -227,4 +231,5 @@ def _dequantising_late(graph: Graph, step: Step) -> list[Step]:
     def moved(x: Symbol) -> Symbol:
         return Symbol(own[x.storage], x.layout) if x.storage in own else x
 
-    return [one.with_symbols(moved) for one in (*makers.values(), step)] if makers else [step]
+    copies = [replace(one, outputs=(moved(one.outputs[0]),)) for one in makers.values()]
+    return [*copies, step.with_symbols(moved)] if copies else [step]

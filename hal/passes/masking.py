@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from hal.base import is_float
 from hal.core import Layout
 from hal.graph import Graph, Step, Storage, Symbol
 from hal.ops.arithmetic import Add, Div, Exp, Mul, Sub
@@ -20,7 +21,7 @@ _KEEPING_ZEROS = (Cast, Copy, Mul, Where)
 def hide_keys(graph: Graph) -> Graph:
     """A mask that is added to scores, or subtracted from them, prevails over them."""
     found = _Attentions(graph)
-    masks = {step for own in found.masks.values() for step in own}
+    masks = {one for own in found.masks.values() for one in own if is_float(one.outputs[0].dtype)}
 
     def masking(step: Step) -> list[Step] | None:
         kind, inputs = type(step.operator) if step in masks else None, step.inputs

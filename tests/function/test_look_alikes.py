@@ -8,7 +8,7 @@ import pytest
 
 import hal
 from arrays import assert_close, sample
-from models import from_text
+from models import from_text, onnx_runtime
 
 
 def test_weights_shared_by_two_nodes_take_two_folds(device, random):
@@ -57,3 +57,48 @@ def test_file_replaced_at_the_same_path_size_and_date(device, tmp_path):
         sizes.add(path.stat().st_size)
         assert hal.load(path, device).evaluate({"x": [-1] * 4})["y"][0] == -4 * w * scalar * slope
     assert len(sizes) == 1
+
+
+LOOK_ALIKES = {
+    "copies of one tensor in two orders": (
+        """(float[1, 2, 2, 2, 2] x) => (float[16] a, float[1, 4, 2, 2] b, float[1, 8, 2, 1] c)
+        <int64[1] flat = {16}, int64[4] image = {1, 4, 2, 2}, int64[4] tall = {1, 8, 2, 1}> {
+        t = Transpose<perm = [0, 4, 3, 1, 2]>(x)
+        a = Reshape(t, flat) b = Reshape(t, image) c = Reshape(t, tall) }""",
+        {"x": np.arange(16, dtype="f").reshape(1, 2, 2, 2, 2)},
+    ),
+    "a scale that is dequantised itself": (
+        """(int8[4, 4] q, int8[4] coarse) => (float[4] y) <float half = {0.5}> {
+        scale = DequantizeLinear(coarse, half) x = DequantizeLinear<axis = 0>(q, scale)
+        y = MatMul(x, scale) }""",
+        {"q": np.arange(16, dtype="i1").reshape(4, 4), "coarse": np.int8([2, 4, 6, 8])},
+    ),
+    "attention whose queries are divided in integers": (
+        """(int32[1, 2] q, int32[2, 2] k, float[2, 1] v) => (float[1, 1] y) <int32 two = {2}> {
+        halved = Div(q, two) scores = MatMul(halved, k) real = Cast<to = 1>(scores)
+        shares = Softmax(real) y = MatMul(shares, v) }""",
+        {"q": np.int32([[1, 1]]), "k": np.int32([[4, 0], [4, 0]]), "v": np.float32([[1], [0]])},
+    ),
+    "a sum of integer scores, which is no mask": (
+        """(int32[1, 2] q, int32[2, 2] k, float[2, 1] v) => (float[1, 1] y, float[1, 2] shares)
+        <int32 one = {1}> { product = MatMul(q, k) scores = Add(product, one)
+        real = Cast<to = 1>(scores) shares = Softmax(real) y = MatMul(shares, v) }""",
+        {"q": np.int32([[1, 1]]), "k": np.int32([[1, 0], [1, 0]]), "v": np.float32([[1], [0]])},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_pattern_gives_onnx_runtimes_answer(device, name):
+    text, feeds = LOOK_ALIKES[name]
+    expected = onnx_runtime(proto := from_text(text), feeds)
+    for output, y in hal.load(proto, device).evaluate(feeds).items():
+        assert_close(y, expected[output])
+
+
+def test_dequantised_product_too_long_for_int32(device):
+    text = """(uint8[1, 34000] q) => (float[1, 2] y) <float one = {1}> {
+        x = DequantizeLinear(q, one) w = DequantizeLinear(levels, one) y = MatMul(x, w) }"""
+    model = hal.load(from_text(text, {"levels": np.full((34000, 2), 255, "u1")}), device)
+    # A wrapped sum is negative. The tolerance is for adding so many equal terms in float32.
+    np.testing.assert_allclose(model(np.full((1, 34000), 255, "u1")), 34000 * 255**2, rtol=1e-3)
