@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from hal.base import Array, FileError, HalError, ModelError, UnsupportedError, allocating
 from hal.base.paging import SpillFile, mapped, page_out
 from hal.core.host import host_buffer
-from hal.files.magic import COMPILED
+from hal.files.reading import COMPILED
 
 VERSION = 2
 _HEADER = struct.Struct("<8sIIQQ")  # The magic, the version, and the index's CRC, start and end.

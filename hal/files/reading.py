@@ -11,6 +11,8 @@ import numpy as np
 
 from hal.base import BFLOAT16, Array, FileError
 
+COMPILED = b"\x89HAL\r\n\x1a\n"
+"""The start of a .hal file. As in PNG, a transfer as text would change it."""
 _MAGIC_NUMBERS = (np.lib.format.MAGIC_PREFIX, b"PK")
 
 

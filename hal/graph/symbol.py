@@ -84,7 +84,7 @@ def table(
     layout = Layout.dense(shape, dtype)
     flat: Any = deferred(_flat, layout.dtype, function, *arguments)
     if isinstance(flat, Formula):
-        return Symbol(interned((Storage, flat), lambda: Storage(layout.nbytes, None, flat)), layout)
+        return Symbol(interned((flat, n := layout.nbytes), lambda: Storage(n, None, flat)), layout)
     return Symbol.constant(flat.reshape(layout.shape))
 
 

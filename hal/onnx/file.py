@@ -14,8 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from hal.base import ArgumentError, FileError, ModelError, cached_property
-from hal.files.magic import COMPILED
-from hal.files.reading import as_pointer, stamp
+from hal.files.reading import COMPILED, as_pointer, stamp
 from hal.graph import limits
 from hal.onnx.skimming import is_in_another_file, skim
 from hal.onnx.weights import LARGE_BYTES, inner_path

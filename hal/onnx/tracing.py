@@ -56,9 +56,9 @@ class Tracer(SharingBuilder):
         channels_last = constants.device.prefers_channels_last
         super().__init__(constants, budget, channels_last, start.recipes, resident(start.values))
         self._start, self._oracle, self._checks = start, oracle, list[Check]()
-        self._values, self._pending = dict(start.values), deque(start.nodes)
+        self._values: dict[str, Value] = {name: afresh(x) for name, x in start.values.items()}
         self._read_back, self._caches = dict(start.read_back), dict(start.caches)
-        self._appended = list(start.appended)
+        self._appended, self._pending = list(start.appended), deque(start.nodes)
 
     def segment(self, inputs: Mapping[str, Value], elements: Symbol | None = None) -> Traced:
         """`inputs` are fed to the graph. `elements` are those that the start waits for."""
@@ -170,7 +170,7 @@ class Tracer(SharingBuilder):
         start = self._start
         check_segments(start.depth + 1)
         names = {*start.outputs, *(name for node in self._pending for name in node.reads)}
-        values = {name: afresh(x) for name, x in self._values.items() if name in names}
+        values = {name: x for name, x in self._values.items() if name in names}
         live, read_back = resident(values), dict[Symbol, Symbol]()
         recipes = (wanted and recipes_behind(wanted, self.results, live)) or {}
         # The node is traced again, but a sort or the like need not run again.

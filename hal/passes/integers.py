@@ -15,6 +15,7 @@ from hal.ops.algebra import total
 from hal.ops.arithmetic import Div
 from hal.ops.composition import Maybe
 from hal.ops.convolution import Conv2d
+from hal.ops.elementwise import Cast
 from hal.ops.integer_products import BYTES, IntegerConv2d, centred, integer_matmul
 from hal.ops.linear import Matmul
 from hal.ops.packed_weights import PackedMatmul, RoundBlocks, RoundingMatmul
@@ -82,10 +83,12 @@ def _unrounded(
     node = graph.producers.get(division.inputs[0].storage, rounding)
     if not mixed.keeps(node) and not mixed.keeps(rounding):
         return None
-    x, zero, scale = map(builder.expr, (division.inputs[0], *site.inputs[1:]))
+    x, by, start = map(builder.expr, (*division.inputs, rounding.inputs[1]))
+    zero, scale = map(builder.expr, site.inputs[1:])  # Usually they equal those, and cancel them.
     ends = cast(Quantise, rounding.operator).range(zero.dtype)
-    low, high = (dequantised(zero.like(end), scale, zero) for end in ends)
-    return x.astype(scale.dtype).maximum(low).minimum(high).symbol
+    a, b = (dequantised(zero.like(end), scale, zero) for end in ends)
+    y = (x * (scale.astype(x.dtype) / by)).astype(scale.dtype) + dequantised(start, scale, zero)
+    return y.maximum(a.minimum(b)).minimum(a.maximum(b)).symbol
 
 
 def _quantising_early(graph: Graph) -> Graph:
@@ -177,9 +180,9 @@ class _Rewriter:
         if type(before.operator) is not Div or not _is_usual(before.inputs[1]):
             return None
         x, scale = map(self.builder.expr, before.inputs)
-        if x.symbol.storage not in self.graph.producers:
-            return None
-        return (x * (1 / scale)).apply(quantise, self.builder.expr(zero))
+        maker = self.graph.producers.get(x.symbol.storage)
+        is_exact = not maker or type(maker.operator) in (Cast, Dequantise)
+        return None if is_exact else (x * (1 / scale)).apply(quantise, self.builder.expr(zero))
 
     def _source(self, x: Symbol, axis: int | None = None) -> Quantised | None:
         """The 8-bit tensor that `x` is a view of, with one scale, or else one along `axis`."""

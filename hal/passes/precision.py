@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from hal.base import DType, Precision
+from hal.base import DType, Precision, finfo
 from hal.builder.builder import GraphBuilder
 from hal.builder.constants import Constants
 from hal.core import Layout
@@ -101,7 +101,10 @@ class _Halver:
         carries = operator.is_elementwise or operator.makes_images or isinstance(operator, Concat)
         is_safe = not isinstance(operator, Cast | BatchNorm) and not grows_fast(step)
         are_halved = {x.storage in self._halved for x in step.inputs if not x.storage.is_on_host}
-        return isinstance(operator, Conv2d) or (carries and is_safe and are_halved == {True})
+        follows = carries and is_safe and are_halved == {True}
+        peaks = (abs(np.asarray(x.value)).max(initial=0) for x in step.inputs if x.is_fixed)
+        are_lost = (float(finfo(self._half).max) < x < 1e38 for x in peaks)  # More means infinity.
+        return isinstance(operator, Conv2d) or (follows and not any(are_lost))
 
     def _halve(self, result: Symbol) -> Symbol:
         halved = Symbol.variable(replace(result.layout, dtype=self._half))

@@ -102,3 +102,29 @@ def test_dequantised_product_too_long_for_int32(device):
     model = hal.load(from_text(text, {"levels": np.full((34000, 2), 255, "u1")}), device)
     # A wrapped sum is negative. The tolerance is for adding so many equal terms in float32.
     np.testing.assert_allclose(model(np.full((1, 34000), 255, "u1")), 34000 * 255**2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("there", "back"), [((0.5, 0), (1, 0)), ((0.5, 0), (0.5, 10)), ((-0.5, 128), (-0.5, 128))]
+)
+def test_kept_node_is_rescaled_where_its_two_quantisations_differ(device, there, back):
+    text = """(float[4] x) => (float[4] y) {
+        h = Relu(x) q = QuantizeLinear(h, s, z) y = DequantizeLinear(q, s2, z2) }"""
+    weights = {"s": np.float32(there[0]), "s2": np.float32(back[0])}
+    proto = from_text(text, weights | {"z": np.uint8(there[1]), "z2": np.uint8(back[1])})
+    found = hal.load(proto, device, keep_float32=["h"])(x := np.arange(4, dtype="f"))
+    assert found.tolist() == onnx_runtime(proto, {"x": x})["y"].tolist()
+
+
+@pytest.mark.parametrize("exact", ["Cast<to = 1>(x)", "DequantizeLinear(x, one)"])
+def test_exact_values_round_their_ties_to_even(device, exact):
+    text = f"""(uint8[3] x) => (uint8[3] y) <float one = {{1}}, float scale = {{14}}> {{
+        h = {exact} y = QuantizeLinear(h, scale) }}"""
+    assert hal.load(from_text(text), device)(np.uint8([91, 175, 203])).tolist() == [6, 12, 14]
+
+
+def test_constant_beyond_float16_is_not_lowered(device):
+    text = """(float[1, 2] x) => (float[1, 2] y) <float large = {65536}> {
+        h = MatMul(x, w) y = Div(h, large) }"""
+    model = hal.load(from_text(text, {"w": np.eye(2, dtype="f")}), device, precision="float16")
+    assert model(np.float32([[32768, 1024]])).tolist() == [[0.5, 1 / 64]]

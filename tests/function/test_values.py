@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import hal
-from models import model, node
+from models import from_text, model, node
 
 X = np.arange(12, dtype=np.float32)
 
@@ -90,3 +90,26 @@ def test_a_sort_before_a_count_is_not_run_again_after_it():
     with executor.evaluation({"x": x}, None, lambda plan: ran.extend(plan.graph.steps)) as plan:
         assert plan.download()["y"].tolist() == [1, 2, 3]
     assert [step.operator.name for step in ran].count("hal_sort") == 1
+
+
+def test_values_that_decide_a_shape_may_grow_in_number(device):
+    text = """(float[n] x, int64[k] lengths, int64[k] more) => (float[] y, int64[k] sums)
+        <int64 first = {0}> {
+        parts = SplitToSequence(x, lengths) y = SequenceAt(parts, first)
+        sums = Add(lengths, more) }"""
+    function = hal.load(from_text(text), device)
+    for count in (70, 400):
+        _, sums = function(np.ones(count, "f"), np.ones(count, np.int64), np.arange(count))
+        assert sums.tolist() == [*range(1, count + 1)]
+
+
+def test_slice_that_was_contiguous_in_an_earlier_call_is_copied_behind_a_branch(device):
+    text = """(float[n, m] x, float[k] like, bool c) => (float[] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] flat = {-1}> {
+        width = Shape(like) part = Slice(x, zero, width, one)
+        chosen = If(c) <then_branch = p () => (a) { a = Identity(part) },
+                        else_branch = q () => (b) { b = Neg(part) }>
+        y = Reshape(chosen, flat) }"""
+    function, x = hal.load(from_text(text), device), X.reshape(3, 4)
+    for width in (4, 2):
+        assert function(x, X[:width], np.array(True)).tolist() == x[:, :width].ravel().tolist()
