@@ -164,11 +164,7 @@ _RUNNERS = {"Loop": _loop, "Scan": _scan, "SequenceMap": _sequence_map}
 def _folded(node: Node, inputs: Sequence[HostValue], constants: Constants) -> Iterable[HostValue]:
     """The node's own rule, on constants."""
     given = [Symbol.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
-    named = (
-        {str(k): x for k, x in enumerate(given)}
-        if node.rule.op_type == "ConcatFromSequence"
-        else {}
-    )
+    named = {"items": given[0]} if node.rule.op_type == "ConcatFromSequence" else {}
     outputs = Tracer(Continuation((), named, ()), constants).lower(node, given)
     return (y.value if isinstance(y, Symbol) else y for y in outputs)
 

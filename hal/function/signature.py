@@ -65,7 +65,7 @@ class Signature:
             extent = next(extents)
             if not is_symbolic or extent < SMALLEST_VARIABLE or isinstance(label, int):
                 return int(extent)
-            while values.setdefault(label, extent) != extent:
+            while label in earlier or values.setdefault(label, extent) != extent:
                 label += "'"
             return label
 

@@ -133,6 +133,9 @@ class _NarrowIntegers:
             raise UnsupportedError(f"{node.label} is not supported on {name}")
         for output in node.proto.output:
             self.note(output, narrow)
+        for results in (graph.outputs[op_type == "Loop" :] for graph in node.graphs.values()):
+            for result, output in zip(results, node.proto.output, strict=False):
+                self.note(output, self._types.get(result, 0))
         return added
 
 

@@ -126,7 +126,7 @@ def tensors_in(values: Mapping[str, Value]) -> Iterator[tuple[str, Symbol]]:
 
 
 def item_name(sequence: str, position: int) -> str:
-    return f"{sequence}[{position}]"
+    return f"{sequence}\0{position}"  # So that no name is the model's.
 
 
 def recipes_behind(x: Symbol, known: Recipes, live: Collection[Storage]) -> Recipes | None:

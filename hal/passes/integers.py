@@ -11,7 +11,7 @@ from hal.builder.builder import GraphBuilder
 from hal.core import Device, Layout, Operator
 from hal.graph import Graph, Step, Storage, Symbol
 from hal.graph.rewrite import Rewrite, Site
-from hal.ops.algebra import total
+from hal.ops.algebra import total, where
 from hal.ops.arithmetic import Div
 from hal.ops.composition import Maybe
 from hal.ops.convolution import Conv2d
@@ -87,7 +87,8 @@ def _unrounded(
     zero, scale = map(builder.expr, site.inputs[1:])  # Usually they equal those, and cancel them.
     ends = cast(Quantise, rounding.operator).range(zero.dtype)
     a, b = (dequantised(zero.like(end), scale, zero) for end in ends)
-    y = (x * (scale.astype(x.dtype) / by)).astype(scale.dtype) + dequantised(start, scale, zero)
+    ratio = where(by.equals(0), 0, scale.astype(x.dtype) / by)
+    y = (x * ratio).astype(scale.dtype) + dequantised(start, scale, zero)
     return y.maximum(a.minimum(b)).minimum(a.maximum(b)).symbol
 
 

@@ -105,7 +105,8 @@ def test_dequantised_product_too_long_for_int32(device):
 
 
 @pytest.mark.parametrize(
-    ("there", "back"), [((0.5, 0), (1, 0)), ((0.5, 0), (0.5, 10)), ((-0.5, 128), (-0.5, 128))]
+    ("there", "back"),
+    [((0.5, 0), (1, 0)), ((0.5, 0), (0.5, 10)), ((-0.5, 128), (-0.5, 128)), ((0, 0), (0, 0))],
 )
 def test_kept_node_is_rescaled_where_its_two_quantisations_differ(device, there, back):
     text = """(float[4] x) => (float[4] y) {

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import numpy as np
+import onnx
 import pytest
 
 import hal
@@ -226,3 +227,35 @@ def test_output_that_a_scan_drops_is_not_taken_for_later_indices(device):
     proto.graph.node[0].output[0] = ""
     y = hal.load(proto, device)(np.ones((3, 4), "f"), np.ones(4, "f"), np.array([1]))
     assert y.tolist() == [[3, 3, 3, 3]]
+
+
+def test_extent_that_is_named_as_a_loops_own_stays_apart(device):
+    proto = from_text("""(float[n] x, int64 trips) => (float[] y, float[] z) {
+        y = Loop(trips, , x) <body = step (int64 i, bool go, float[] v) => (bool on, float[] w) {
+            on = Identity(go) w = Concat<axis = 0>(v, v) }>
+        z = Neg(x) }""")
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "y[0]"
+    y, z = hal.load(proto, device)(np.float32([1, 2]), np.array(1))
+    assert (y.tolist(), z.tolist()) == ([1, 2, 1, 2], [-1, -2])
+
+
+def test_tensor_that_is_named_as_an_item_of_a_sequence_stays_apart(device):
+    proto = from_text("""(float[2] x, int64 trips) => (float[] y) {
+        s = SequenceConstruct(x, x) other = Neg(x)
+        y = Loop(trips, , x) <body = step (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
+            on = Identity(go) item = SequenceAt(s, i) w = Sub(item, other) }> }""")
+    _, negation, loop = proto.graph.node
+    negation.output[0] = loop.attribute[0].g.node[2].input[1] = "s[0]"
+    assert hal.load(proto, device)(np.float32([1, 2]), np.array(1)).tolist() == [2, 4]
+
+
+def test_zero_point_that_a_branch_gives_keeps_its_four_bits(device):
+    proto = from_text("""(float[4] x, bool c) => (float[4] y) <float one = {1}> {
+        zero = If(c) <then_branch = p () => (int4 a) { a = Identity(narrow) },
+                      else_branch = q () => (int4 b) { b = Identity(narrow) }>
+        levels = QuantizeLinear(x, one, zero) y = DequantizeLinear(levels, one, zero) }""")
+    proto.graph.initializer.append(
+        onnx.helper.make_tensor("narrow", onnx.TensorProto.INT4, [], [0])
+    )
+    y = hal.load(proto, device)(np.float32([0, 5, 10, 20]), np.array(True))
+    assert y.tolist() == [0, 5, 7, 7]
