@@ -60,12 +60,13 @@ class Signature:
         kinds = [x for x in kinds if len(x) == 3]
         kinds += [(name, fields[name].dtype, len(fields[name].shape or ())) for name in caches]
         extents, tensors, values = iter(arguments.numbers), [], dict[str, int]()
+        taken = () if fields else earlier  # A later segment's inputs are not the model's.
 
         def labelled(label: int | str) -> int | str:
             extent = next(extents)
             if not is_symbolic or extent < SMALLEST_VARIABLE or isinstance(label, int):
                 return int(extent)
-            while label in earlier or values.setdefault(label, extent) != extent:
+            while label in taken or values.setdefault(label, extent) != extent:
                 label += "'"
             return label
 
