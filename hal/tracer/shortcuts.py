@@ -78,7 +78,9 @@ class Shortcuts:
         self, key: Hashable, arguments: Arguments, surroundings: Surroundings, prepared: Prepared
     ) -> None:
         found, leaves = {x.allocation for x in surroundings.tensors}, arguments.leaves
-        is_shared = any(x.allocation in found for x in leaves if isinstance(x, Tensor))
+        views = [(x.allocation, x.placement) for x in leaves if isinstance(x, Tensor)]
+        # The key does not tell two equal views from one tensor that is passed twice.
+        is_shared = len(set(views)) < len(views) or any(buffer in found for buffer, _ in views)
         if is_shared or not surroundings.has_all_checks:
             return
         shortcut = Shortcut(arguments.given, surroundings, prepared)

@@ -31,7 +31,6 @@ _WRITE_ANY = frozenset(["setattr", "delattr", "vars", "__dict__", "__setattr__"]
 _VOLATILE_BUILTINS = frozenset(["open", "input", "id", "globals", "eval", "exec"])
 # Checking more than this at each call would cost more than fusion saves.
 _MOST_ITEMS, _MOST_BYTES = 4096, 1 << 20
-_SMALL_INTEGERS = 256  # Python has one object for each of them.
 
 
 class _Namespace(NamedTuple):
@@ -168,7 +167,9 @@ class Surroundings:
             self._holders.append(Attributes(cell, ["cell_contents"]))
             with suppress(ValueError):  # It is empty.
                 self._watch(_contents_of, cell, name, is_tested=name == "__class__")
-        self._pending += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._watch(operator.attrgetter(name), weakref.proxy(function), name)
         modules = (part for name in uses.imports for part in (name.partition(".")[0], name))
         self._pending += (sys.modules[name] for name in modules if name in sys.modules)
         self._namespaces.append(_Namespace(vars(function), vars(function), set()))
@@ -197,7 +198,8 @@ class Surroundings:
             if kind.__dictoffset__:
                 self._add_namespace(vars(value), vars(value))
                 if kind.__weakrefoffset__:
-                    self.checks.append((_dict_of, weakref.proxy(value), vars(value)))
+                    proxy = weakref.proxy(value)
+                    self.checks += (_dict_of, proxy, vars(value)), (_class_of, proxy, kind)
             if slots := kinds.slots_of(kind):
                 self.has_all_checks = False
                 self._holders.append(holder := Attributes(value, slots))
@@ -220,10 +222,7 @@ class Surroundings:
 
     def _add_namespace(self, owner: Any, mapping: Mapping[str, Any]) -> None:
         self._namespaces.append(_Namespace(owner, mapping, set()))
-        if (size := len(mapping)) <= _SMALL_INTEGERS:
-            self.checks.append((len, mapping, size))
-        else:
-            self.checks.append((lambda x: len(x) == size, mapping, True))
+        self.checks.append((frozenset(mapping).issuperset, mapping, True))  # No name is added.
 
     def _follow_names(self, number: int, namespace: _Namespace) -> None:
         (owner, mapping, followed), names = namespace, self._names
@@ -263,6 +262,6 @@ def _has_items(items: list[Any], container: Any) -> bool:
     return len(present) == len(items) and all(map(operator.is_, present, items))
 
 
-_contents_of, _code_of, _dict_of = map(
-    operator.attrgetter, ("cell_contents", "__code__", "__dict__")
+_contents_of, _code_of, _dict_of, _class_of = map(
+    operator.attrgetter, ("cell_contents", "__code__", "__dict__", "__class__")
 )

@@ -152,6 +152,25 @@ PROGRAMS = {
                        "helper.__code__ = (lambda x: -x).__code__"]:
             exec(change); note(f(Pair(x), x), f(Pair(x), x))
     """,
+    "defaults change": """
+        def helper(x, gain=1, *, shift=0): return x * gain + shift
+        f = jit(lambda x: helper(x))
+        for change in ["", "helper.__defaults__ = (2,)", "helper.__kwdefaults__['shift'] = 5",
+                       "helper.__kwdefaults__ = {'shift': x}"]:
+            exec(change); note(f(x), f(x))
+    """,
+    "an object changes its class, or trades one attribute for another": """
+        class Warm: gain = 1
+        class Cold: gain = -1
+        phase = Warm(); phase.unread = 0
+        f = jit(lambda x: x * phase.gain)
+        for change in ["", "phase.__class__ = Cold", "del phase.unread; phase.gain = 7"]:
+            exec(change); note(f(x), f(x))
+    """,
+    "a tensor is passed twice, after two equal views": """
+        f = jit(lambda a, b: a * (1 + (a is b)))
+        note(f(x, x[...]), f(x, x), f(x, x[...]))
+    """,
     "new objects and caches are kept": """
         box, table = types.SimpleNamespace(), functools.cache(lambda n: make(np.ones(n, "f")))
         @jit

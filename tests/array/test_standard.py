@@ -75,6 +75,10 @@ def test_nonzero_finds_each_place(device, count, share):
     np.testing.assert_array_equal(xp.nonzero(device.tensor(mask))[0], np.flatnonzero(mask))
 
 
+def test_linspace_of_integers_rounds_towards_zero(device):
+    assert xp.linspace(-7, 2.5, 4, dtype=xp.int8, device=device).tolist() == [-7, -3, 0, 2]
+
+
 def test_linspace_ends_at_its_stop_exactly(device):
     assert xp.linspace(0, 49, 50, dtype=xp.int32, device=device).tolist() == list(range(50))
     assert xp.linspace(0.1, 1e-30, 4, device=device)[-1].item() == np.float32(1e-30)
