@@ -26,7 +26,7 @@ def no_calls_on_the_host(monkeypatch):
         raise AssertionError("the host computed something other than an integer formula")
 
     monkeypatch.setattr("hal.builder.builder._result", refuse)
-    monkeypatch.setattr("hal.onnx.rules.generators._count", refuse)
+    monkeypatch.setattr("hal.onnx.rules.generators.computed", refuse)
 
 
 def check(device, random, nodes, sizes, weights=None, tolerance=0):
