@@ -1,7 +1,7 @@
 """ONNX operators that rearrange a tensor: views, reshapes that may have to copy, and padding."""
 
-import itertools
 import math
+from functools import partial
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def _tile(x: Expr, repeats: Integers) -> Expr:
     if len(as_integers(repeats, "repeats", minimum=0)) != x.ndim:
         raise ShapeError(f"repeats {repeats} do not fit the shape {x.shape}")
     pairs = list(zip(repeats, x.shape, strict=True))
-    repeated = x[(None, slice(None)) * x.ndim].broadcast_to(list(itertools.chain(*pairs)))
+    repeated = x[(None, slice(None)) * x.ndim].broadcast_to([n for pair in pairs for n in pair])
     long = repeated[tuple(0 if extent == 1 else slice(None) for extent in repeated.shape)]
     return long.reshape(*map(math.prod, pairs))
 
@@ -137,12 +137,12 @@ def _pad(node: OnnxNode, x: Expr, pads: Integers, value: Maybe, axes: Integers |
                 raise ShapeError(f"mode {mode!r} cannot extend the empty axis {axis}")
             period = {"edge": 0, "wrap": extent, "reflect": 2 * extent - 2}[mode]
             x.graph.reserve(2 * (count := extent + sum(added)))
-            places = x.iota(count, start=-added[0], extent=extent, period=period)
+            places = partial(x.iota, extent=extent, period=period)
             if axis == x.layout.order[-1]:  # There, gathering is far slower than copying.
-                before, _, after = places.split(added[0], extent, added[1])
+                before, after = places(added[0], start=-added[0]), places(added[1], start=extent)
                 x = concat([x.take(before, axis), x, x.take(after, axis)], axis)
             else:
-                x = x.take(places, axis)
+                x = x.take(places(count, start=-added[0]), axis)
     return x
 
 
