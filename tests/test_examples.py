@@ -11,7 +11,7 @@ def test_example_agrees_with_numpy_or_scipy(compiling_device, name):
     check(name, compiling_device)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_layers_kernels_agree_with_autograd(compiling_device, random):
     layer, arrays = example("torch_layer"), random.uniform(0.5, 2, (3, 37))
     x, a, grad_y = map(compiling_device.tensor, arrays)

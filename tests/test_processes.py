@@ -61,7 +61,7 @@ def test_ctrl_c_ends_a_long_run_and_leaves_the_device_usable(tmp_path, work):
 
 
 @pytest.mark.parametrize("ending", ["pass", "raise SystemExit(3)"])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_exit_with_everything_alive_is_clean(compiling_device, tmp_path, ending):
     onnx.save(model([node("MatMul", "x x")], {"x": [256, 256]}), tmp_path / "square.onnx")
     hal.build_extension(

@@ -99,7 +99,7 @@ def test_reductions_have_numpys_shapes_and_dtypes(random, dtype, axis, keepdims)
 
 
 @pytest.mark.parametrize("shape", [(70_001,), (40, 2001)])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_long_reductions_with_other_results_beside_them(compiling_device, random, shape):
     @hal.jit
     def moments(x, scale):

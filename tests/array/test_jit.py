@@ -175,7 +175,7 @@ def test_random_programs_that_write_in_place_agree_with_numpy():
     compare_random_programs(hal.device("reference"), range(100))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)])
 def test_random_programs_agree_when_compiled(compiling_device, seeds):
     compare_random_programs(compiling_device, seeds)

@@ -67,7 +67,7 @@ def test_on_the_reference():
     compare(hal.device("reference"), range(40))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 30), marks=pytest.mark.slow)])
 def test_when_compiled(compiling_device, seeds):
     compare(compiling_device, seeds)

@@ -23,7 +23,7 @@ def command(line):
     return run_python(Path.cwd(), "-m", "hal", *shlex.split(line))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_a_device_agrees_with_the_reference(compiling_device, network):
     comparison = hal.compare(network, ["reference", compiling_device])
     assert comparison
@@ -58,7 +58,7 @@ def test_nan_and_empty_inputs_raise_no_alarm(network):
         ([node("AveragePool", "x", kernel_shape=[56, 56])], np.full((1, 1, 56, 56), 0.7, "f"), 0),
     ],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_overflow_on_the_way_and_equal_terms_raise_no_alarm(compiling_device, nodes, x, w):
     dtype = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
     proto = model(nodes, {"x": x.shape}, weights={"w": w}, dtype=dtype)

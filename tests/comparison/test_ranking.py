@@ -64,7 +64,7 @@ def cancelling():
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_keeping_the_worst_node_in_float32_removes_its_error(capsys, device, precision):
     cancelling()
     command = f"m.onnx --precision {precision} --device {device.info.spec}"

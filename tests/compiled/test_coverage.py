@@ -90,7 +90,7 @@ def test_default_extents_take_squares_and_all_else(tmp_path, random):
     assert_same_bits(path, (images(1 + k % 3, 3, *one) for k, one in enumerate(sides)))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_branches_and_shapes_may_follow_from_values(compiling_device, tmp_path):
     proto = from_text("""(float[n] x, bool doubles) => (float[m] y) {
         z = If(doubles) <then_branch = a () => (float[n] sum) { sum = Add(x, x) },

@@ -16,7 +16,7 @@ from models import from_text
 from processes import run_script
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_any_size_gives_the_loaded_models_bits(compiling_device, tmp_path):
     options = f"--device {compiling_device.info.spec} --extent batch=1:3 --extent height=8"
     path = compiled(tmp_path, classifier(), options + " --extent width=2:40")
@@ -60,7 +60,7 @@ def test_state_is_carried(tmp_path):
     assert sums == [[1, 2], [2, 4], [3, 6]]
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_state_starts_at_its_stored_weight(compiling_device, tmp_path):
     text = """(float[2] x, float[2] total, float[2] step) => (float[2] y) {
         moved = Mul(x, step)  y = Add(moved, total)

@@ -33,7 +33,7 @@ def all_files_are_large(monkeypatch):
         monkeypatch.setattr(module, "LARGE_BYTES", 1)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_copying_over_a_compiled_model_changes_no_answer(compiling_device, tmp_path):
     live, options = tmp_path / "live.hal", f"--device {compiling_device.info.spec}"
     shutil.copy(compiled(tmp_path, adding(1), options), live)

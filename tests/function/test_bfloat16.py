@@ -29,7 +29,7 @@ def network(random):
     return arrays.pop("x"), arrays
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_model_is_near_its_float32_twin(device, network):
     x, weights = network
     y = hal.load(from_text(NETWORK, weights), device).evaluate({"x": x})["y"]

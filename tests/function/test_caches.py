@@ -34,7 +34,7 @@ def step(decoder, start, end, batch=1):
     assert_close(y, powers / powers.sum(-1, keepdims=True) @ seen)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_cache_starts_empty_and_grows_without_compiling(decoder, monkeypatch):
     assert [field.name for field in decoder.inputs] == ["ids"]
     step(decoder, 0, 5)

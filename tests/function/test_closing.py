@@ -58,7 +58,7 @@ def test_close_waits_for_a_running_evaluation(device, proto):
     assert order == ["evaluating", "closed"]
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.slow
 def test_a_thousand_rounds_leave_no_memory_in_use(device, proto):
     gc.collect()

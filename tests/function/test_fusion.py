@@ -52,7 +52,7 @@ def launches(function, x):
         return sum(len(kernel.launches) for kernel in plan.kernels)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_it_is_one_launch(compiling_device, random, name):
     x = sample(random, (3, 6, 70))
@@ -77,7 +77,7 @@ def test_float16_layer_norm_has_squares_beyond_its_range(device):
     np.testing.assert_allclose(y, [[-1.604, 0, 0.535, 1.069]], atol=1e-3)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", [name for name in SPELLINGS if "norm" in name])
 @pytest.mark.parametrize("is_stored", [True, False], ids=["model", "precision"])
 def test_no_normalisation_overflows_in_float16(device, random, name, is_stored):

@@ -45,7 +45,7 @@ def checked(device, random, body, **constants):
         return plan.graph.steps
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("case", CONCATS)
 def test_parts_are_written_in_place(compiling_device, random, case):
     body = f"{START} {CONCATS[case][0]} y = MaxPool<kernel_shape = [2, 2]>(c)"
@@ -54,14 +54,14 @@ def test_parts_are_written_in_place(compiling_device, random, case):
     assert bool(copies) == CONCATS[case][1] or compiling_device.info.is_gpu
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_enlarged_image_changes_its_order_while_it_is_small(compiling_device, random):
     body = 'a = Conv(x, w) y = Resize<mode = "linear">(a, , scales)'
     steps = checked(compiling_device, random, body, scales=np.float32([1, 1, 3, 2]))
     assert sum(step.outputs[0].ndim == 4 for step in steps) == 3  # The others make the taps.
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("groups", [1, 8, 32])
 @pytest.mark.parametrize(
     "spelling",

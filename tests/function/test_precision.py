@@ -32,7 +32,7 @@ def steps(function, feeds):
         return plan.graph.steps
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_float16_keeps_the_models_interface_and_its_statistics_in_float32(device, network):
     proto, feeds = network
     function, expected = hal.load(proto, device, precision="float16"), onnx_runtime(proto, feeds)
@@ -81,7 +81,7 @@ def test_products_with_weights_are_lowered_unless_they_are_kept(dense, precision
     assert products(function, feeds) == ["float32", precision]
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("gains", [False, True])
 def test_bfloat16_is_used_where_the_device_gains_by_it(device, dense, gains, monkeypatch):
     monkeypatch.setattr(device, "prefers_bfloat16", gains)

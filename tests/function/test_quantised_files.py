@@ -26,7 +26,7 @@ def as_written(path):
 
 
 @pytest.mark.parametrize(
-    "form", [pytest.param(x, marks=[pytest.mark.slow_on_pocl] * (x != "qdq")) for x in FORMS]
+    "form", [pytest.param(x, marks=[pytest.mark.many_kernels] * (x != "qdq")) for x in FORMS]
 )
 def test_file_runs_in_integers_as_accurately_as_in_onnx_runtime(device, tmp_path, form):
     original, path = save(tmp_path, form)
@@ -45,7 +45,7 @@ def test_activations_stay_in_bytes_from_layer_to_layer(tmp_path):
     assert [y.dtype for y in images] == [np.uint8] * 5 + [np.float32]  # For the mean.
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_integer_operators_give_the_references_bits(compiling_device, tmp_path):
     path = save(tmp_path, "operators")[1]
     ours, reference = hal.load(path, compiling_device), hal.load(path, "reference")
@@ -54,7 +54,7 @@ def test_integer_operators_give_the_references_bits(compiling_device, tmp_path):
     np.testing.assert_array_equal(ours.read("e_quantized"), reference.read("e_quantized"))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("form", ["qdq", pytest.param("dynamic", marks=pytest.mark.slow)])
 def test_devices_agree_on_each_node(compiling_device, tmp_path, form):
     comparison = hal.compare(save(tmp_path, form)[1], ["reference", compiling_device], FEEDS)

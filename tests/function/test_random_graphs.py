@@ -17,7 +17,7 @@ from hal.onnx.segments import Continuation
 from hal.onnx.tracing import Tracer
 from hal.runtime.arguments import layouts_of
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 LAYERS = 12  # Each may add a kernel's error.
 

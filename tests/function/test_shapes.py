@@ -11,7 +11,7 @@ from arrays import assert_close, sample
 from memory import in_use
 from models import FLOAT, model, node, onnx_runtime
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 WIDTH, HEADS = 24, 3
 

@@ -81,7 +81,7 @@ def test_depthwise_filter_larger_than_any_stack_runs(compiling_device):
     assert np.array_equal(evaluate(compiling_device, nodes, x, {"w": w}), x)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_no_name_reaches_a_kernels_source(compiling_device, monkeypatch):
     proto, sources, program = build_network(), [], compiling_device.program
     graph, hostile_name = proto.graph, 'MARK"\n#error */ {}'.format

@@ -132,7 +132,7 @@ def test_validation_finds_a_missing_barrier(compiling_device, random):
     assert validated(right)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("kind", [hal.reduction_kernel, hal.scan_kernel])
 def test_validation_covers_reductions_and_scans(compiling_device, random, kind):
     reference = np.sum if kind is hal.reduction_kernel else np.cumsum

@@ -27,7 +27,7 @@ def test_blur_on_any_dtype_and_strides(compiling_device, dtype, source, target, 
 
 
 @given(st.integers(0, 7), DTYPES, ARRANGEMENTS, SEEDS)
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_binder_takes_any_rank(compiling_device, rank, dtype, arrangement, random):
     x = sample(random, (3, 2, 1, 2, 3, 2, 5)[:rank], dtype)
     y = compiling_device.empty(x.shape, dtype)

@@ -8,7 +8,7 @@ from arrays import assert_close, sample
 from memory import in_use
 from models import from_text, run_node
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 LOWEST = np.finfo(np.float32).min
 CONSTANTS = {"scale": 0.25, "root": 0.5, "four": 4, "zero": 0, "never": -np.inf}

@@ -11,7 +11,7 @@ import hal
 from arrays import SEEDS, assert_close, sample
 from models import model, node, onnx_runtime
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 RANKS = st.integers(1, 3)
 

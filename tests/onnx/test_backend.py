@@ -15,7 +15,7 @@ import hal
 from models import model, node
 from node_cases import tensor_cases
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 CASES = {case.name: case for case in tensor_cases()}
 

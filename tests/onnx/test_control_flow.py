@@ -118,7 +118,7 @@ def test_scan_takes_axes_and_directions(device, random):
         np.testing.assert_array_equal(outputs["last"], 1 + x.sum(1))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_shapes_from_data_are_not_planned_again(device, random, compilations):
     proto = from_text("""(float[N] x, int64[1] k) => (int64[] places, float[] best, float[] kinds)
         <float zero = {0}> {

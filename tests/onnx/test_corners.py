@@ -6,7 +6,7 @@ import pytest
 import hal
 from models import fed, from_text, onnx_runtime, run_node
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 _random = np.random.default_rng(0)
 
 

@@ -6,7 +6,7 @@ import pytest
 import hal
 from models import fed, from_text, onnx_runtime, run_node
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 SIZES = np.float32([0, 1e-30, 1, 1.8e19, 5e37])[:, None, None]
 ROWS = np.float32([3, 4, 0.5]) * SIZES

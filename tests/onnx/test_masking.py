@@ -7,7 +7,7 @@ import hal
 from arrays import assert_close, sample
 from models import fed, from_text, onnx_runtime, run_node
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 KEYS, LENGTHS = 300, np.int32([170, 300])
 IS_REAL = np.arange(KEYS) < LENGTHS[:, None]

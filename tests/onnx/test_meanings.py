@@ -45,7 +45,7 @@ def signal(values):
         ("MaxPool", [NAN, 1, 1, NAN, -INF, -INF], None, HALVING, [NAN, NAN, -INF]),
     ],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_known_value(device, op_type, x, w, attributes, expected):
     nodes = [node(op_type, "x w" if w else "x", **attributes)]
     y = evaluate(device, nodes, signal(x), w and {"w": signal(w)})
@@ -133,7 +133,7 @@ def test_cast_to_an_integer_saturates(device):
         ),
     ],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_corner_of_a_dtype(device, nodes, x, weights, expected):
     y = evaluate(device, nodes, x, weights)
     np.testing.assert_array_equal(y, np.array(expected, x.dtype), strict=True)

@@ -131,7 +131,7 @@ def assert_as_onnx_runtime(device, proto, feeds):
         np.testing.assert_allclose(y, expected[name], 1e-4, 1e-5, strict=True, err_msg=name)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_fused_operator(device, case):
     op_type, inputs, outputs, attributes = case
@@ -143,7 +143,7 @@ def test_norm_in_the_default_domain_before_its_opset(device, op_type):
     assert_as_onnx_runtime(device, *fed(op_type, [ROWS, x(5, 16)], opset=12, axis=1, epsilon=0.1))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_max_roi_pool_which_has_no_node_case(device):
     boxes = np.float32([[0, 0, 0, 11, 9], [1, 3, 2, 7, 15], [1, 40, 40, 50, 50]])
     attributes = {"pooled_shape": [2, 3], "spatial_scale": 0.5, "opset": 17}

@@ -96,7 +96,7 @@ def both(device, call, inputs, outputs, attributes):
     return ours, theirs
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize(("call", "inputs", "attributes"), EXACT)
 def test_integer_sums_equal_onnx_runtimes(device, call, inputs, attributes):
     np.testing.assert_array_equal(*both(device, call, inputs, "y:int32", attributes))
@@ -127,7 +127,7 @@ def test_lstm_is_that_of_its_dequantised_weights():
     assert_close(ours, run_node("reference", "LSTM", [steps, *floats], **stated)[0])
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("dtype", [u8, i8])
 def test_neighbouring_products_at_the_extremes_do_not_saturate(device, dtype):
     a = np.full((3, 64), np.iinfo(dtype).max, dtype)
@@ -158,7 +158,7 @@ def test_im2col_pads_with_a_zero_point(device):
     np.testing.assert_array_equal(columns.numpy(), expected.numpy())
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.parametrize(
     ("rows", "depth", "block", "bits", "zeros"),
     [

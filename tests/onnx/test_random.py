@@ -28,14 +28,14 @@ def draws(call, device):
         ("RandomNormal", {"mean": 2.0, "scale": 0.5}, scipy.stats.norm(2, 0.5)),
     ],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_numbers_follow_their_law(device, op_type, attributes, law):
     (y,) = run_node(device, op_type, [], shape=[2, COUNT], seed=1.0, **attributes)
     assert scipy.stats.kstest(y.ravel(), law.cdf).pvalue > 0.001
     assert abs(np.corrcoef(y)[0, 1]) < 0.03
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_choices_follow_their_odds(device):
     odds = np.float32([0.2, 0, 0.8, 1])
     (coins,) = run_node(device, "Bernoulli", [np.tile(odds, (COUNT, 1))], seed=1.0)

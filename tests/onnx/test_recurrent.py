@@ -45,7 +45,7 @@ def oracle(kind, backwards, x, w, r, b, lengths, h, c, p, linear_before_reset):
     ("direction", "omitted"),
     [("bidirectional", ()), ("reverse", (3, 5, 7)), ("forward", (3, 4, 5, 6, 7))],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_each_row_has_its_own_length(device, random, kind, linear, direction, omitted):
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     ways, width = len(backwards), GATES[kind] * HIDDEN

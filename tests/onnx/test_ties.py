@@ -35,7 +35,7 @@ def test_arg_max_takes_the_lower_index(device, last, expected):
         ("none", None),
     ],
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_scatter_may_name_a_cell_many_times(device, random, op_type, reduction, function):
     x, places = np.arange(6, dtype="f"), random.integers(-5, 5, 300)
     updates, expected = random.uniform(0.9, 1.1, 300).astype("f"), x.copy()
@@ -62,7 +62,7 @@ def test_index_out_of_range_is_an_error(device, op_type, place):
 @pytest.mark.parametrize(
     ("overlap", "least_score", "kept"), [(0.5, 0, [0, 1]), (0.499, 0, [0]), (0.5, 1, [])]
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_overlap_that_equals_the_threshold_suppresses_nothing(device, overlap, least_score, kept):
     boxes, scores = np.float32([[[0, 0, 2, 2], [1, 2, 0, 0]]]), np.float32([[[0.9, 0.9]]])
     limits = [[9], np.float32([overlap]), np.float32([least_score])]
@@ -75,7 +75,7 @@ def cubic(distance, a=-0.75):
     return np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_border_mode_clamps_each_tap(device):
     row, places = np.float32([1, 5, 2, 9]), np.float32([-0.4, 0.3, 2.6, 3.4, 7])
     taps = np.floor(places)[:, None] + np.arange(-1, 3)

@@ -32,7 +32,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("kind", [*VIEWS, "broadcast", "big-endian"])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_strides_give_the_result_of_a_dense_copy(device, random, kind):
     array, w = sample(random, (4, 4, 4, 4)), sample(random, (2, 4, 2, 2))
     if kind in VIEWS:
@@ -60,7 +60,7 @@ def test_output_that_aliases_the_input_is_refused(device):
 @pytest.mark.parametrize(
     "shape", [(131072, 1, 2, 2), (1, 70000, 2, 2), (1, 1, 70000, 2), (1, 1, 2, 70000)]
 )
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_any_axis_may_exceed_65535(device, random, shape):
     x = random.integers(-2, 3, shape).astype("float32")
     w = random.integers(-2, 3, (2, shape[1], 2, 2)).astype("float32")
@@ -72,7 +72,7 @@ def test_any_axis_may_exceed_65535(device, random, shape):
     assert np.sum(folded * x, dtype=float) == np.sum(geometry.unfold(x) ** 2)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_more_than_2_to_the_31_elements(device, random):
     x = random.integers(0, 256, 92681, "uint8")
     columns = hal.ops.im2col(device.tensor(x.reshape(1, 1, 1, -1)), (1, 46341))
@@ -134,7 +134,7 @@ def test_wrong_shape_or_dtype_names_its_cause(device, call, error, message):
 
 
 @pytest.mark.parametrize("algorithm", [None, "im2col", "direct", "columns"])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_float16_is_summed_in_float32(device, algorithm):
     x = ones(device, 1, 4096, 1, 1, dtype="float16")
     assert hal.ops.conv2d(x, x, algorithm=algorithm).numpy().item() == 4096
@@ -152,7 +152,7 @@ def test_nan_and_infinity_reach_only_the_pixels_that_read_them(device, random, g
 
 @pytest.mark.parametrize("shape", [(3, 40, 9, 11), (1, 600, 3, 200), (80, 8, 1, 1), (2, 8, 40, 1)])
 @pytest.mark.parametrize("arrangement", ["dense", "channels_last"])
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_pointwise_convolution_in_every_split(device, random, shape, arrangement):
     x, w = sample(random, shape), sample(random, (70, shape[1], 1, 1))
     exact = np.einsum("nchw,mc->nmhw", x.astype(float), w[:, :, 0, 0])

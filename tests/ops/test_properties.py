@@ -9,7 +9,7 @@ import hal
 from arrays import ARRANGEMENTS, DTYPES, FLOATS, SEEDS, arranged, assert_close, sample
 from filters import filters
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 # Nearly every example of these compiles, and `hal validate` covers the same kernels.
 FEW_WHEN_QUICK = (

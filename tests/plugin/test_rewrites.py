@@ -13,7 +13,7 @@ from hal.cli import main
 from hal.passes import layers, pipeline as passes
 from models import model, node, onnx_runtime
 
-pytestmark = pytest.mark.slow_on_pocl
+pytestmark = pytest.mark.many_kernels
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def winograd(device, square, x, w, padding=1):
     return hal.ops.conv2d(*tensors, padding=padding, algorithm=name).numpy()
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @SQUARES
 @given(
     st.tuples(st.integers(1, 3), st.sampled_from([16, 17, 70]), *[st.integers(3, 30)] * 2),

@@ -23,7 +23,7 @@ def with_planted(tmp_path):
     return lambda *arguments: run_python(tmp_path, "-m", *arguments)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 def test_products_of_every_type_conform(compiling_device):
     validation = hal.validate(
         compiling_device,
@@ -32,7 +32,7 @@ def test_products_of_every_type_conform(compiling_device):
     assert validation, validation.failures
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.slow
 def test_a_device_conforms(device):
     assert_conforms(device)

@@ -198,7 +198,7 @@ def test_forked_child_does_not_wait_for_its_parents_worker(tmp_path):
     assert "forked from" in run_script(tmp_path, script)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.many_kernels
 @pytest.mark.slow
 def test_prefetch_example_classifies_in_order_and_reports_a_bad_image(compiling_device, tmp_path):
     brightest = [node("GlobalAveragePool", "x", "mean"), node("Flatten", "mean")]
